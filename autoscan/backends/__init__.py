@@ -1,0 +1,1 @@
+"""Backends. Their modules are imported only inside worker processes."""

@@ -1,0 +1,96 @@
+"""What the engine asks of a backend. All of it runs inside a worker process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import onnx
+
+from autoscan.places import Place, Table
+from autoscan.values import Feeds, Value
+
+
+class Unsupported(Exception):
+    """The backend said, in its own recognisable way, that it lacks an operator, type or layout."""
+
+
+class CompiledOnly(Exception):
+    """Raised by `run`: code was generated for a device that is not here."""
+
+
+class DeviceCrashed(Exception):
+    """A process that the backend drives has died. The engine starts a new worker."""
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    # False gives the runtime's plainest execution, for its use as a second reference.
+    optimize: bool = True
+    # Graph passes that must run, and passes to leave out: the backend's names, or pass objects.
+    passes: tuple[Any, ...] = ()
+    without_passes: tuple[Any, ...] = ()
+    # Fill in Evidence.onnx_ops and native_ops, also where that costs time.
+    report_ops: bool = False
+    # One pair of tile sizes for each loop of the program's heaviest kernel.
+    tiles: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What really ran. The axes are "precision", "layout", "threads" and "variant"."""
+
+    # For each axis that did not take effect, what happened instead.
+    fallback: Mapping[str, str] = field(default_factory=dict)
+    # Axes with nothing to act on: no loop to share out, no tensor of that rank.
+    not_applicable: tuple[str, ...] = ()
+    # Observations that JSON can hold, such as kernels, dtypes, layout and threads.
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    # The operators left after optimisation, by ONNX's names and the backend's own, if it can tell.
+    onnx_ops: tuple[str, ...] | None = None
+    native_ops: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: Sequence[Value]
+    evidence: Evidence = field(default_factory=Evidence)
+
+
+class Executable(Protocol):
+    def run(self, inputs: Feeds, threads: int) -> Run:
+        """Inputs and outputs are logical (NCHW) tensors, the outputs in the graph's order."""
+
+
+class Backend(ABC):
+    """One instance serves one table of places.toml, for as long as its worker lives."""
+
+    # What known issues call it; by default, the table's name.
+    name: ClassVar[str] = ""
+    # True if the thread count is fixed once the runtime starts: each count gets its own worker.
+    fixed_threads: ClassVar[bool] = False
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    @classmethod  # noqa: B027
+    def preload(cls) -> None:
+        """Slow imports. Workers are forked afterwards, so this must start no thread."""
+
+    def version(self) -> str:
+        return "0"
+
+    def why_unavailable(self, place: Place) -> str | None:
+        """None if the place can run; else what is missing, and how to get it."""
+        return None
+
+    @abstractmethod
+    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Executable:
+        """Build for the place's precision and layout; the result serves every thread count.
+
+        The model's tensors already have the place's precision. Its dimensions may be symbolic.
+        """
+
+    def repro_source(self, place: Place, options: BuildOptions) -> str | None:
+        """Python that defines `run(model, inputs) -> outputs` without importing autoscan."""
+        return None

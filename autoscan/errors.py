@@ -1,0 +1,20 @@
+"""The error for a user's mistake, and the wording that goes with it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The call or its input is wrong. Shown as one message, without a traceback."""
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists them if they are few."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(str(word).lower(), by_lower, n=1)
+    if near:
+        return f"Did you mean {by_lower[near[0]]!r}?"
+    if not by_lower:
+        return "There is none to choose from."
+    shown = list(by_lower.values())
+    return f"Choose from: {', '.join(shown[:16])}{', …' if len(shown) > 16 else ''}."

@@ -1,0 +1,29 @@
+"""Where autoscan keeps tools and cached builds, and how it writes files safely."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def tools_home() -> Path:
+    return _folder("AUTOSCAN_HOME", "XDG_DATA_HOME", ".local/share")
+
+
+def cache_home() -> Path:
+    return _folder("AUTOSCAN_CACHE", "XDG_CACHE_HOME", ".cache")
+
+
+def _folder(variable: str, xdg_variable: str, default: str) -> Path:
+    if chosen := os.environ.get(variable):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get(xdg_variable) or Path.home() / default) / "autoscan"
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """A reader sees the old file or the new one, also if the writer is killed."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,233 @@
+"""places.toml: the packaged defaults, with the user's file laid over them."""
+
+import itertools
+import math
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from autoscan.errors import UsageError, suggest
+from autoscan.limits import read_text
+from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetType, thread_count
+
+FORMAT = 1
+DEFAULTS = Path(__file__).with_name("defaults")
+
+
+@dataclass(frozen=True)
+class Table:
+    """One target or variant. docs/places.md describes the keys."""
+
+    name: str
+    backend: str = ""
+    enabled: bool = True
+    precisions: tuple[PrecisionType, ...] = (PrecisionType.FP32,)
+    optional_precisions: tuple[PrecisionType, ...] = ()
+    layouts: tuple[DataLayoutType, ...] = (DataLayoutType.NCHW,)
+    threads: tuple[int, ...] | None = None
+    timeout: float = 120.0
+    memory_mb: float | None = None
+    special_values: bool = True
+    smoke_programs: int = 3
+    gaps: tuple[str, ...] | None = None
+    # The backend's own keys: those that the target's packaged table has beyond the above.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # Relative paths and modules in the settings start here.
+    folder: Path = field(default_factory=Path.cwd)
+
+    @property
+    def target(self) -> TargetType:
+        return TargetType(self.name.partition(".")[0])
+
+    @property
+    def variant(self) -> str | None:
+        return self.name.partition(".")[2] or None
+
+    def places(self) -> Iterator[Place]:
+        precisions = dict.fromkeys(self.precisions + self.optional_precisions)
+        for axes in itertools.product(precisions, self.layouts, self.threads or (1, 4)):
+            yield Place(self.target, *axes, self.variant)
+
+    def why_unlisted(self, place: Place) -> str | None:
+        axes: dict[str, tuple[object, tuple[object, ...]]] = {
+            "precisions": (place.precision, self.precisions + self.optional_precisions),
+            "layouts": (place.layout, self.layouts),
+            "threads": (place.threads, self.threads or (place.threads,)),
+        }
+        for key, (value, listed) in axes.items():
+            if value not in listed:
+                return f"[{self.name}] in places.toml does not list {value} under {key}"
+        return None
+
+
+@dataclass(frozen=True)
+class Config:
+    tables: Mapping[str, Table]
+    known_issue_files: tuple[Path, ...] = ()
+    path: Path | None = None
+
+    def why_unlisted(self, place: Place) -> str | None:
+        if place.table in self.tables:
+            return self.tables[place.table].why_unlisted(place)
+        if place.variant:
+            return f"places.toml has no [{place.table}] table"
+        return f"no device is configured: add a [{place.table}.NAME] table to places.toml"
+
+
+def load_config(path: Path | str | None = None, *, search: tuple[Path, ...] = ()) -> Config:
+    """Read `path`, else the first places.toml in `search` or the working folder."""
+    if path is None:
+        candidates = (folder / "places.toml" for folder in (*search, Path.cwd()))
+        path = next((file for file in candidates if file.exists()), None)
+    packaged: dict[str, dict[str, Any]] = {}
+    for file in sorted(DEFAULTS.glob("*.toml")):
+        packaged |= _flatten(read_toml(file), {})
+    if path is None:
+        return Config(_tables(packaged, {}, Path.cwd()))
+    path = Path(path).absolute()
+    document = read_toml(path)
+    try:
+        document = _lower_keys(document)
+        if (version := document.pop("format", FORMAT)) != FORMAT:
+            raise UsageError(f"format = {version!r}, and this autoscan reads format {FORMAT}.")
+        files = _keyed("known_issues", _list_of(_text), document.pop("known_issues", []))
+        tables = _tables(packaged, _flatten(document, packaged), path.parent)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return Config(tables, tuple(path.parent / file for file in files), path)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _lower_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        earlier = lowered.setdefault(key.lower(), value)
+        if earlier is not value:
+            tables = isinstance(earlier, dict) and isinstance(value, dict)
+            if not tables or earlier.keys() & value.keys():
+                raise UsageError(f"{key!r} is given twice, in different letter case.")
+            lowered[key.lower()] = earlier | value
+    return lowered
+
+
+def _flatten(document: Mapping[str, Any], packaged: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """TOML nests [arm.a53] inside [arm]; give each table its full name."""
+    flat: dict[str, dict[str, Any]] = {}
+    targets = [target.value for target in TargetType]
+    for name, keys in document.items():
+        target = name.partition(".")[0]
+        if target not in targets or not isinstance(keys, dict):
+            choices = [*targets, "known_issues", "format"]
+            raise UsageError(f"{name!r} is not a target's table. {suggest(name, choices)}")
+        own = flat.setdefault(name, {})
+        for key, value in _lower_keys(keys).items():
+            is_setting = key in _COMMON_KEYS or key == "options" or key in packaged.get(target, {})
+            if isinstance(value, dict) and not is_setting:
+                flat[f"{name}.{key}"] = _lower_keys(value)
+            else:
+                own[key] = value
+    return flat
+
+
+def _tables(packaged: dict[str, Any], user: dict[str, Any], folder: Path) -> dict[str, Table]:
+    order = [target.value for target in TargetType]
+    tables = {}
+    for name in sorted(packaged | user, key=lambda name: order.index(name.partition(".")[0])):
+        target, _, variant = name.partition(".")
+        if variant and not re.fullmatch(r"[a-z0-9_]+", variant):
+            raise UsageError(f"[{name}]: a name may hold only letters, digits and underscores.")
+        inherited = packaged[target] | user.get(target, {})
+        inherited.pop("enabled", None)
+        keys = inherited | packaged.get(name, {}) | user.get(name, {})
+        if "precisions" in user.get(name, {}) and "optional_precisions" not in user[name]:
+            keys.pop("optional_precisions", None)
+        table = _table(name, keys, packaged[target], folder)
+        if name != TargetType.NNAdapter.value:  # it only holds its devices' defaults
+            tables[name] = table
+    return tables
+
+
+def _table(name: str, keys: dict[str, Any], defaults: dict[str, Any], folder: Path) -> Table:
+    common: dict[str, Any] = {}
+    settings: dict[str, Any] = {"options": {}}
+    for key, value in keys.items():
+        where = f"[{name}] {key}"
+        if key in _COMMON_KEYS:
+            common[key] = _keyed(where, _COMMON_KEYS[key], value)
+        elif key in defaults or key == "options":
+            settings[key] = _keyed(where, _like(defaults.get(key, {})), value)
+        else:
+            choices = [*_COMMON_KEYS, *defaults, "options"]
+            raise UsageError(f"[{name}] has no key {key!r}. {suggest(key, choices)}")
+    if not common.get("backend"):
+        implied = [backend for key, backend in _IMPLIED_BACKENDS.items() if settings.get(key)]
+        if not implied and "." in name:
+            raise UsageError(f"[{name}] needs one of the keys onnx_backend, provider or backend.")
+        common["backend"] = implied[0] if implied else ""
+    return Table(name, settings=settings, folder=folder, **common)
+
+
+def _keyed(where: str, convert: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return convert(value)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
+def _of_type(wording: str, *types: type) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        if type(value) not in types:
+            raise UsageError(f"expected {wording}, not {value!r}.")
+        return value
+
+    return convert
+
+
+def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda value: tuple(map(convert, value if isinstance(value, list) else [value]))
+
+
+def _like(default: Any) -> Callable[[Any], Any]:
+    if isinstance(default, list):
+        return _list_of(_text)
+    if isinstance(default, str):
+        return _text
+    if isinstance(default, bool):
+        return _flag
+    return _of_type("a table", dict) if isinstance(default, dict) else _number
+
+
+def _positive(value: Any) -> Any:
+    if not 0 < _number(value) < math.inf:
+        raise UsageError(f"expected a number above 0, not {value!r}.")
+    return value
+
+
+_text = _of_type("text in quotes", str)
+_flag = _of_type("true or false", bool)
+_number = _of_type("a number", int, float)
+_precisions = _list_of(lambda name: Place(TargetType.Host, precision=name).precision)
+
+_COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
+    "backend": _text,
+    "enabled": _flag,
+    "precisions": _precisions,
+    "optional_precisions": _precisions,
+    "layouts": _list_of(lambda name: Place(TargetType.Host, layout=name).layout),
+    "threads": _list_of(thread_count),
+    "timeout": _positive,
+    "memory_mb": _positive,
+    "special_values": _flag,
+    "smoke_programs": lambda value: math.ceil(_positive(value)),
+    "gaps": _list_of(_text),
+}
+_IMPLIED_BACKENDS = {"onnx_backend": "onnx_backend", "provider": "onnxruntime"}

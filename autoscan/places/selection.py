@@ -1,0 +1,63 @@
+"""Which places a run takes: places.toml's `enabled`, narrowed or widened by `--place`."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from autoscan.errors import UsageError, suggest
+from autoscan.places.config import Config
+from autoscan.places.place import Place, TargetType
+
+
+class Selection:
+    def __init__(self, config: Config, patterns: Iterable[str] = ()) -> None:
+        self.config = config
+        self.patterns = tuple(pattern.strip().lower() for pattern in patterns)
+        self._used: set[str] = set()
+
+    def selects(self, place: Place) -> bool:
+        table = self.config.tables.get(place.table)
+        enabled = table is None or table.enabled
+        matching = [
+            p for p in self.patterns if _matches(p, place) and (enabled or _names(p, place))
+        ]
+        self._used.update(matching)
+        return bool(matching) if self.patterns else enabled
+
+    def require_every_pattern_used(self, offered: Iterable[Place]) -> None:
+        """Call it after `selects` has seen all of `offered`."""
+        for pattern in self.patterns:
+            if pattern not in self._used:
+                raise UsageError(
+                    f"--place {pattern} selects nothing. {self._why(pattern, offered)}"
+                )
+
+    def listed_places(self) -> list[Place]:
+        """The selected places of places.toml, for commands that have no test to declare them."""
+        listed = [place for table in self.config.tables.values() for place in table.places()]
+        for pattern in self.patterns:
+            try:
+                exact = Place.parse(pattern)
+            except UsageError:
+                continue
+            if exact not in listed and not self.config.why_unlisted(exact):
+                listed.append(exact)
+        selected = [place for place in listed if self.selects(place)]
+        self.require_every_pattern_used(listed)
+        return selected
+
+    def _why(self, pattern: str, offered: Iterable[Place]) -> str:
+        names = dict.fromkeys([*(target.value for target in TargetType), *self.config.tables])
+        if pattern in names:
+            return "Nothing here declares or enables it."
+        return suggest(pattern, sorted({p.id for p in offered}) if "-" in pattern else names)
+
+
+def _matches(pattern: str, place: Place) -> bool:
+    names = (place.id, place.table, place.target.value)
+    return any(fnmatchcase(name, pattern) for name in names)
+
+
+def _names(pattern: str, place: Place) -> bool:
+    """`arm.sve*` names arm.sve256; `arm`, `arm*` and `*-fp32-*` do not."""
+    head = pattern.partition("-")[0]
+    return head == place.table or "." in head
