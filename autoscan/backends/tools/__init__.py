@@ -1,0 +1,1 @@
+"""Installing and finding the programs that targets need. Nothing here imports TVM."""

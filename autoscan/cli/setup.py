@@ -1,0 +1,44 @@
+"""Make targets runnable, without root."""
+
+import argparse
+import functools
+import sys
+from pathlib import Path
+
+from autoscan.backends.tools.recipes import DEFAULT_TARGETS, recipes_for
+from autoscan.backends.tools.store import SetupError
+from autoscan.places import load_config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help=f"default: {' '.join(DEFAULT_TARGETS)}; on request: opencl.intel opencl.oclgrind",
+    )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a places.toml")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    recipes = recipes_for(arguments.targets or DEFAULT_TARGETS, load_config(arguments.config))
+    failed = []
+    for name, recipe in recipes.items():
+        say = functools.partial(_say, name)
+        try:
+            say(f"ready ({recipe(say)})")
+        except (SetupError, OSError) as error:
+            failed.append(name)
+            print(f"{name}: FAILED: {error}", file=sys.stderr, flush=True)
+    if failed:
+        ready = [name for name in recipes if name not in failed]
+        print(
+            f"Not set up: {', '.join(failed)}. Ready: {', '.join(ready) or 'none'}. "
+            f"To try again: autoscan setup {' '.join(failed)}",
+            file=sys.stderr,
+        )
+    return 1 if failed else 0
+
+
+def _say(name: str, line: str) -> None:
+    print(f"{name}: {line}", flush=True)
