@@ -1,0 +1,60 @@
+"""TVM's deliberate refusals. Every other exception on a valid program is a finding.
+
+Add a pattern only for a message in which TVM says that it lacks a feature. A message that calls a
+valid program invalid, and an internal check that fails, are bugs and do not belong here.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from autoscan.backends.protocol import Unsupported
+
+REFUSALS = (
+    # Operands that the importer takes only as constants, or only with static shapes.
+    r"Only constant \w+ (currently )?supported",
+    r"TopK k must be a constant",
+    r"CumSum with non-constant axis input is not supported",
+    r"Dynamic (pads|axes) are not supported",
+    r"Dynamic Split not yet supported",
+    r"Dynamic Tile requires known input rank",
+    r"requires a statically (known|typed) ",
+    r"Type .* for (scale|size) is currently unsupported",
+    r"Slice with dynamic parameters does not support ShapeExpr input",
+    r"cannot handle ShapeExpr inputs",
+    r"Squeeze axis -?\d+ has a symbolic extent",
+    r"Cannot broadcast symbolic dimension",
+    r"Scatter with .* is unsupported",
+    r"affine_grid legalization requires static target_shape",
+    # Attributes, ranks and types that it lacks.
+    r"(Quantize|Dequantize)Linear .* is not supported yet",
+    r"Scatter is deprecated in ONNX 11",
+    r"Only .* reductions are supported",
+    r"Unsupported PRelu slope shape",
+    r"Types .* are supported only, but",
+    r"is not currently supported",
+    r"Only resize1d/resize2d/resize3d are supported",
+    r"Currently only 1D/2D/3D/ pooling is supported",
+    r"currently only supports ",
+    r"LRN only supports 3D or 4D input",
+    r"TopK sorted must be 1 for Relax frontend",
+    r"Empty optional graph outputs are not supported",
+    r"Model IR version \d+ not supported",
+    r"Legalization (for|of) .* is not supported yet",
+)
+_REFUSAL = re.compile("|".join(REFUSALS))
+
+
+def is_refusal(error: Exception) -> bool:
+    # tvm.error.OpNotImplemented is a NotImplementedError.
+    return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)))
+
+
+@contextlib.contextmanager
+def recognising_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_refusal(error):
+            raise Unsupported(str(error).strip() or "TVM has not implemented this.") from error
+        raise
