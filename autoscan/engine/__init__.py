@@ -1,0 +1,1 @@
+"""Draws programs, runs them in workers, gives verdicts, and shrinks what fails."""

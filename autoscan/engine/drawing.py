@@ -1,0 +1,105 @@
+"""Drawing and shrinking with Hypothesis.
+
+`@given` runs each example as it is drawn, and mixes in constants from whichever modules are
+imported. We draw many programs to compile few, and must repeat exactly, so we drive its
+generator and shrinker directly.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Generic, TypeVar
+
+import hypothesis
+from hypothesis.control import BuildContext
+from hypothesis.errors import StopTest, UnsatisfiedAssumption
+from hypothesis.internal.conjecture.data import ConjectureData, Status
+from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplete
+from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.internal.escalation import InterestingOrigin
+
+from autoscan.ops.choices import Draw
+
+T = TypeVar("T")
+ChoiceSequence = tuple[Any, ...]
+_UNIFORM_SPAN = 1024
+
+
+class _RepeatableProvider(HypothesisProvider):
+    def _maybe_draw_constant(self, choice_type: Any, constraints: Any, *, p: float = 0.05) -> None:
+        return None
+
+    def draw_integer(
+        self, min_value: int | None = None, max_value: int | None = None, **options: Any
+    ) -> int:
+        # Hypothesis favours small numbers, which would starve the later options of a choice.
+        if (
+            self._random is not None
+            and min_value is not None
+            and max_value is not None
+            and max_value - min_value <= _UNIFORM_SPAN
+            and not options.get("weights")
+        ):
+            return self._random.randint(min_value, max_value)
+        return super().draw_integer(min_value, max_value, **options)
+
+
+@dataclass(frozen=True)
+class Drawn(Generic[T]):
+    value: T
+    choices: ChoiceSequence
+
+
+def draw_random(sample: Callable[[Draw], T], random: Random) -> Drawn[T] | None:
+    """None if the draw was rejected, by `assume` or a filter."""
+    return _run(sample, ConjectureData(random=random, provider=_RepeatableProvider))
+
+
+def draw_again(sample: Callable[[Draw], T], choices: ChoiceSequence) -> Drawn[T] | None:
+    return _run(sample, ConjectureData.for_choices(choices, provider=_RepeatableProvider))
+
+
+def _run(sample: Callable[[Draw], T], data: ConjectureData) -> Drawn[T] | None:
+    try:
+        with BuildContext(data, wrapped_test=sample):
+            return Drawn(sample(data.draw), data.choices)
+    except (StopTest, UnsatisfiedAssumption):
+        return None
+
+
+def shrink(
+    sample: Callable[[Draw], T],
+    choices: ChoiceSequence,
+    still_fails: Callable[[T], bool],
+    deadline: float,
+) -> Drawn[T] | None:
+    """The simplest draw that still fails by `deadline` (monotonic); None if `choices` doesn't."""
+    origin = InterestingOrigin.from_exception(AssertionError())
+
+    def test(data: ConjectureData) -> None:
+        if runner.interesting_test_cases and time.monotonic() > deadline:
+            raise RunIsComplete
+        try:
+            with BuildContext(data, wrapped_test=sample):
+                value = sample(data.draw)
+        except UnsatisfiedAssumption:
+            data.mark_invalid()
+        if still_fails(value):
+            data.mark_interesting(origin)
+
+    settings = hypothesis.settings(
+        database=None,
+        deadline=None,
+        backend="hypothesis",
+        phases=[hypothesis.Phase.shrink],
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    runner = ConjectureRunner(test, settings=settings, random=Random(0), ignore_limits=True)
+    with contextlib.suppress(RunIsComplete):
+        first: Any = runner.cached_test_function(choices)
+        if first.status == Status.INTERESTING:
+            runner.shrink(first, lambda result: result.status == Status.INTERESTING)
+    best = runner.interesting_test_cases.get(origin)
+    return draw_again(sample, best.choices) if best else None

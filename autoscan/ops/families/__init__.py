@@ -1,0 +1,1 @@
+"""The specs, one module per family. Every module here is imported and registers its own."""

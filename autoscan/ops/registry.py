@@ -1,0 +1,149 @@
+"""Specs by name, and the programs that they give."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from hypothesis import strategies as st
+
+from autoscan.errors import UsageError, suggest
+from autoscan.ops.choices import Choices, Draw
+from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
+from autoscan.ops.node import UNSIGNED_TWINS, NodeBuilder
+from autoscan.places import DataLayoutType, PrecisionType
+from autoscan.programs.config import ProgramConfig, as_dtype
+from autoscan.programs.nodes import DEFAULT_OPSET
+from autoscan.programs.schemas import Parameter, Schema, schema_of, versions_of
+
+OLDEST_OPSET = 9
+PER_CHANNEL_OPSET = 13
+CHANNEL_LAYOUTS = (DataLayoutType.NHWC, DataLayoutType.NCHW4c, DataLayoutType.NC1HWC0)
+IMAGE_LAYOUTS = (DataLayoutType.ImageDefault, DataLayoutType.ImageFolder)
+FRACTAL_LAYOUTS = (DataLayoutType.FractalZN, DataLayoutType.FractalZZ, DataLayoutType.FractalNZ)
+
+# It returns the program's outputs if it has called `finish` itself, and else nothing.
+Build: TypeAlias = Callable[[NodeBuilder], Sequence[str] | None]
+
+
+@dataclass(frozen=True)
+class Spec:
+    op: str
+    build: Build
+    # The input or output whose type is the place's precision. By default, the first input.
+    typed_by: str | None = None
+    # The layouts beyond NCHW that apply to the operator.
+    layouts: tuple[DataLayoutType, ...] = ()
+    # Whether an INT8 place runs it quantised.
+    quantised: bool = False
+    # Why a feature of the schema is never generated: {"B left out": "the reason"}.
+    omits: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def schemas(self) -> dict[int, Schema]:
+        """By opset: one for each version. Shrinking tends to the first, the default opset's."""
+        opsets = {max(version, OLDEST_OPSET) for version in versions_of(self.op)}
+        ordered = sorted(opsets, key=lambda opset: (opset > DEFAULT_OPSET, -opset))
+        return {opset: schema for opset in ordered if (schema := schema_of(self.op, opset))}
+
+    @cached_property
+    def precisions(self) -> tuple[PrecisionType, ...]:
+        """Those that the specification allows, fp32 first."""
+        others = [p for p in PrecisionType if p not in (PrecisionType.FP32, PrecisionType.Any)]
+        schemas = self.schemas.values()
+        return tuple(
+            precision
+            for precision in (PrecisionType.FP32, *others)
+            if any(self._dtypes_at(schema, as_dtype(precision)) for schema in schemas)
+        )
+
+    def main_parameter(self, schema: Schema) -> Parameter:
+        formals = (*schema.inputs, *schema.outputs)
+        return next((formal for formal in formals if formal.name == self.typed_by), formals[0])
+
+    def _dtypes_at(self, schema: Schema, dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
+        candidates = [dtype, UNSIGNED_TWINS[dtype]] if dtype in UNSIGNED_TWINS else [dtype]
+        return [each for each in candidates if each in self.main_parameter(schema).dtypes]
+
+    def apply(self, graph: GraphBuilder, first: Tensor | None = None) -> list[str]:
+        """Add a drawn node to `graph`, starting from `first` if given. Returns its outputs."""
+        schema = schema_of(self.op, graph.opset)
+        if schema is None:
+            raise DoesNotFit(f"opset {graph.opset} has no {self.op}")
+        main = self.main_parameter(schema)
+        dtypes = self._dtypes_at(schema, graph.dtype)
+        if first and schema.inputs and schema.inputs[0].type_variable == main.type_variable:
+            dtypes = [first.dtype] if first.dtype in main.dtypes else []
+        if not dtypes:
+            raise DoesNotFit(f"{self.op}-{schema.version} does not take this type")
+        dtype = dtypes[-1] if len(dtypes) > 1 and graph.draw.chance(0.2) else dtypes[0]
+        node = NodeBuilder(graph, schema, main.type_variable, dtype, first)
+        if first and schema.inputs and first.dtype in schema.inputs[0].dtypes:
+            node.type_of(schema.inputs[0].name, among=[first.dtype])
+        return list(self.build(node) or node.finish())
+
+    def draw_program(
+        self, draw: Draw, precision: PrecisionType, layout: DataLayoutType = DataLayoutType.NCHW
+    ) -> ProgramConfig:
+        oldest = OLDEST_OPSET
+        if precision is PrecisionType.INT8 and precision not in self.precisions:
+            precision, oldest = PrecisionType.FP32, PER_CHANNEL_OPSET  # the engine quantises it
+        candidates = dict.fromkeys(max(opset, oldest) for opset in self.schemas)
+        opsets = [
+            opset
+            for opset in candidates
+            if (schema := schema_of(self.op, opset))
+            and self._dtypes_at(schema, as_dtype(precision))
+        ]
+        if not opsets:
+            allowed = ", ".join(map(str, self.precisions))
+            raise UsageError(f"ONNX does not define {self.op} for {precision}, only for {allowed}.")
+        rank = 4 if layout in CHANNEL_LAYOUTS + IMAGE_LAYOUTS else None
+        graph = GraphBuilder(draw, precision, Choices(draw).one_of(opsets), prefer_rank=rank)
+        return graph.program(self.apply(graph))
+
+
+_SPECS: dict[str, Spec] = {}
+
+
+def spec(*ops: str, **options: Any) -> Callable[[Build], Build]:
+    """Register a function as the spec of these operators. The options are Spec's fields."""
+
+    def register(build: Build) -> Build:
+        _SPECS.update({op: Spec(op, build, **options) for op in ops})
+        return build
+
+    return register
+
+
+@cache
+def all_specs() -> Mapping[str, Spec]:
+    families = importlib.import_module("autoscan.ops.families")
+    for module in pkgutil.iter_modules(families.__path__):
+        importlib.import_module(f"{families.__name__}.{module.name}")
+    return _SPECS
+
+
+def spec_of(op: str) -> Spec:
+    if op not in all_specs():
+        raise UsageError(f"There is no spec of the operator {op!r}. {suggest(op, all_specs())}")
+    return _SPECS[op]
+
+
+def operator_programs(
+    op: str,
+    *,
+    precision: PrecisionType = PrecisionType.FP32,
+    layout: DataLayoutType = DataLayoutType.NCHW,
+) -> st.SearchStrategy[ProgramConfig]:
+    """A strategy of valid programs of one operator."""
+    chosen = spec_of(op)
+
+    @st.composite
+    def programs(draw: st.DrawFn) -> ProgramConfig:
+        return chosen.draw_program(draw, PrecisionType.parse(precision), layout)
+
+    return programs()

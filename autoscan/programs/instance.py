@@ -1,0 +1,127 @@
+"""A program at one precision and seed: its ONNX model and its data sets."""
+
+import copy
+import math
+import zlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from autoscan import limits
+from autoscan.errors import UsageError
+from autoscan.places import PrecisionType
+from autoscan.programs.config import ProgramConfig, TensorConfig, as_dtype
+from autoscan.programs.data import Fill, generate
+from autoscan.programs.models import make_model, tensor_info, with_inferred_outputs
+from autoscan.programs.nodes import opset_of, to_nodes
+from autoscan.values import Array, Feeds
+
+FILLS: tuple[Fill, ...] = ("plain", "edges", "special")
+_SYMBOL_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33)
+
+
+class Instance:
+    def __init__(self, program: ProgramConfig, precision: PrecisionType, seed: int) -> None:
+        if not isinstance(program, ProgramConfig):
+            raise UsageError(f"Expected a ProgramConfig, not {type(program).__name__}.")
+        self.precision = precision
+        self.seed = seed
+        self.opset = opset_of(program, precision)
+        # Every tensor here has its shape and dtype filled in.
+        self.program = program.with_tensors(self._resolved)
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        sizes = (size for tensor in self.program.inputs.values() for size in tensor.shape)
+        return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+
+    @property
+    def has_one_data_set(self) -> bool:
+        return all(tensor.data is not None for tensor in self.program.inputs.values())
+
+    def model(self, *, special_values: bool = True) -> onnx.ModelProto:
+        program = self.program
+        inputs = [tensor_info(name, t.dtype, t.shape) for name, t in program.inputs.items()]
+        inputs += [tensor_info(name, a.dtype, a.shape) for name, a in self._offsets().items()]
+        weights = [
+            onnx.numpy_helper.from_array(self._array(name, 0, "plain", {}, special_values), name)
+            for name in program.weights
+        ]
+        nodes = to_nodes(program, self.opset, [*(i.name for i in inputs), *program.weights])
+        model = make_model(nodes, inputs, program.outputs, weights, self.opset)
+        return with_inferred_outputs(model)
+
+    def data_set(
+        self, index: int, *, special_values: bool = True, sizes: Mapping[str, int] | None = None
+    ) -> Feeds:
+        if sizes is None and self.symbols:
+            rng = self._generator("", index)
+            sizes = {symbol: int(rng.choice(_SYMBOL_SIZES)) for symbol in self.symbols}
+        fill = FILLS[index % len(FILLS)]
+        arrays = {
+            name: self._array(name, index, fill, sizes or {}, special_values)
+            for name in self.program.inputs
+        }
+        return {**arrays, **self._offsets()}
+
+    def _offsets(self) -> dict[str, Array]:
+        """x's row offsets are the input x_lod; the levels above them x_lod1, x_lod2 and so on."""
+        return {
+            f"{name}_lod{height or ''}": np.array(level, np.int64)
+            for name, tensor in self.program.tensors.items()
+            for height, level in enumerate(reversed(tensor.lod_levels()))
+        }
+
+    def _resolved(self, name: str, given: TensorConfig) -> TensorConfig:
+        tensor = copy.copy(given)
+        if tensor.is_generated:
+            dtype = as_dtype(self.precision)
+        else:
+            sample = self._given_data(name, tensor, 0)
+            dtype = sample.dtype
+            if dtype in (np.float32, np.float64):
+                dtype = as_dtype(self.precision if self.precision.is_float else np.float32)
+            if tensor.shape is None:
+                tensor.shape = list(sample.shape)
+        if tensor.dtype is None:
+            tensor.dtype = dtype
+        size = math.prod(size for size in tensor.shape if not isinstance(size, str))
+        limits.require_at_most(
+            size * tensor.dtype.itemsize, limits.TENSOR_BYTES, f"The size of {name!r} in bytes"
+        )
+        return tensor
+
+    def _array(
+        self, name: str, index: int, fill: Fill, sizes: Mapping[str, int], special_values: bool
+    ) -> Array:
+        tensor = self.program.tensors[name]
+        shape = tuple(sizes.get(size, size) for size in tensor.shape)
+        if any(isinstance(size, str) for size in shape):
+            raise UsageError(f"The weight {name!r} cannot have the symbolic shape {tensor.shape}.")
+        if tensor.is_generated:
+            values = (
+                tensor.values if special_values else tensor.values.without_special(tensor.dtype)
+            )
+            return generate(values, shape, tensor.dtype, fill, self._generator(name, index))
+        data = self._given_data(name, tensor, index)
+        if data.shape != shape:
+            raise UsageError(f"{name!r} has the shape {shape}, but its data has {data.shape}.")
+        with np.errstate(over="ignore"):
+            return data.astype(tensor.dtype, order="C", copy=False)
+
+    def _given_data(self, name: str, tensor: TensorConfig, index: int) -> Array:
+        if tensor.data is not None or tensor.data_gen is None:
+            return np.asarray(tensor.data)
+        outer_state: Any = np.random.get_state()
+        np.random.seed([self.seed % 2**32, index, zlib.crc32(name.encode())])
+        try:
+            return np.array(tensor.data_gen())
+        finally:
+            np.random.set_state(outer_state)
+
+    def _generator(self, name: str, index: int) -> np.random.Generator:
+        """One stream per tensor, so that shrinking one tensor leaves the others' data alone."""
+        return np.random.default_rng((self.seed << 48) + (index << 32) + zlib.crc32(name.encode()))

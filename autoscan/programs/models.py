@@ -1,0 +1,133 @@
+"""Making ONNX models, and reading their parts."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from autoscan.errors import UsageError
+from autoscan.values import Feeds, Value, tensors_in
+
+_OLDEST_IR = 7  # before 4, every weight had to be an input too
+
+
+class InvalidProgram(UsageError):
+    """ONNX's checker or its shape inference rejects the program."""
+
+
+def tensor_info(name: str, dtype: np.dtype[Any], shape: Sequence[Any]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+
+def make_model(
+    nodes: Sequence[onnx.NodeProto],
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Iterable[str],
+    weights: Sequence[onnx.TensorProto],
+    opset: int,
+) -> onnx.ModelProto:
+    """The outputs have no types yet: see `with_inferred_outputs`."""
+    untyped = [onnx.ValueInfoProto(name=name) for name in outputs]
+    imports = [helper.make_opsetid("", opset)]
+    return helper.make_model(
+        helper.make_graph(nodes, "program", inputs, untyped, weights),
+        opset_imports=imports,
+        ir_version=max(_OLDEST_IR, helper.find_min_ir_version_for(imports)),
+    )
+
+
+def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = model.ir_version
+    context.opset_imports = {entry.domain: entry.version for entry in model.opset_import}
+    try:
+        for node in model.graph.node:
+            if not any(subgraphs(node)):  # alone, a subgraph would not find the outer names
+                onnx.checker.check_node(node, context)
+        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise InvalidProgram(f"ONNX rejects this program: {cause}\n{to_text(model)}") from None
+    graph = inferred.graph
+    given = {info.name: info for info in graph.input}
+    given |= {
+        w.name: helper.make_tensor_value_info(w.name, w.data_type, w.dims)
+        for w in graph.initializer
+    }
+    for output in graph.output:
+        if output.name in given:
+            output.CopyFrom(given[output.name])
+    del graph.value_info[:]
+    return inferred
+
+
+def opset_in(model: onnx.ModelProto) -> int:
+    return next((e.version for e in model.opset_import if e.domain in ("", "ai.onnx")), 1)
+
+
+def runtime_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    weights = {weight.name for weight in model.graph.initializer}
+    return [info for info in model.graph.input if info.name not in weights]
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def names_read_by(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and the outer names that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        local = {value.name for value in (*graph.input, *graph.initializer)}
+        local.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in names_read_by(inner)]
+        names += [name for name in (*used, *(o.name for o in graph.output)) if name not in local]
+    return names
+
+
+def operators_in(model: onnx.ModelProto) -> list[str]:
+    return list(dict.fromkeys(node.op_type for node in model.graph.node))
+
+
+def to_text(model: onnx.ModelProto, *, max_elements: int = 12, max_nodes: int = 24) -> str:
+    """ONNX's text form, with long constants and long graphs cut short."""
+    graph = model.graph
+    shown = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    shown.graph.CopyFrom(
+        helper.make_graph(graph.node[:max_nodes], graph.name, graph.input, graph.output)
+    )
+    used = {name for node in shown.graph.node for name in names_read_by(node)}
+    for weight in graph.initializer:
+        if weight.name in used and np.prod(weight.dims) <= max_elements:
+            shown.graph.initializer.append(weight)
+        elif weight.name in used:
+            info = helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+            shown.graph.value_info.append(info)
+    lines = [" ".join(line.split()) for line in onnx.printer.to_text(shown).splitlines()]
+    header_end = lines.index(">")
+    header = f"<{' '.join(lines[1:header_end])}>"
+    body = [line if len(line) < 400 else f"{line[:400]} …" for line in lines[header_end + 1 :]]
+    if len(graph.node) > max_nodes:
+        body.insert(-1, f"# and {len(graph.node) - max_nodes} more nodes")
+    return "\n".join([header, body[0], *(f"  {line}" for line in body[1:-1]), body[-1]])
+
+
+def digest_of(model: onnx.ModelProto, inputs: Feeds | None = None) -> str:
+    digest = hashlib.sha1(model.SerializeToString(deterministic=True), usedforsecurity=False)
+    for value in (inputs or {}).values():
+        digest.update(_fingerprint(value))
+    return digest.hexdigest()
+
+
+def _fingerprint(value: Value) -> bytes:
+    return b"".join(
+        str(tensor.shape).encode()
+        + (str(tensor.tolist()).encode() if tensor.dtype == object else tensor.tobytes())
+        for tensor in tensors_in(value)
+    )

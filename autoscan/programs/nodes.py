@@ -1,0 +1,129 @@
+"""OpConfig to ONNX nodes, with a clear error for each way of getting one wrong."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from autoscan.errors import UsageError, suggest
+from autoscan.places import PrecisionType
+from autoscan.programs.config import OpConfig, Operands, ProgramConfig, as_dtype
+from autoscan.programs.schemas import (
+    NEWEST_OPSET,
+    Parameter,
+    Schema,
+    require_operator,
+    schema_of,
+    versions_of,
+)
+
+DEFAULT_OPSET = 21
+_BFLOAT16_OPSET = 22  # where most operators gained the type
+_Kind = onnx.AttributeProto
+
+
+def opset_of(program: ProgramConfig, precision: PrecisionType) -> int:
+    """The program's own opset, else the nearest to the default that has all that it uses."""
+    for op in program.ops:
+        require_operator(op.type)
+    if program.opset is not None:
+        if not isinstance(program.opset, int) or not 1 <= program.opset <= NEWEST_OPSET:
+            raise UsageError(f"opset must be from 1 to {NEWEST_OPSET}, not {program.opset!r}.")
+        return program.opset
+    default = _BFLOAT16_OPSET if precision is PrecisionType.BF16 else DEFAULT_OPSET
+    for opset in (*range(default, NEWEST_OPSET + 1), *range(default - 1, 8, -1)):
+        if all(_fits(op, schema_of(op.type, opset)) for op in program.ops):
+            return opset
+    return default
+
+
+def _fits(op: OpConfig, schema: Schema | None) -> bool:
+    return schema is not None and op.attrs.keys() <= schema.attributes.keys()
+
+
+def required_schema(op: str, opset: int) -> Schema:
+    if schema := schema_of(op, opset):
+        return schema
+    valid = [version for version in versions_of(op) if schema_of(op, version)]
+    raise UsageError(f"Opset {opset} has no {op}. It is defined in opsets {valid}.")
+
+
+def operand_names(given: Operands, formals: Sequence[Parameter], op: str) -> list[str]:
+    if isinstance(given, Mapping):
+        by_formal: dict[str, list[str]] = {formal.name: [""] for formal in formals}
+        for formal, value in given.items():
+            if formal not in by_formal:
+                raise UsageError(f"{op} has no operand {formal!r}. {suggest(formal, by_formal)}")
+            by_formal[formal] = [value] if isinstance(value, str) else list(value) or [""]
+        names = [name for group in by_formal.values() for name in group]
+    else:
+        names = [name or "" for name in given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"The operands of {op} must be tensor names, not {names}.")
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def to_nodes(program: ProgramConfig, opset: int, given: Iterable[str]) -> list[onnx.NodeProto]:
+    defined = set(given)
+    nodes = []
+    for op in program.ops:
+        node = to_node(op, opset)
+        for name in node.input:
+            if name and name not in defined:
+                raise UsageError(
+                    f"{op.type} reads {name!r}, which is no input, weight or earlier result. "
+                    + suggest(name, sorted(defined))
+                )
+        for name in filter(None, node.output):
+            if name in defined:
+                raise UsageError(f"{op.type} writes {name!r}, which is already defined.")
+            defined.add(name)
+        nodes.append(node)
+    for name in program.outputs:
+        if name not in defined:
+            raise UsageError(
+                f"Nothing writes the output {name!r}. {suggest(name, sorted(defined))}"
+            )
+    return nodes
+
+
+def to_node(op: OpConfig, opset: int) -> onnx.NodeProto:
+    schema = required_schema(op.type, opset)
+    inputs = operand_names(op.inputs, schema.inputs, op.type)
+    outputs = operand_names(op.outputs, schema.outputs, op.type)
+    attributes = [
+        _attribute(schema, name, value) for name, value in op.attrs.items() if value is not None
+    ]
+    return onnx.NodeProto(op_type=op.type, input=inputs, output=outputs, attribute=attributes)
+
+
+def _attribute(schema: Schema, name: str, value: Any) -> onnx.AttributeProto:
+    if name not in schema.attributes:
+        is_input = any(formal.name == name for formal in schema.inputs)
+        hint = "In this opset it is an input." if is_input else suggest(name, schema.attributes)
+        raise UsageError(f"{schema.op}-{schema.version} has no attribute {name!r}. {hint}")
+    kind: Any = int(schema.attributes[name].type)
+    try:
+        return onnx.helper.make_attribute(name, _coerced(value, kind), attr_type=kind)
+    except (TypeError, ValueError, AssertionError):
+        wanted = _Kind.AttributeType.Name(kind).lower()
+        raise UsageError(f"{schema.op}'s {name} takes {wanted}, not {value!r}.") from None
+
+
+def _coerced(value: Any, kind: int) -> Any:
+    if kind == _Kind.FLOAT:
+        return float(value)
+    if kind == _Kind.FLOATS:
+        return [float(item) for item in value]
+    if kind == _Kind.INT and isinstance(value, np.dtype | type | PrecisionType):
+        return int(onnx.helper.np_dtype_to_tensor_dtype(as_dtype(value)))
+    if kind == _Kind.INT and isinstance(value, bool | np.bool_):
+        return int(value)
+    if kind == _Kind.INTS:
+        return [item.__index__() if hasattr(item, "__index__") else item for item in value]
+    if kind == _Kind.TENSOR and not isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.from_array(np.asarray(value))
+    return value
