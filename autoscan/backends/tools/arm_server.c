@@ -1,0 +1,338 @@
+/* Runs on the AArch64 side: loads TVM's runtime, then one program at a time, and runs it on
+ * request. autoscan/backends/tvm/arm/guest.py is the other end of standard input and output.
+ * Every number on the wire is a little-endian int64, and a blob is its length and its bytes.
+ *
+ * Usage: server POOL_SIZE SVE_BYTES LIBRARY... [-- FILE_TO_REMOVE...]
+ * Each library depends on those before it. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <tvm/ffi/c_api.h>
+#include <unistd.h>
+
+enum { LOAD = 1, RUN };                                 /* requests */
+enum { DONE, FAILED };                                  /* replies */
+enum { NOTHING, TENSOR, TUPLE, SHAPE, INTEGER, REAL };  /* values */
+enum { SVE_SET_VL = 50, SVE_GET_VL, NAIVE_ALLOCATOR = 1, ALIGNMENT = 64 };
+
+static FILE *requests, *replies;
+static int float_poison, integer_poison;
+
+static void require(int condition, const char *what) {
+  if (!condition) {
+    fprintf(stderr, "autoscan's AArch64 server: %s\n", what);
+    _exit(1);
+  }
+}
+
+/* The runtime is chosen at start-up, so its functions are looked up and not linked. */
+static void *runtime;
+
+static void *runtime_symbol(const char *name) {
+  void *address = dlsym(runtime, name);
+  if (!address) require(0, dlerror());
+  return address;
+}
+#define TVM(name) ({ static __typeof__(name) *f; f ? f : (f = runtime_symbol(#name)); })
+
+/* ---- Calling into TVM. After an error, the rest of a request's calls do nothing. ---- */
+
+#define INT(value) ((TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = (value)})
+#define TEXT(value) ((TVMFFIAny){.type_index = kTVMFFIRawStr, .v_c_str = (value)})
+#define CELL(type, object) ((type *)((TVMFFIObject *)(object) + 1))
+#define CALL(function, ...) \
+  call(function, (TVMFFIAny[]){__VA_ARGS__}, sizeof((TVMFFIAny[]){__VA_ARGS__}) / sizeof(TVMFFIAny))
+
+static TVMFFIObjectHandle error;
+
+static void check(int status) {
+  if (status && !error) TVM(TVMFFIErrorMoveFromRaised)(&error);
+}
+
+static TVMFFIAny object(TVMFFIObject *handle) {
+  return (TVMFFIAny){.type_index = handle ? handle->type_index : kTVMFFINone, .v_obj = handle};
+}
+
+static void release(TVMFFIAny value) {
+  if (value.type_index >= kTVMFFIStaticObjectBegin) TVM(TVMFFIObjectDecRef)(value.v_obj);
+}
+
+static TVMFFIAny global(const char *name) {
+  TVMFFIObjectHandle function = NULL;
+  TVM(TVMFFIFunctionGetGlobal)(&(TVMFFIByteArray){name, strlen(name)}, &function);
+  require(function != NULL, name);
+  return object(function);
+}
+
+/* Takes over the reference to `function`. */
+static TVMFFIAny call(TVMFFIAny function, TVMFFIAny *arguments, int count) {
+  TVMFFIAny result = {0};
+  if (!error) check(TVM(TVMFFIFunctionCall)(function.v_obj, arguments, count, &result));
+  release(function);
+  return result;
+}
+
+static TVMFFIAny method(TVMFFIAny module, const char *name) {
+  TVMFFIAny function = CALL(global("ffi.ModuleGetFunction"), module, TEXT(name), INT(0));
+  require(error || function.type_index == kTVMFFIFunction, name);
+  return function;
+}
+
+static size_t tensor_bytes(const DLTensor *tensor) {
+  size_t bits = tensor->dtype.bits * tensor->dtype.lanes;
+  for (int axis = 0; axis < tensor->ndim; axis++) bits *= tensor->shape[axis];
+  return (bits + 7) / 8;
+}
+
+/* ---- Standing between the program and the runtime, to poison memory and to count threads. ---- */
+
+static TVMFFIAny plain_alloc_tensor;
+
+static void *poison(void *data, int type_code, size_t size) {
+  int is_integer = type_code == kDLInt || type_code == kDLUInt || type_code == kDLBool;
+  return memset(data, is_integer ? integer_poison : float_poison, size);
+}
+
+static int poisoned_alloc_tensor(void *self, const TVMFFIAny *arguments, int32_t count,
+                                 TVMFFIAny *result) {
+  if (TVM(TVMFFIFunctionCall)(plain_alloc_tensor.v_obj, (TVMFFIAny *)arguments, count, result))
+    return -1;
+  DLTensor *tensor = CELL(DLTensor, result->v_obj);
+  poison((char *)tensor->data + tensor->byte_offset, tensor->dtype.code, tensor_bytes(tensor));
+  return 0;
+}
+
+void *TVMBackendAllocWorkspace(int device_type, int device, uint64_t size, int code, int bits) {
+  void *scratch = TVM(TVMBackendAllocWorkspace)(device_type, device, size, code, bits);
+  return scratch ? poison(scratch, code, size) : NULL;
+}
+
+typedef int (*Task)(int index, void *group, void *closure);
+typedef struct {
+  Task task;
+  void *closure;
+} Launch;
+static int64_t run_number, threads_seen;
+
+static int counted_task(int index, void *group, void *closure) {
+  static __thread int64_t last_counted_in;
+  if (last_counted_in != run_number) __atomic_fetch_add(&threads_seen, 1, __ATOMIC_RELAXED);
+  last_counted_in = run_number;
+  Launch *launch = closure;
+  return launch->task(index, group, launch->closure);
+}
+
+int TVMBackendParallelLaunch(Task task, void *closure, int count) {
+  return TVM(TVMBackendParallelLaunch)(counted_task, &(Launch){task, closure}, count);
+}
+
+/* ---- The wire. ---- */
+
+static void get(void *data, size_t size) {
+  if (fread(data, 1, size, requests) != size) _exit(0); /* the host has gone */
+}
+
+static int64_t get_int(void) {
+  int64_t value;
+  get(&value, sizeof value);
+  return value;
+}
+
+static TVMFFIByteArray get_blob(void) {
+  size_t size = get_int();
+  void *data;
+  require(!posix_memalign(&data, ALIGNMENT, size + 1), "out of memory");
+  get(data, size);
+  return (TVMFFIByteArray){data, size};
+}
+
+static void put_int(int64_t value) { fwrite(&value, sizeof value, 1, replies); }
+
+static void put_blob(const void *data, size_t size) {
+  put_int(size);
+  fwrite(data, 1, size, replies);
+}
+
+static void free_tensor(DLManagedTensor *managed) {
+  free(managed->dl_tensor.data);
+  free(managed->dl_tensor.shape);
+  free(managed);
+}
+
+static TVMFFIAny get_tensor(void) {
+  TVMFFIByteArray dtype = get_blob(), shape = get_blob(), data = get_blob();
+  DLManagedTensor *managed = malloc(sizeof *managed);
+  *managed = (DLManagedTensor){
+      .dl_tensor = {.data = (void *)data.data, .device = {kDLCPU, 0},
+                    .ndim = shape.size / sizeof(int64_t), .shape = (int64_t *)shape.data},
+      .deleter = free_tensor,
+  };
+  check(TVM(TVMFFIDataTypeFromString)(&dtype, &managed->dl_tensor.dtype));
+  free((void *)dtype.data);
+  TVMFFIObjectHandle tensor = NULL;
+  if (!error) check(TVM(TVMFFITensorFromDLPack)(managed, 0, 0, &tensor));
+  if (!tensor) free_tensor(managed);
+  return object(tensor);
+}
+
+/* Reads a count and that many tensors, and calls `function` with them. */
+static TVMFFIAny call_with_tensors(TVMFFIAny function) {
+  int64_t count = get_int();
+  TVMFFIAny *values = calloc(count + 1, sizeof *values);
+  for (int64_t i = 0; i < count; i++) values[i] = get_tensor();
+  TVMFFIAny result = call(function, values, count);
+  for (int64_t i = 0; i < count; i++) release(values[i]);
+  free(values);
+  return result;
+}
+
+static void put_tensor(const DLTensor *tensor) {
+  TVMFFIAny name = {0};
+  require(!TVM(TVMFFIDataTypeToString)(&tensor->dtype, &name), "an output has no known type");
+  if (name.type_index == kTVMFFISmallStr) {
+    put_blob(name.v_bytes, name.small_str_len);
+  } else {
+    put_blob(CELL(TVMFFIByteArray, name.v_obj)->data, CELL(TVMFFIByteArray, name.v_obj)->size);
+  }
+  release(name);
+  put_blob(tensor->shape, tensor->ndim * sizeof(int64_t));
+  put_blob((char *)tensor->data + tensor->byte_offset, tensor_bytes(tensor));
+}
+
+static void put_value(TVMFFIAny value) {
+  int32_t type = value.type_index;
+  if (type == kTVMFFITensor) {
+    put_int(TENSOR);
+    put_tensor(CELL(DLTensor, value.v_obj));
+  } else if (type == kTVMFFIArray) {
+    TVMFFISeqCell *items = CELL(TVMFFISeqCell, value.v_obj);
+    put_int(TUPLE);
+    put_int(items->size);
+    for (int64_t i = 0; i < items->size; i++) put_value(((TVMFFIAny *)items->data)[i]);
+  } else if (type == kTVMFFIShape) {
+    TVMFFIShapeCell *shape = CELL(TVMFFIShapeCell, value.v_obj);
+    put_int(SHAPE);
+    put_blob(shape->data, shape->size * sizeof(int64_t));
+  } else if (type == kTVMFFIInt || type == kTVMFFIBool || type == kTVMFFIFloat) {
+    put_int(type == kTVMFFIFloat ? REAL : INTEGER);
+    put_int(value.v_int64);
+  } else {
+    put_int(NOTHING);
+  }
+}
+
+/* Starts a reply, and says whether the request succeeded. */
+static int put_status(void) {
+  put_int(error ? FAILED : DONE);
+  if (!error) return 1;
+  TVMFFIErrorCell *cell = CELL(TVMFFIErrorCell, error);
+  put_blob(cell->kind.data, cell->kind.size);
+  put_blob(cell->message.data, cell->message.size);
+  release(object(error));
+  error = NULL;
+  return 0;
+}
+
+/* ---- Requests. ---- */
+
+static TVMFFIAny machine;
+
+static void load(void) {
+  static int file = -1;
+  static char path[32];
+  release(machine);
+  /* dlopen knows a library by its path: one that stayed loaded must keep its descriptor. */
+  if (file >= 0 && !dlopen(path, RTLD_LAZY | RTLD_NOLOAD)) close(file);
+
+  TVMFFIByteArray library = get_blob();
+  file = memfd_create("program", 0);
+  require(file >= 0, "memfd_create failed");
+  for (ssize_t done = 0, wrote; done < (ssize_t)library.size; done += wrote) {
+    wrote = write(file, library.data + done, library.size - done);
+    require(wrote > 0, "out of memory");
+  }
+  free((void *)library.data);
+  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+
+  TVMFFIAny module = CALL(global("ffi.Module.load_from_file.so"), TEXT(path), TEXT("so"));
+  machine = call(method(module, "vm_load_executable"), NULL, 0);
+  release(module);
+  /* The pooled allocator would keep a buffer of every size that any program ever asked for. */
+  CALL(method(machine, "vm_initialization"), INT(kDLCPU), INT(0), INT(NAIVE_ALLOCATOR));
+  put_status();
+}
+
+static void use_threads(int64_t count) {
+  CALL(global("runtime.config_threadpool"), INT(1), INT(count));
+}
+
+static int do_nothing(int index, void *group, void *closure) { return 0; }
+
+static void run(void) {
+  use_threads(get_int());
+  float_poison = get_int();
+  integer_poison = get_int();
+  run_number++;
+  threads_seen = 0;
+  TVMFFIAny result = call_with_tensors(method(machine, "main"));
+  if (put_status()) {
+    put_int(threads_seen);
+    put_value(result);
+  }
+  release(result);
+}
+
+/* On a board, nobody else would end a kernel that never returns. */
+static void *exit_with_the_host(void *unused) {
+  struct pollfd input = {.fd = STDIN_FILENO, .events = POLLRDHUP};
+  while (poll(&input, 1, -1) < 1) continue;
+  _exit(0);
+}
+
+int main(int argc, char **argv) {
+  require(argc > 3, "too few arguments");
+  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+  requests = stdin;
+  replies = fdopen(dup(STDOUT_FILENO), "w");
+  dup2(STDERR_FILENO, STDOUT_FILENO); /* what the runtime prints must stay off the wire */
+
+  setenv("TVM_NUM_THREADS", argv[1], 1);
+  setenv("TVM_BIND_THREADS", "0", 1);
+  setenv("TVM_THREAD_POOL_SPIN_COUNT", "0", 1);
+  if (atoi(argv[2])) prctl(SVE_SET_VL, atol(argv[2]), 0L, 0L, 0L); /* later threads inherit it */
+  int next = 3;
+  for (; next < argc && strcmp(argv[next], "--"); next++)
+    if (!(runtime = dlopen(argv[next], RTLD_LAZY | RTLD_GLOBAL))) require(0, dlerror());
+  while (++next < argc) remove(argv[next]);
+
+  const char *hooked = "vm.builtin.alloc_tensor";
+  plain_alloc_tensor = global(hooked);
+  TVMFFIObjectHandle hook;
+  check(TVM(TVMFFIFunctionCreate)(NULL, poisoned_alloc_tensor, NULL, &hook));
+  check(TVM(TVMFFIFunctionSetGlobal)(&(TVMFFIByteArray){hooked, strlen(hooked)}, hook, 1));
+  /* TVM overruns a buffer when a launch has one thread more than the largest before it. */
+  use_threads(atoi(argv[1]));
+  TVMBackendParallelLaunch(do_nothing, NULL, 0);
+  require(!error, "the runtime did not start");
+
+  int sve = prctl(SVE_GET_VL, 0L, 0L, 0L, 0L);
+  fputs("\nautoscan: serving\n", replies);
+  put_int(getauxval(AT_HWCAP));
+  put_int(sve < 0 ? 0 : sve & 0xffff);
+  fflush(replies);
+
+  pthread_t watcher;
+  require(!pthread_create(&watcher, NULL, exit_with_the_host, NULL), "no thread could be started");
+  for (;;) {
+    get_int() == LOAD ? load() : run();
+    fflush(replies);
+  }
+}
