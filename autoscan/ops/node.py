@@ -53,6 +53,11 @@ class NodeBuilder:
         self._is_first = True
         self._all_constant = False
 
+    @property
+    def start(self) -> Tensor | None:
+        """In a graph, the tensor that the first call of `input` returns."""
+        return self._first
+
     def has(self, name: str) -> bool:
         """Whether this version has such an attribute, input or output."""
         formals = (*self.schema.inputs, *self.schema.outputs)
