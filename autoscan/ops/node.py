@@ -58,6 +58,11 @@ class NodeBuilder:
         """In a graph, the tensor that the first call of `input` returns."""
         return self._first
 
+    @property
+    def is_free(self) -> bool:
+        """Whether the first input may have any shape, as the node starts from no given tensor."""
+        return self._first is None
+
     def has(self, name: str) -> bool:
         """Whether this version has such an attribute, input or output."""
         formals = (*self.schema.inputs, *self.schema.outputs)
