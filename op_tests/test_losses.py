@@ -1,0 +1,9 @@
+from autoscan import OperatorTest
+
+
+class TestNegativeLogLikelihoodLoss(OperatorTest):
+    operator = "NegativeLogLikelihoodLoss"
+
+
+class TestSoftmaxCrossEntropyLoss(OperatorTest):
+    operator = "SoftmaxCrossEntropyLoss"

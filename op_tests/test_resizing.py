@@ -1,0 +1,9 @@
+from autoscan import OperatorTest
+
+
+class TestUpsample(OperatorTest):
+    operator = "Upsample"
+
+
+class TestResize(OperatorTest):
+    operator = "Resize"
