@@ -1,9 +1,12 @@
 """What the oracle tells the engine."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from autoscan.values import Array
+from autoscan.oracle.estimate import Law
+from autoscan.oracle.inference import Inferred
+from autoscan.values import Array, Value, tensors_in
 
 # "special" is a wrong value where the expected one is NaN, infinite or a signed zero.
 Symptom: TypeAlias = Literal["count", "dtype", "shape", "value", "special"]
@@ -18,6 +21,59 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """One tensor that a backend must give."""
+
+    value: Array
+    bound: Array  # absolute, per element
+    mask: Array  # set where any value is right
+    signed_zeros: bool = False
+    quantised: bool = False  # the bound counts quantisation steps
+    scattered: bool = False  # the errors are independent, so that their total is bounded too
+    law: Law | None = None  # judges a random tensor
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a model must give for one set of inputs."""
+
+    names: list[str]
+    # One entry per output; none at all if the reference has no result.
+    expected: list[Expected | list[Expected] | None] = field(default_factory=list)
+    disputed: str | None = None  # why no trustworthy result exists
+    undefined: bool = False  # the spec leaves the run itself undefined: don't run it
+    from_spec: bool = False  # our own corrections gave every value
+    objection: str | None = None  # what shape inference has against a correction
+    infer: Callable[[], list[Inferred]] = list  # asks shape inference about the outputs
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self._column("value")
+
+    @property
+    def bounds(self) -> list[Value]:
+        return self._column("bound")
+
+    @property
+    def masks(self) -> list[Value]:
+        return self._column("mask")
+
+    @property
+    def nbytes(self) -> int:
+        values = (*self.outputs, *self.bounds, *self.masks)
+        # A bound or mask that is the same everywhere is a view of one element.
+        return sum(t.nbytes for value in values for t in tensors_in(value) if any(t.strides))
+
+    def _column(self, name: str) -> list[Value]:
+        return [
+            [getattr(item, name) for item in entry]
+            if isinstance(entry, list)
+            else getattr(entry, name, None)
+            for entry in self.expected
+        ]
+
+
+@dataclass(frozen=True)
 class Difference:
     """The first output that is wrong."""
 
@@ -26,6 +82,9 @@ class Difference:
     # One or two lines: the first wrong element with its expected value and bound, or both shapes.
     message: str
     wrong: Array | None = None  # a boolean mask, for the symptoms "value" and "special"
+    # Below 1 if the errors are too large only together: `wrong` then marks those over this share
+    # of their bound.
+    bound_share: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,17 @@
+"""What a program must give, how closely, and who is right when a backend disagrees."""
+
+from autoscan.oracle.arbitration import arbitrate
+from autoscan.oracle.comparison import compare
+from autoscan.oracle.reference import Reference
+from autoscan.oracle.results import Comparison, Difference, Expectation, Symptom, Tolerance
+
+__all__ = [
+    "Comparison",
+    "Difference",
+    "Expectation",
+    "Reference",
+    "Symptom",
+    "Tolerance",
+    "arbitrate",
+    "compare",
+]

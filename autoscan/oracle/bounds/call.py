@@ -1,0 +1,137 @@
+"""What a rule for bounds is given, and the table of rules."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.estimate import Datum, Estimate, is_exact
+from autoscan.oracle.kernel import Kernel
+from autoscan.oracle.precision import DType, Precision, is_real, magnitude, precision_of
+from autoscan.values import Array
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node with its operands and its true results."""
+
+    kernel: Kernel
+    named: dict[str, Any]  # attributes, and what else a correction may ask for
+    operands: list[Any]  # of Datum
+    args: list[Any]  # the operands' values, in float64
+    results: list[Any]
+    dtypes: list[DType]  # of the results
+    independent: bool
+    doubts: list[str]
+
+    @property
+    def op_type(self) -> str:
+        return self.kernel.op_type
+
+    @property
+    def is_real(self) -> bool:
+        return is_real(self.dtypes[0])
+
+    @property
+    def precision(self) -> Precision:
+        return precision_of(self.dtypes[0])
+
+    @property
+    def inexact(self) -> list[int]:
+        return [index for index, operand in enumerate(self.operands) if not is_exact(operand)]
+
+    def arg(self, index: int) -> Any:
+        return self.args[index] if index < len(self.args) else None
+
+    def error(self, index: int) -> Any:
+        operand = self.operands[index] if index < len(self.operands) else None
+        return None if operand is None else operand.error
+
+    def rerun(self, changes: dict[int, Any], **attributes: Any) -> list[Any]:
+        """The results with other values for some operands. Only corrections see `attributes`."""
+        args = [
+            np.asarray(new) if isinstance(new := changes.get(index, arg), np.generic) else new
+            for index, arg in enumerate(self.args)
+        ]
+        return self.kernel.run(args, self.named | attributes)[0]
+
+    def combine(self, errors: Iterable[Any]) -> Any:
+        """The bound of a sum of errors; None if there are none."""
+        present = [error for error in errors if error is not None]
+        if len(present) < 2:
+            return present[0] if present else None
+        if self.independent:
+            return np.sqrt(functools.reduce(np.add, map(np.square, present)))
+        return functools.reduce(np.add, present)
+
+    def rounding(self, size: Array, count: float = 1.0) -> Array:
+        """The error of `count` roundings of numbers of this size."""
+        precision = self.precision
+        return count * precision.unit * size + np.minimum(size, precision.underflow) * count
+
+    def estimate(self, error: Any, index: int = 0, **traits: Any) -> Estimate:
+        """Result `index` with this error, where NaN too means that anything goes."""
+        value, dtype = self.results[index], self.dtypes[index]
+        if error is not None:
+            error = np.asarray(error, np.float64)
+            if error.shape != value.shape:
+                error = np.broadcast_to(error, value.shape)
+            worst = error.max(initial=0.0)
+            if np.isnan(worst):
+                error = np.where(np.isnan(error), np.inf, error)
+            if worst == 0:
+                error = None
+            elif is_real(dtype) and "stored_error" not in traits:
+                error, traits["stored_error"] = _overflow(value, error, worst, dtype)
+        return Estimate(value, dtype, error, **traits)
+
+    def plain(self, errors: Sequence[Any] = (), **traits: Any) -> list[Datum]:
+        """All results, sequences included, with these errors or none."""
+        outputs: list[Datum] = []
+        for index, (result, dtype) in enumerate(zip(self.results, self.dtypes, strict=True)):
+            error = errors[index] if index < len(errors) else None
+            if isinstance(result, list):
+                parts = error if isinstance(error, list) else [error] * len(result)
+                outputs.append(
+                    [
+                        Estimate(item, dtype, _spread(part, item), **traits)
+                        for item, part in zip(result, parts, strict=True)
+                    ]
+                )
+            else:
+                outputs.append(None if result is None else self.estimate(error, index, **traits))
+        return outputs
+
+    def all_open(self) -> list[Datum]:
+        return self.plain([np.inf] * len(self.results))
+
+
+def _spread(error: Any, value: Array) -> Array | None:
+    return np.broadcast_to(error, value.shape) if error is not None and np.any(error) else None
+
+
+def _overflow(value: Array, error: Array, worst: float, dtype: DType) -> tuple[Array, Array | None]:
+    """Past the type's range, later nodes may see infinity or, if they are fused, the number."""
+    largest = precision_of(dtype).largest
+    if max(value.max(), -value.min()) + worst <= largest:
+        return error, None
+    size = magnitude(value)
+    beyond = size + error > largest
+    if not beyond.any():
+        return error, None
+    borderline = beyond & ~(size - error > largest)
+    return np.where(beyond, np.inf, error), np.where(borderline, np.inf, error)
+
+
+Rule = Callable[[Call], Estimate | list[Datum]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_types: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register

@@ -1,0 +1,118 @@
+"""Holds a backend's outputs against an expectation: count, dtype, shape, then values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.elements import ElementCheck, Tally
+from autoscan.oracle.precision import DType, is_text
+from autoscan.oracle.results import Comparison, Difference, Expectation, Expected, Tolerance
+
+
+def compare(
+    expectation: Expectation,
+    outputs: Any,
+    *,
+    tolerance: Tolerance | None = None,
+    special_values: bool = True,
+) -> Comparison:
+    if expectation.disputed:
+        return Comparison("disputed", reason=expectation.disputed)
+    difference = wrong_count(expectation.names, outputs) or _wrong_form(expectation, outputs)
+    if difference:
+        return Comparison("mismatch", difference)
+    by_name = dict(zip(expectation.names, outputs, strict=True))
+    tallies: list[tuple[str, Tally]] = []
+    with np.errstate(all="ignore"):
+        for name, expected, actual in _pairs(expectation, outputs):
+            if expected.law and expected.value.size:
+                complaint = expected.law(np.asarray(actual), by_name)
+                found = Difference(name, "value", f"{name} {complaint}") if complaint else None
+                tallies.append((name, Tally(found, compared=expected.value.size)))
+            else:
+                check = ElementCheck(name, expected, tolerance, special_values)
+                tallies.append((name, check(np.asarray(actual))))
+    return _conclude(tallies)
+
+
+def _conclude(named: list[tuple[str, Tally]]) -> Comparison:
+    tallies = [tally for _, tally in named]
+    compared = sum(tally.compared for tally in tallies)
+    masked = sum(tally.masked for tally in tallies)
+    differences = [tally.difference for tally in tallies if tally.difference]
+    # A waiver for special values must not hide an ordinary wrong value in a later output.
+    difference = min(differences, key=lambda d: d.symptom == "special", default=None)
+    vague = next((name for name, tally in named if tally.zeros_would_pass), None)
+    reason = ""
+    if not difference and masked and not compared:
+        reason = "rounding or the spec leaves every element open"
+    elif not difference and vague:
+        reason = f"the bound on {vague} is so wide that zeros would pass"
+    return Comparison(
+        "mismatch" if difference else "disputed" if reason else "match",
+        difference,
+        reason,
+        compared,
+        masked,
+        max((tally.worst_error for tally in tallies), default=0.0),
+        max((tally.worst_share for tally in tallies), default=0.0),
+    )
+
+
+def _pairs(expectation: Expectation, outputs: Any) -> Iterator[tuple[str, Expected, Any]]:
+    for name, entry, actual in zip(expectation.names, expectation.expected, outputs, strict=True):
+        if isinstance(entry, list):
+            for index, (item, got) in enumerate(zip(entry, actual, strict=True)):
+                yield f"{name}[{index}]", item, got
+        elif entry is not None:
+            yield name, entry, actual
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
+
+
+def _kind(value: object) -> str:
+    if value is None:
+        return "nothing"
+    return "a tensor" if is_tensor(value) else f"a Python {type(value).__name__}"
+
+
+def wrong_count(names: list[str], outputs: Any) -> Difference | None:
+    first = names[0] if names else ""
+    if not isinstance(outputs, list | tuple):
+        return Difference(first, "count", f"got {_kind(outputs)}, expected a list of outputs")
+    if len(outputs) != len(names):
+        return Difference(first, "count", f"got {len(outputs)} outputs, expected {len(names)}")
+    return None
+
+
+def wrong_dtype(name: str, actual: Any, dtype: DType) -> Difference | None:
+    if not is_tensor(actual):
+        return Difference(name, "dtype", f"{name} is {_kind(actual)}, expected a {dtype} tensor")
+    if actual.dtype != dtype and not (is_text(dtype) and is_text(actual.dtype)):
+        return Difference(name, "dtype", f"{name} has dtype {actual.dtype}, expected {dtype}")
+    return None
+
+
+def wrong_shape(name: str, actual: Any, shape: tuple[int | None, ...]) -> Difference:
+    wanted = ", ".join("?" if size is None else str(size) for size in shape)
+    return Difference(name, "shape", f"{name} has shape {list(actual.shape)}, expected [{wanted}]")
+
+
+def _wrong_form(expectation: Expectation, outputs: Any) -> Difference | None:
+    for name, entry, actual in zip(expectation.names, expectation.expected, outputs, strict=True):
+        if entry is None and actual is not None:
+            return Difference(name, "dtype", f"{name} is {_kind(actual)}, expected no value")
+        if isinstance(entry, list) and not isinstance(actual, list | tuple):
+            return Difference(name, "dtype", f"{name} is {_kind(actual)}, expected a sequence")
+        if isinstance(entry, list) and len(actual) != len(entry):
+            message = f"{name} holds {len(actual)} tensors, expected {len(entry)}"
+            return Difference(name, "shape", message)
+    for name, expected, actual in _pairs(expectation, outputs):
+        if difference := wrong_dtype(name, actual, expected.value.dtype):
+            return difference
+        if actual.shape != expected.value.shape:
+            return wrong_shape(name, actual, expected.value.shape)
+    return None

@@ -1,0 +1,78 @@
+"""Registers functions per operator, and calls them with the arguments that they name."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Undefined(Exception):
+    """The spec does not say what this run does, so a backend may do anything."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable[..., Any]
+    since: int
+    until: int
+
+    @functools.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    def __call__(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        args: list[Any] = []
+        keywords: dict[str, Any] = {}
+        for index, parameter in enumerate(self._parameters):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                args.extend(inputs[index:])
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                continue
+            elif parameter.kind is not parameter.KEYWORD_ONLY and index < len(inputs):
+                args.append(inputs[index])
+            elif parameter.name in named:
+                keywords[parameter.name] = named[parameter.name]
+            elif parameter.default is parameter.empty:
+                keywords[parameter.name] = None
+        return self.function(*args, **keywords)
+
+
+class Registry:
+    """Used as a decorator: `@registry("Add", "Sub", since=7)`."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+
+    def __call__(
+        self, *op_types: str, since: int = 1, until: int = sys.maxsize
+    ) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            for op_type in op_types:
+                self._entries[op_type].append(Entry(function, since, until))
+            return function
+
+        return register
+
+    def find(self, op_type: str, opset: int) -> list[Entry]:
+        _import_families()
+        return [e for e in self._entries.get(op_type, ()) if e.since <= opset <= e.until]
+
+
+correction = Registry()
+left_open = Registry()
+undefined = Registry()
+reference_fault = Registry()
+
+
+@functools.cache
+def _import_families() -> None:
+    package = importlib.import_module(__package__)
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{__package__}.{module.name}")

@@ -1,0 +1,232 @@
+"""Convolution and pooling, one kernel position at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from autoscan.oracle.corrections import correction, left_open
+from autoscan.values import Array
+
+_COLUMN_ELEMENTS = 1 << 22  # of the unfolded input, at a time
+
+
+@dataclass(frozen=True)
+class _Axis:
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int  # of windows
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def positions(self) -> Array:
+        """In the unpadded input, per window and kernel position."""
+        starts = np.arange(self.count) * self.stride - self.before
+        return starts[:, None] + np.arange(self.kernel) * self.dilation
+
+
+def _axes(shape: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any]) -> list[_Axis]:
+    rank, auto_pad = len(kernel), attributes.get("auto_pad") or "NOTSET"
+    strides = attributes.get("strides") or [1] * rank
+    dilations = attributes.get("dilations") or [1] * rank
+    pads = (auto_pad == "NOTSET" and attributes.get("pads")) or [0] * (2 * rank)
+    axes = []
+    for i, size in enumerate(shape[2:]):
+        stride, span = strides[i], (kernel[i] - 1) * dilations[i] + 1
+        before, after = pads[i], pads[rank + i]
+        if auto_pad.startswith("SAME"):
+            count = -(-size // stride)
+            total = max(0, (count - 1) * stride + span - size)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            after = total - before
+        elif attributes.get("ceil_mode") and auto_pad == "NOTSET":
+            count = -(-(size + before + after - span) // stride) + 1
+            count -= (count - 1) * stride >= size + before  # it would start in the padding
+        else:
+            count = (size + before + after - span) // stride + 1
+        if count < 0:
+            raise ValueError("the kernel is larger than the padded input")
+        axes.append(_Axis(size, kernel[i], stride, dilations[i], before, after, count))
+    return axes
+
+
+def _windows(x: Array, axes: list[_Axis], fill: Any) -> Array:
+    """A view of shape [N, C, *windows, *kernel]."""
+    reach = [max(a.count - 1, 0) * a.stride + a.span - a.before for a in axes]
+    shape = [a.before + max(end, a.size) for a, end in zip(axes, reach, strict=True)]
+    if tuple(shape) != x.shape[2:]:
+        padded = np.full((*x.shape[:2], *shape), fill, x.dtype)
+        padded[(..., *(slice(a.before, a.before + a.size) for a in axes))] = x
+        x = padded
+    view = sliding_window_view(x, [a.span for a in axes], tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    starts = (slice(0, a.count * a.stride, a.stride) for a in axes)
+    return view[(..., *starts, *(slice(None, None, a.dilation) for a in axes))]
+
+
+def _taps(x: Array, axes: list[_Axis], fill: Any) -> Iterator[Array]:
+    view = _windows(x, axes, fill)
+    for position in itertools.product(*(range(a.kernel) for a in axes)):
+        yield view[(..., *position)]
+
+
+def _with_bias(y: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        y += bias.reshape(-1, *[1] * (y.ndim - 2))
+    return y
+
+
+@correction("Conv")
+def conv(x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, Any]) -> Array:
+    axes, group = _axes(x.shape, w.shape[2:], attributes), attributes.get("group", 1)
+    rank, counts = len(axes), [a.count for a in axes]
+    depth, places = math.prod(w.shape[1:]), math.prod(counts)
+    filters = w.reshape(group, w.shape[0] // group, depth)
+    y = np.empty((x.shape[0], w.shape[0], *counts), np.result_type(x, w))
+    batch = max(1, _COLUMN_ELEMENTS // max(1, group * depth * places))
+    for start in range(0, x.shape[0], batch):
+        view = _windows(x[start : start + batch], axes, 0)
+        view = view.transpose(0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
+        columns = view.reshape(len(view), group, depth, places)
+        y[start : start + batch] = (filters @ columns).reshape(len(view), *y.shape[1:])
+    return _with_bias(y, b)
+
+
+@left_open("Conv")
+def infinite_weight_on_padding(x: Array, w: Array, *, attributes: dict[str, Any]) -> Array | None:
+    """Padding may be multiplied, which gives NaN, or skipped."""
+    if np.isfinite(w).all():
+        return None
+    ones = np.ones((1, *x.shape[1:]))
+    special = (~np.isfinite(w)).astype(np.float64)
+    total = special.reshape(len(w), -1).sum(axis=1).reshape(-1, *[1] * (w.ndim - 2))
+    return conv(ones, special, attributes=attributes) < total
+
+
+@correction("ConvTranspose")
+def conv_transpose(
+    x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, Any]
+) -> Array:
+    rank, group, sizes = x.ndim - 2, attributes["group"], x.shape[2:]
+    strides = attributes.get("strides") or [1] * rank
+    dilations = attributes.get("dilations") or [1] * rank
+    whole = [
+        (sizes[i] - 1) * strides[i] + (w.shape[2 + i] - 1) * dilations[i] + 1 for i in range(rank)
+    ]
+    crops = [_crop(i, whole[i], sizes[i] * strides[i], rank, attributes) for i in range(rank)]
+    margins = [max(0, -start) for start, _ in crops]
+    shape = [
+        m + max(n, start + size) for m, n, (start, size) in zip(margins, whole, crops, strict=True)
+    ]
+    y = np.zeros((x.shape[0], w.shape[1] * group, *shape))
+    inputs = x.reshape(x.shape[0], group, x.shape[1] // group, math.prod(sizes))
+    for position in np.ndindex(*w.shape[2:]):
+        filters = w[(..., *position)].reshape(group, w.shape[0] // group, w.shape[1])
+        firsts = [m + p * d for m, p, d in zip(margins, position, dilations, strict=True)]
+        region = [slice(f, f + n * s, s) for f, n, s in zip(firsts, sizes, strides, strict=True)]
+        y[(..., *region)] += (filters.swapaxes(1, 2) @ inputs).reshape(*y.shape[:2], *sizes)
+    kept = (slice(max(0, start), max(0, start) + size) for start, size in crops)
+    return _with_bias(y[(..., *kept)], b)
+
+
+def _crop(i: int, whole: int, same: int, rank: int, attributes: dict[str, Any]) -> tuple[int, int]:
+    """Where the output starts in the full transposed convolution, and its size."""
+    auto_pad = attributes["auto_pad"]
+    whole += (attributes.get("output_padding") or [0] * rank)[i]
+    if attributes.get("output_shape") or auto_pad.startswith("SAME"):
+        size = attributes["output_shape"][i - rank] if attributes.get("output_shape") else same
+        total = max(0, whole - size)  # an output that is larger grows at its end
+        return (total // 2 if auto_pad == "SAME_UPPER" else total - total // 2), size
+    pads = (auto_pad == "NOTSET" and attributes.get("pads")) or [0] * (2 * rank)
+    return pads[i], whole - pads[i] - pads[rank + i]
+
+
+@left_open("ConvTranspose")
+def infinite_weight_between_inputs(x: Array, w: Array, *, result: Array) -> Array | None:
+    """As a convolution over an input spread out with zeros, it gives NaN in more places."""
+    return None if np.isfinite(w).all() else np.ones(result.shape, bool)
+
+
+def _per_window(axes: list[_Axis], counts: list[Array]) -> Array:
+    return math.prod(np.ix_(*counts), start=np.ones([a.count for a in axes], np.int64))
+
+
+def _inside(axes: list[_Axis]) -> Array:
+    """How many elements of the input each window holds."""
+    return _per_window(axes, [((a.positions >= 0) & (a.positions < a.size)).sum(1) for a in axes])
+
+
+def _window_sum(x: Array, axes: list[_Axis]) -> Array:
+    total = np.zeros((*x.shape[:2], *(a.count for a in axes)))
+    for tap in _taps(x, axes, 0):
+        total += tap
+    return total
+
+
+@correction("AveragePool")
+def average_pool(x: Array, *, attributes: dict[str, Any]) -> Array:
+    axes = _axes(x.shape, attributes["kernel_shape"], attributes)
+    if attributes.get("count_include_pad"):
+        # What ceil_mode adds beyond the padding is not padding.
+        counts = _per_window(axes, [(a.positions < a.size + a.after).sum(1) for a in axes])
+    else:
+        counts = _inside(axes)
+    return _window_sum(x, axes) / counts
+
+
+@correction("LpPool")
+def lp_pool(x: Array, *, p: float, attributes: dict[str, Any]) -> Array:
+    axes = _axes(x.shape, attributes["kernel_shape"], attributes)
+    return _window_sum(np.abs(x) ** p, axes) ** (1 / p)
+
+
+@correction("MaxPool")
+def max_pool(x: Array, *, attributes: dict[str, Any], n_outputs: int) -> tuple[Array, ...]:
+    axes = _axes(x.shape, attributes["kernel_shape"], attributes)
+    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    y = np.full((*x.shape[:2], *(a.count for a in axes)), lowest, x.dtype)
+    for tap in _taps(x, axes, lowest):
+        np.maximum(y, tap, out=y)
+    if n_outputs == 1:
+        return (y,)
+    places = math.prod(x.shape[2:])
+    within = np.arange(places).reshape(
+        x.shape[2:], order="F" if attributes["storage_order"] else "C"
+    )
+    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(axes))
+    indices = np.full(y.shape, -1)
+    for tap, index in zip(
+        _taps(x, axes, lowest), _taps(planes * places + within, axes, -1), strict=True
+    ):
+        np.copyto(indices, index, where=(indices < 0) & (tap == y))
+    return y, indices
+
+
+@left_open("MaxPool")
+def unordered_windows(
+    x: Array, *, attributes: dict[str, Any], results: list[Array]
+) -> tuple[Array, ...]:
+    """The spec gives no maximum of nothing or of NaN, and no index among equals."""
+    axes = _axes(x.shape, attributes["kernel_shape"], attributes)
+    values = np.isnan(results[0]) | (_inside(axes) == 0)
+    if len(results) == 1:
+        return (values,)
+    ties = sum(tap == results[0] for tap in _taps(x.astype(np.float64), axes, np.nan))
+    return values, values | (ties > 1)
+
+
+@left_open("AveragePool")
+def empty_windows(x: Array, *, attributes: dict[str, Any]) -> Array | None:
+    if attributes.get("count_include_pad"):
+        return None
+    return _inside(_axes(x.shape, attributes["kernel_shape"], attributes)) == 0

@@ -1,0 +1,91 @@
+"""A tensor as the oracle knows it: its true value, and how far a correct backend may be from it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from autoscan.oracle.precision import DType, is_real, magnitude, real, widen
+from autoscan.values import Array, Value
+
+# Judges a random tensor, given also the run's other outputs by name. Says what is wrong, if any.
+Law: TypeAlias = Callable[[Array, Mapping[str, Value]], str | None]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: Array  # float64 while a node is evaluated, and of `dtype` once it is `rounded`
+    dtype: DType
+    # Per element, an absolute bound; infinite where any value is right. None if all are exact.
+    error: Array | None = None
+    # A tighter bound that holds once the tensor is stored in its type, as a graph's output is.
+    stored_error: Array | None = None
+    signed_zeros: bool = False  # whether the sign of its zeros is determined
+    quantised: bool = False  # whether an integer's error counts quantisation steps
+    terms: int = 1  # the length of the sums that made it
+    scattered: bool = False  # whether its elements' errors are independent of each other
+    law: Law | None = None
+
+    @property
+    def radius(self) -> Array:
+        return np.zeros(self.value.shape) if self.error is None else self.error
+
+    def rounded(self) -> "Estimate":
+        """The value in its own type, with the error grown by as much as that moved it."""
+        if self.value.dtype == self.dtype or not is_real(self.dtype):
+            return self
+        value = self.value.astype(self.dtype)
+        if self.error is None:
+            return replace(self, value=value)
+        shift = magnitude(self.value - real(value))
+        stored = None if self.stored_error is None else np.asarray(self.stored_error + shift)
+        shift += self.error
+        return replace(self, value=value, error=shift, stored_error=stored)
+
+    def opened(self, mask: Array | bool) -> "Estimate":
+        """The same, with any value allowed where `mask` is set."""
+        if not np.any(mask):
+            return self
+        mask = np.broadcast_to(mask, self.value.shape)
+        stored = None if self.stored_error is None else np.where(mask, np.inf, self.stored_error)
+        return replace(self, error=np.where(mask, np.inf, self.radius), stored_error=stored)
+
+
+Datum: TypeAlias = Estimate | list[Estimate] | None
+
+
+def estimates_in(datum: Datum) -> list[Estimate]:
+    if datum is None:
+        return []
+    return datum if isinstance(datum, list) else [datum]
+
+
+def each(function: Callable[[Estimate], Array], datum: Datum) -> Value:
+    if datum is None:
+        return None
+    return [function(item) for item in datum] if isinstance(datum, list) else function(datum)
+
+
+def update(function: Callable[[Estimate], Estimate], datum: Datum) -> Datum:
+    if datum is None:
+        return None
+    return [function(item) for item in datum] if isinstance(datum, list) else function(datum)
+
+
+def exact(value: Value) -> Datum:
+    def tensor(item: Array) -> Estimate:
+        array = np.asarray(item)
+        return Estimate(array, array.dtype, signed_zeros=True)
+
+    if value is None:
+        return None
+    return [tensor(item) for item in value] if isinstance(value, list) else tensor(value)
+
+
+def is_exact(datum: Datum) -> bool:
+    return all(item.error is None for item in estimates_in(datum))
+
+
+def wide(datum: Datum) -> Value:
+    return each(lambda item: widen(item.value), datum)

@@ -1,0 +1,80 @@
+"""Computes one node in float64, by our correction or else by `onnx.reference`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from autoscan.oracle.corrections import registry
+from autoscan.oracle.inference import tensor_type
+from autoscan.values import Value
+
+
+def _attribute(proto: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(proto)
+    if proto.type == proto.STRING:
+        return value.decode(errors="replace")
+    if proto.type == proto.STRINGS:
+        return [item.decode(errors="replace") for item in value]
+    return numpy_helper.to_array(value) if proto.type == proto.TENSOR else value
+
+
+@functools.cache
+def _schema(op_type: str, opset: int, domain: str) -> tuple[Any, dict[str, Any]]:
+    """An operator's schema, or None, and the defaults of its attributes."""
+    try:
+        schema = onnx.defs.get_schema(op_type, opset, domain)
+    except onnx.defs.SchemaError:
+        return None, {}
+    defaults = {name: formal.default_value for name, formal in schema.attributes.items()}
+    return schema, {name: _attribute(value) for name, value in defaults.items() if value.type}
+
+
+def _as_value(result: Any) -> Value:
+    if result is None:
+        return None
+    return [np.asarray(x) for x in result] if isinstance(result, list) else np.asarray(result)
+
+
+class Kernel:
+    def __init__(self, node: onnx.NodeProto, opsets: dict[str, int]) -> None:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        self.node = node
+        self.opsets = opsets
+        self.opset = opsets.get(domain, 1)
+        self.op_type = f"{domain}.{node.op_type}" if domain else node.op_type
+        self.schema, defaults = _schema(node.op_type, self.opset, domain)
+        self.attributes = defaults | {proto.name: _attribute(proto) for proto in node.attribute}
+        self.corrections = registry.correction.find(self.op_type, self.opset)
+        self.open_masks = registry.left_open.find(self.op_type, self.opset)
+        self.undefined = registry.undefined.find(self.op_type, self.opset)
+        self.faults = registry.reference_fault.find(self.op_type, self.opset)
+        self._stock: Any = None
+
+    def run(self, args: Sequence[Value], named: dict[str, Any]) -> tuple[list[Value], bool]:
+        """The outputs, and whether a correction gave them."""
+        count = len(self.node.output)
+        for entry in self.corrections:
+            result = entry(args, named)
+            if result is not NotImplemented:
+                results = result if isinstance(result, tuple) else (result,)
+                return [_as_value(item) for item in results[:count]], True
+        if self._stock is None:
+            self._stock = self._load_stock(args)
+        # Some of onnx.reference's operators change the sequence that they are given.
+        results = self._stock.run(*(list(arg) if isinstance(arg, list) else arg for arg in args))
+        return [_as_value(item) for item in results[:count]], False
+
+    def _load_stock(self, args: Sequence[Value]) -> Any:
+        from onnx.reference import ReferenceEvaluator  # slow to import, and not always needed
+
+        graph = helper.make_graph([self.node], "node", [], [])
+        if graph.node[0].domain == "ai.onnx":
+            graph.node[0].domain = ""
+        for name, arg in zip(self.node.input, args, strict=True):
+            if isinstance(arg, np.ndarray):
+                graph.input.add(name=name, type=tensor_type(arg.dtype, [None] * arg.ndim))  # type: ignore[list-item]
+        return ReferenceEvaluator(graph, opsets=self.opsets).rt_nodes_[0]

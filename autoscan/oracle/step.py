@@ -1,0 +1,129 @@
+"""Evaluates one node: its values, their check against shape inference, and their bounds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from autoscan.oracle.bounds import Call, derive
+from autoscan.oracle.corrections import Undefined
+from autoscan.oracle.estimate import Datum, Estimate, estimates_in, update, wide
+from autoscan.oracle.inference import Inferred, infer_node, is_shape_like
+from autoscan.oracle.kernel import Kernel
+from autoscan.oracle.precision import FLOAT64, DType, is_real, is_text, wide_type
+from autoscan.values import Array, Value, tensors_in
+
+_NOTHING_TO_GET_WRONG = frozenset({"Constant", "Identity"})
+
+
+class ReferenceFailure(Exception):
+    """The reference has no result."""
+
+
+@dataclass
+class Run:
+    """The settings of one evaluation of a model, and what it met on the way."""
+
+    bounded: bool = True  # whether to derive bounds at all
+    independent: bool = False  # whether errors add in quadrature
+    from_spec: bool = True  # whether corrections gave every value
+    doubts: list[str] = field(default_factory=list)  # reasons not to trust the result
+    objections: list[str] = field(default_factory=list)  # of shape inference, to a correction
+
+
+class Step:
+    def __init__(self, node: onnx.NodeProto, opsets: dict[str, int]) -> None:
+        self.kernel = Kernel(node, opsets)
+        self._inferred: tuple[object, list[Inferred]] = (None, [])
+
+    def __call__(self, operands: list[Datum], run: Run) -> list[Datum]:
+        try:
+            return [update(Estimate.rounded, output) for output in self._evaluate(operands, run)]
+        except Undefined as error:
+            raise Undefined(f"{self.kernel.op_type}: {error}") from None
+        except Exception as error:
+            cause = error.__cause__ or error
+            said = str(cause).partition("\n")[0][:200]
+            raise ReferenceFailure(
+                f"the reference failed on {self.kernel.op_type}: {type(cause).__name__}: {said}"
+            ) from error
+
+    def _evaluate(self, operands: list[Datum], run: Run) -> list[Datum]:
+        kernel = self.kernel
+        inferred = self._infer(operands)
+        args = [wide(operand) for operand in operands]
+        named = kernel.attributes | {
+            "attributes": kernel.attributes,
+            "opset": kernel.opset,
+            "op_type": kernel.op_type,
+            "dtypes": [next((e.dtype for e in estimates_in(o)), None) for o in operands],
+            "out_dtypes": [output.dtype for output in inferred],
+            "n_outputs": len(inferred),
+        }
+        for condition in kernel.undefined:
+            if condition(args, named):
+                raise Undefined(condition.function.__name__.strip("_").replace("_", " "))
+        run.doubts.extend(filter(None, (fault(args, named) for fault in kernel.faults)))
+        results, corrected = kernel.run(args, named)
+        run.from_spec &= corrected or kernel.op_type in _NOTHING_TO_GET_WRONG
+        if any(kernel.node.output[len(results) :]):
+            raise ValueError(f"it gave {len(results)} of {len(inferred)} outputs")
+        dtypes: list[Any] = []
+        for index, (result, voice) in enumerate(zip(results, inferred, strict=False)):
+            known = voice.dtype is not None
+            dtypes.append(voice.dtype if known else _guess_dtype(result, named["dtypes"]))
+            results[index] = _conform(result, dtypes[-1])
+            if isinstance(result, np.ndarray) and not voice.allows(result.shape):
+                (run.objections if corrected else run.doubts).append(
+                    f"for {kernel.op_type} the reference gives shape {list(result.shape)}, "
+                    f"and shape inference {list(voice.shape or ())}"
+                )
+        call = Call(kernel, named, operands, args, results, dtypes, run.independent, run.doubts)
+        if not run.bounded:
+            return call.plain()
+        return self._leave_open(derive(call), args, named | {"results": results})
+
+    def _leave_open(
+        self, outputs: list[Datum], args: list[Value], named: dict[str, Any]
+    ) -> list[Datum]:
+        for entry in self.kernel.open_masks:
+            masks = entry(args, named | {"result": named["results"][0]})
+            if not isinstance(masks, tuple):
+                masks = (masks,) * len(outputs)
+            for index, mask in enumerate(masks[: len(outputs)]):
+                if mask is not None:
+                    outputs[index] = update(lambda e, m=mask: e.opened(m), outputs[index])  # type: ignore[misc]
+        return outputs
+
+    def _infer(self, operands: list[Datum]) -> list[Inferred]:
+        key = [_signature(operand, index) for index, operand in enumerate(operands)]
+        if key != self._inferred[0]:
+            kernel = self.kernel
+            self._inferred = key, infer_node(kernel.node, kernel.schema, kernel.opsets, operands)
+        return self._inferred[1]
+
+
+def _signature(operand: Datum, index: int) -> object:
+    if not isinstance(operand, Estimate):
+        return operand and operand[0].dtype
+    # A float vector in first place is data, never a shape; a scalar may be Range's start.
+    is_data = index == 0 and operand.value.ndim == 1 and is_real(operand.dtype)
+    content = operand.value.tobytes() if is_shape_like(operand) and not is_data else None
+    return operand.dtype, operand.value.shape, content
+
+
+def _guess_dtype(result: Value, input_dtypes: list[DType | None]) -> DType:
+    """For where inference is silent: a float64 result has the type of the first float input."""
+    own = next((tensor.dtype for tensor in tensors_in(result)), FLOAT64)
+    floats = (dtype for dtype in input_dtypes if dtype is not None and is_real(dtype))
+    return next(floats, own) if own == FLOAT64 else own
+
+
+def _conform(result: Value, dtype: DType) -> Value:
+    def convert(tensor: Array) -> Array:
+        return tensor.astype(object if is_text(dtype) else wide_type(dtype), copy=False)
+
+    if result is None:
+        return None
+    return [convert(item) for item in result] if isinstance(result, list) else convert(result)
