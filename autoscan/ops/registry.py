@@ -41,6 +41,8 @@ class Spec:
     quantised: bool = False
     # Why a feature of the schema is never generated: {"B left out": "the reason"}.
     omits: Mapping[str, str] = field(default_factory=dict)
+    # The oldest version in which ONNX's checker accepts a main type other than float32.
+    other_types_since: int = 1
 
     @cached_property
     def schemas(self) -> dict[int, Schema]:
@@ -65,6 +67,8 @@ class Spec:
         return next((formal for formal in formals if formal.name == self.typed_by), formals[0])
 
     def _dtypes_at(self, schema: Schema, dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
+        if dtype != np.float32 and schema.version < self.other_types_since:
+            return []
         candidates = [dtype, UNSIGNED_TWINS[dtype]] if dtype in UNSIGNED_TWINS else [dtype]
         return [each for each in candidates if each in self.main_parameter(schema).dtypes]
 
@@ -76,7 +80,7 @@ class Spec:
         main = self.main_parameter(schema)
         dtypes = self._dtypes_at(schema, graph.dtype)
         if first and schema.inputs and schema.inputs[0].type_variable == main.type_variable:
-            dtypes = [first.dtype] if first.dtype in main.dtypes else []
+            dtypes = [first.dtype] if first.dtype in self._dtypes_at(schema, first.dtype) else []
         if not dtypes:
             raise DoesNotFit(f"{self.op}-{schema.version} does not take this type")
         dtype = dtypes[-1] if len(dtypes) > 1 and graph.draw.chance(0.2) else dtypes[0]
