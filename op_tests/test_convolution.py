@@ -1,0 +1,9 @@
+from autoscan import OperatorTest
+
+
+class TestConv(OperatorTest):
+    operator = "Conv"
+
+
+class TestConvTranspose(OperatorTest):
+    operator = "ConvTranspose"
