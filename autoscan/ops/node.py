@@ -1,6 +1,6 @@
 """What a spec works with: one node under construction, checked against its schema."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from autoscan.ops.choices import MAX_ELEMENTS
 from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
 from autoscan.places import PrecisionType
 from autoscan.programs.config import OpConfig, as_dtype
-from autoscan.programs.data import Values
+from autoscan.programs.data import Shape, Values
 from autoscan.programs.schemas import Parameter, Schema
 
 T = TypeVar("T")
@@ -86,14 +86,18 @@ class NodeBuilder:
         max_elements: int = MAX_ELEMENTS,
         dtype: Any = None,
         values: Values | None = None,
+        adjust: Callable[[Shape], Sequence[int]] = tuple,
+        loose: bool = False,
     ) -> Tensor:
         """An operand of generated data, constant or not; call it again for a variadic one.
 
         In a graph, the first call returns the tensor that the node starts from. So let that
-        call draw the shape, and derive the rest from what it returns.
+        call draw the shape, and derive the rest from what it returns. `adjust` changes a shape
+        that was drawn here. A `loose` tensor is left unconnected, for a helper node or a
+        subgraph to read, and `formal` is just its name.
         """
         low, high = (rank, rank) if isinstance(rank, int) else rank
-        dtype = self._bind(formal, dtype)
+        dtype = self.dtype if loose else self._bind(formal, dtype)
         is_first, self._is_first = self._is_first, False
         if is_first and (tensor := self._first):
             fits = low <= tensor.rank <= high and all(size >= min_size for size in tensor.shape)
@@ -101,18 +105,19 @@ class NodeBuilder:
                 fits = tuple(shape) == tensor.shape
             if not fits or tensor.dtype != dtype:
                 raise DoesNotFit(f"{self.schema.op} cannot start from {tensor}")
-            return self.connect(formal, tensor)
+            return tensor if loose else self.connect(formal, tensor)
         if shape is None:
             shape = self.draw.shape(
                 self.rank(low, high), min_size=min_size, max_elements=max_elements
             )
+            shape = adjust(shape)
         constant = self._all_constant or self.draw.chance(
             _FIRST_IS_CONSTANT if is_first else _DATA_IS_CONSTANT
         )
         if is_first and constant:
             self._all_constant = self.draw.chance(0.6)
         tensor = self.graph.input(shape, name=formal, dtype=dtype, values=values, constant=constant)
-        return self.connect(formal, tensor)
+        return tensor if loose else self.connect(formal, tensor)
 
     def literal(self, formal: str, data: Any, *, dtype: Any = None) -> Tensor:
         """An operand with this very content, such as axes. It is mostly a constant."""
