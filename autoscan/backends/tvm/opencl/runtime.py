@@ -1,0 +1,201 @@
+"""An OpenCL runtime, on pyopencl, for a TVM that was built without one.
+
+TVM's virtual machine, memory planner and host code stay its own: shim.cc forwards to this class
+what they ask of a device.
+"""
+
+import ctypes
+import functools
+import itertools
+import math
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import tvm
+import tvm_ffi
+
+from autoscan.backends.tvm.opencl.devices import part_of
+from autoscan.backends.tvm.opencl.kernels import HANDLE_CODE, Signature, read_module
+from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
+
+CHANNEL_TYPES = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
+# For each of TVM's texture scopes, the axis of a 5-D tensor that runs down the image. The axes
+# before it count the layers, and those after it run across.
+HEIGHT_AXES = {"global.texture": 2, "global.texture-nhwc": 1, "global.texture-weight": 0}
+
+
+@tvm_ffi.register_error
+class DeviceLimit(Exception):
+    """The program needs more than this device has."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    # The width, height and layers of each argument that is an image.
+    images: tuple[tuple[int, int, int], ...]
+    buffers: int
+    compute_units: int
+
+
+def image_size(shape: Sequence[int], scope: str) -> tuple[int, int, int]:
+    axis = HEIGHT_AXES[scope]
+    return math.prod(shape[axis + 1 : -1]), shape[axis], math.prod(shape[:axis])
+
+
+def image_limits(device: Any) -> tuple[int, int, int]:
+    return device.image2d_max_width, device.image2d_max_height, device.image_max_array_size
+
+
+def build_source(context: Any, source: str, options: str) -> Any:
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return cl.Program(context, source).build(options, cache_dir=False)
+
+
+class Runtime:
+    """`build` turns source into a program; `check` raises if a launch has done wrong."""
+
+    def __init__(
+        self,
+        device: Any,
+        build: Callable[[Any, str], Any],
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.device, self.build, self.check = device, build, check
+        self.context = cl.Context([device])
+        self.queues: dict[int, Any] = {}
+        self.memory: dict[int, Any] = {}
+        self.handles = itertools.count(1 << 20, 1 << 20)
+        self.start(threads=1)
+
+    def install(self, shim: Path) -> None:
+        self.shim = tvm_ffi.load_module(str(shim))
+        self.place_in_storage = tvm.get_global_func("vm.builtin.alloc_tensor")
+        functions = {
+            "device_api.opencl": self.shim.device_api,
+            "vm.builtin.alloc_tensor": self.place_tensor,
+            "ffi.Module.load_from_bytes.opencl": self.load,
+            "autoscan.opencl.allocate": self.allocate,
+            "autoscan.opencl.copy": self.copy,
+            "autoscan.opencl.device_name": lambda: self.device.name,
+        }
+        for name, function in functions.items():
+            tvm.register_global_func(name, function, override=True)
+
+    def start(self, threads: int) -> None:
+        """Begin a run on that many compute units, with an empty list of launches."""
+        if threads not in self.queues:
+            self.queues[threads] = cl.CommandQueue(self.context, part_of(self.device, threads))
+        self.queue = self.queues[threads]
+        self.launches: list[Launch] = []
+
+    def place_tensor(self, storage: Any, offset: int, shape: Any, dtype: Any, *scope: str) -> Any:
+        """A texture gets an image of its own: few drivers can lay one over its planned storage."""
+        if scope and scope[0] in HEIGHT_AXES:
+            return tvm.runtime.empty(shape, dtype, tvm.opencl(), mem_scope=scope[0])
+        return self.place_in_storage(storage, offset, shape, dtype, *scope)
+
+    def allocate(self, shape: Sequence[int], dtype: Any, scope: str, freed: Sequence[int]) -> int:
+        for handle in freed:
+            self.memory.pop(handle).release()
+        size = max(1, math.prod(shape) * dtype.itemsize)
+        if size > self.device.max_mem_alloc_size:
+            raise DeviceLimit(f"{self.device.name} cannot allocate {size} bytes at once.")
+        poison = np.full(size, FLOAT_POISON if "float" in dtype else INTEGER_POISON, np.uint8)
+        if scope in HEIGHT_AXES and len(shape) > 1:  # planned storage is flat
+            memory = self.new_image(image_size(tuple(shape), scope), str(dtype))
+        else:
+            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+        handle = next(self.handles)
+        self.memory[handle] = memory
+        if math.prod(shape):
+            cl.enqueue_copy(self.queue, memory, poison, **_window(memory, dst_offset=0))
+        return handle
+
+    def new_image(self, size: tuple[int, int, int], dtype: str) -> Any:
+        if any(extent > most for extent, most in zip(size, image_limits(self.device), strict=True)):
+            raise DeviceLimit(f"{self.device.name} has no image of {size} texels.")
+        description = cl.ImageDescriptor()
+        description.image_type = cl.mem_object_type.IMAGE2D_ARRAY
+        width, height, description.array_size = (max(extent, 1) for extent in size)
+        description.shape, description.pitches = (width, height), (0, 0)
+        description.num_mip_levels, description.num_samples, description.buffer = 0, 0, None
+        texel = cl.ImageFormat(cl.channel_order.RGBA, CHANNEL_TYPES[dtype])
+        return cl.Image(self.context, cl.mem_flags.READ_WRITE, texel, desc=description)
+
+    def copy(
+        self,
+        src: int,
+        src_at: int,
+        from_host: bool,
+        dst: int,
+        dst_at: int,
+        to_host: bool,
+        size: int,
+    ) -> None:
+        if not size:
+            return
+        staging = np.empty(size, np.uint8)
+        if from_host:
+            ctypes.memmove(staging.ctypes.data, src + src_at, size)
+        else:
+            memory = self.memory[src]
+            cl.enqueue_copy(self.queue, staging, memory, **_window(memory, src_offset=src_at))
+        if to_host:
+            ctypes.memmove(dst + dst_at, staging.ctypes.data, size)
+        else:
+            memory = self.memory[dst]
+            cl.enqueue_copy(self.queue, memory, staging, **_window(memory, dst_offset=dst_at))
+
+    def load(self, saved: bytes) -> Any:
+        source, signatures = read_module(bytes(saved))
+        for extension in ("cl_khr_fp16", "cl_khr_fp64"):
+            if f"#ifdef {extension}" in source and extension not in self.device.extensions:
+                raise DeviceLimit(f"The kernels need {extension}, which {self.device.name} lacks.")
+        program = self.build(self.context, source)
+        launchers = {}
+        for each in signatures:
+            declared = re.search(rf"\bvoid {re.escape(each.name)}\((.*?)\)", source)
+            images = ["image2d" in part for part in declared[1].split(",")] if declared else []
+            kernel = cl.Kernel(program, each.name)
+            launchers[each.name] = functools.partial(self.launch, program, kernel, each, images)
+        return self.shim.new_module(launchers)
+
+    def launch(
+        self, program: Any, kernel: Any, signature: Signature, images: list[bool], *given: Any
+    ) -> None:
+        """`program` is here to live as long as its kernels."""
+        memories = []
+        for position, (code, _) in enumerate(signature.types):
+            if code != HANDLE_CODE:
+                kernel.set_arg(position, signature.scalar(position, given[position]))
+                continue
+            memory = self.memory.get(given[position].value)
+            # Given the wrong kind, pocl would crash instead of saying so.
+            if not isinstance(memory, cl.Image if images[position] else cl.Buffer):
+                wanted = "an image" if images[position] else "a buffer"
+                raise TypeError(f"Argument {position} of {signature.name} is not {wanted}.")
+            kernel.set_arg(position, memory)
+            memories.append(memory)
+        total, local = signature.work_sizes(given[len(signature.types) :])
+        cl.enqueue_nd_range_kernel(self.queue, kernel, total, local).wait()
+        sizes = tuple(_extent(memory) for memory in memories if isinstance(memory, cl.Image))
+        units = self.queue.device.max_compute_units
+        self.launches.append(Launch(signature.name, sizes, len(memories) - len(sizes), units))
+        self.check()
+
+
+def _extent(image: Any) -> tuple[int, int, int]:
+    return image.width, image.height, image.array_size
+
+
+def _window(memory: Any, **offset: int) -> dict[str, Any]:
+    if isinstance(memory, cl.Image):
+        return {"origin": (0, 0, 0), "region": _extent(memory)}
+    return offset

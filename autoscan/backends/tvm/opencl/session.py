@@ -1,0 +1,123 @@
+"""The OpenCL driver, device and runtime of this process."""
+
+import hashlib
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from autoscan.backends.tools.opencl import ADVICE, VENDORS_VARIABLE, find_driver
+from autoscan.backends.tools.store import SetupError, install_once
+from autoscan.backends.tvm.gpu import has_runtime
+from autoscan.backends.tvm.opencl import devices, shim
+from autoscan.backends.tvm.opencl.oclgrind import OclgrindLog
+from autoscan.backends.tvm.opencl.programs import Programs
+from autoscan.backends.tvm.opencl.runtime import Runtime
+from autoscan.errors import UsageError, suggest
+from autoscan.places import Table
+
+SHIM_SOURCE = Path(__file__).with_name("shim.cc")
+# The threads that a CPU driver starts, unless the table lists more. A run uses a part of them.
+POOL_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Choice:
+    vendors: str
+    platform: str
+    device: str
+    build_options: str
+    pool_threads: int
+
+    @classmethod
+    def of(cls, table: Table) -> "Choice":
+        platform, device, options = (
+            table.settings[key] for key in ("platform", "device", "build_options")
+        )
+        threads = max((POOL_THREADS, *(table.threads or ())))
+        return cls(_vendors(table), platform, device, options, threads)
+
+
+def _vendors(table: Table) -> str:
+    driver = table.settings["driver"]
+    if (name := driver.strip().lower()) in ADVICE:
+        if not (found := find_driver(name)):
+            raise devices.NoDevice(ADVICE[name])
+        return found
+    path = table.folder / Path(driver).expanduser()
+    if not driver or not path.exists():
+        raise UsageError(
+            f"[{table.name}] driver: {driver!r} is no driver's name and no path. "
+            + suggest(driver, ADVICE)
+        )
+    return str(path)
+
+
+def driver_environment(pool_threads: int) -> dict[str, str]:
+    """The pool's size for pocl 4 and later, for older pocl, and for Intel's runtime."""
+    names = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT", "DPCPP_CPU_NUM_CUS")
+    return dict.fromkeys(names, str(pool_threads))
+
+
+def shim_library() -> Path | None:
+    """Built once for each set of TVM's headers. None if TVM has an OpenCL runtime of its own."""
+    if has_runtime("opencl"):
+        return None
+    source = SHIM_SOURCE.read_text()
+    digest = hashlib.sha256(source.encode())
+    tvm_headers, ffi_headers, _ = map(Path, shim.include_folders())
+    for header in sorted([*(tvm_headers / "tvm/runtime").rglob("*.h"), *ffi_headers.rglob("*.h")]):
+        digest.update(header.read_bytes())
+    try:
+        folder = install_once(
+            f"opencl-shim-{digest.hexdigest()[:12]}",
+            lambda folder: shim.compile_shim(source, folder),
+            lambda line: None,
+            lambda folder: (folder / "shim.so").is_file(),
+        )
+    except (OSError, subprocess.CalledProcessError) as error:
+        detail = str(getattr(error, "stderr", None) or error).strip()[-600:]
+        raise SetupError(
+            f"the OpenCL runtime for TVM did not build; it needs a C++17 compiler: {detail}"
+        ) from None
+    return folder / "shim.so"
+
+
+class Session:
+    """A driver cannot be unloaded, so a process has one session."""
+
+    _open: "Session | None" = None
+
+    def __init__(self, choice: Choice) -> None:
+        self.choice = choice
+        library = shim_library()
+        log = OclgrindLog()
+        self.programs = Programs(choice.vendors, choice.build_options)
+        os.environ[VENDORS_VARIABLE] = choice.vendors
+        os.environ.update(driver_environment(choice.pool_threads))
+        self.device = devices.choose_device(choice.platform, choice.device)
+        self.check = log.check
+        self.runtime = Runtime(self.device, self.programs.build, log.check) if library else None
+        if self.runtime and library:
+            self.runtime.install(library)
+        self.tvm_device = self._tvm_device()
+
+    @classmethod
+    def open(cls, table: Table) -> "Session":
+        choice = Choice.of(table)
+        if cls._open is None:
+            cls._open = cls(choice)
+        if cls._open.choice != choice:
+            raise devices.NoDevice("this process already uses other OpenCL settings")
+        return cls._open
+
+    def _tvm_device(self) -> Any:
+        index = 0
+        while (device := tvm.opencl(index)).exist:
+            if device.device_name.strip() == self.device.name.strip():
+                return device
+            index += 1
+        raise devices.NoDevice(f"TVM's own OpenCL runtime does not offer {self.device.name}")
