@@ -1,4 +1,4 @@
-"""Slice, Scatter, the Softmax family, BatchNormalization, Erf, Relu and integer division."""
+"""Slice, the Softmax family, BatchNormalization, Erf, Relu and integer division."""
 
 import math
 from collections.abc import Callable
@@ -23,29 +23,6 @@ def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
         else:
             index[axis] = slice(max(start, 0), None if end < 0 else end, step)
     return x[(*index, ...)]
-
-
-def _targets(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    size = x.shape[axis]
-    if ((indices < -size) | (indices >= size)).any():
-        raise Undefined("an index is out of range")
-    places = list(np.indices(indices.shape, sparse=True))
-    places[axis] = np.where(indices < 0, indices + size, indices)
-    return tuple(places)
-
-
-@correction("Scatter")
-def scatter(x: Array, indices: Array, updates: Array, *, axis: int) -> Array:
-    y = x.copy()
-    y[_targets(x, indices, axis)] = updates
-    return y
-
-
-@left_open("Scatter")
-def written_twice(x: Array, indices: Array, *, axis: int) -> Array:
-    writes = np.zeros(x.shape, np.int64)
-    np.add.at(writes, _targets(x, indices, axis), 1)
-    return writes > 1
 
 
 def by_rows(function: Callable[..., Array], axis: int, opset: int, *arrays: Array) -> Array:
