@@ -1,15 +1,29 @@
 """What the TVM backends have in common."""
 
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar
 
+import ml_dtypes
+import numpy as np
+import onnx
 import tvm
+import tvm_ffi
 
-from autoscan.backends.protocol import Backend
+from autoscan.backends import cache
+from autoscan.backends.protocol import Backend, BuildOptions
 from autoscan.places import Place
 
 
 class TvmBackend(Backend):
-    name: ClassVar[str] = "tvm"
+    name = "tvm"
+
+    @classmethod
+    def preload(cls) -> None:
+        # Taken now, so that it describes the TVM that was loaded even if that is rebuilt later.
+        toolchain_identity()
 
     def version(self) -> str:
         return str(tvm.__version__)
@@ -18,3 +32,41 @@ class TvmBackend(Backend):
         if not tvm.runtime.enabled("llvm"):
             return f"the TVM in {tvm.__path__[0]} was built without LLVM: rebuild it with USE_LLVM"
         return None
+
+    def cached(
+        self,
+        model: onnx.ModelProto,
+        place: Place,
+        options: BuildOptions,
+        build: Callable[[], cache.Build],
+        *more_key: str,
+    ) -> cache.Build:
+        """`more_key` names whatever else the build depends on, such as the CPU it is for."""
+        # Nothing tells whether two pass objects do the same.
+        if not all(isinstance(each, str) for each in (*options.passes, *options.without_passes)):
+            return build()
+        key = cache.key_of(
+            toolchain_identity(),
+            model.SerializeToString(deterministic=True),
+            f"{type(self).__qualname__} {place.table} {place.precision} {place.layout}",
+            repr((sorted(self.table.settings.items()), options)),
+            *more_key,
+        )
+        return cache.cached(key, build)
+
+
+@functools.cache
+def toolchain_identity() -> str:
+    """Changes with TVM's libraries and Python sources, and with our own lowering."""
+    ours = Path(__file__).parent
+    files = [path for path in ours.rglob("*") if path.suffix in (".py", ".c", ".cc")]
+    files += [Path(cache.__file__), ours.with_name("protocol.py")]
+    for package in (tvm, tvm_ffi):
+        files += Path(package.__file__).parent.rglob("*.py")
+    # A developer's build keeps its libraries anywhere, so ask which ones this process has loaded.
+    mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    libraries = re.findall(r" (/.*/(?:libtvm|libLLVM|tvm_ffi/core)[^/\n]*)$", mapped, re.MULTILINE)
+    files += [Path(name.removesuffix(" (deleted)")) for name in set(libraries)]
+    # The importer folds constants with these.
+    versions = (module.__version__ for module in (np, onnx, ml_dtypes))
+    return cache.key_of(cache.identity_of(filter(Path.exists, files)), *versions)

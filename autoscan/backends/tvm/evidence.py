@@ -1,6 +1,7 @@
 """Evidence, read from the lowered kernels."""
 
 from dataclasses import replace
+from typing import Any
 
 import onnx
 import tvm
@@ -32,6 +33,10 @@ def kernel_evidence(mod: tvm.IRModule) -> Evidence:
             "vector_loops": kinds.count(tirx.ForKind.VECTORIZED),
         }
     )
+
+
+def kernel_attributes(mod: tvm.IRModule, key: str) -> dict[str, Any]:
+    return {name: k.attrs[key] for name, k in kernels_of(mod).items() if key in k.attrs}
 
 
 def precision_evidence(mod: tvm.IRModule, model: onnx.ModelProto, place: Place) -> Evidence:

@@ -9,10 +9,15 @@ import tvm
 
 from autoscan.backends.protocol import BuildOptions, Evidence, Unsupported
 from autoscan.backends.tvm import evidence, graph, operators
+from autoscan.backends.tvm.layout_evidence import layout_evidence
+from autoscan.backends.tvm.layouts import pack_module
+from autoscan.backends.tvm.packing import PACKINGS
 from autoscan.backends.tvm.passes import Pipeline, pipeline_for
 from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.backends.tvm.schedule import schedule_cpu
-from autoscan.places import Place
+from autoscan.backends.tvm.tiling import tile_heaviest
+from autoscan.errors import UsageError
+from autoscan.places import DataLayoutType, Place
 
 # Takes a module and a list to which it adds what it could not do; returns the new module.
 Step = Callable[[tvm.IRModule, list[str]], tvm.IRModule]
@@ -41,29 +46,66 @@ def lower(
     rewrite: Step | None = None,
 ) -> Lowered:
     """`rewrite` works on Relax operators. It replaces the shared layouts and their evidence."""
-    pipeline = pipeline_for(options)
+    layout = DataLayoutType.NCHW if rewrite else place.layout
+    if layout is not DataLayoutType.NCHW and layout.value not in PACKINGS:
+        raise Unsupported(f"TVM has no {layout} layout on this target.")
+    pipeline = pipeline_for(options, layout)
+    _check_tiles(options.tiles)
     _refuse_other_inputs(model)
-    unpacked: list[str] = []
-    unscheduled: list[str] = []
     with recognising_refusals():
         imported = graph.import_model(model)
         optimised = graph.apply_passes(imported, pipeline.extra, target)
         mod = graph.apply_passes(optimised, pipeline.operator, target)
         if rewrite:
             with target:
-                mod = rewrite(mod, unpacked)
-        fused = graph.apply_passes(mod, pipeline.kernel, target)
-    with target:
-        mod = schedule(fused, unscheduled)
+                mod = rewrite(mod, [])
+        fused, layout_part = _make_kernels(mod, layout, pipeline, target)
+    mod, schedule_part = _schedule(fused, schedule, options, target)
     parts = [evidence.kernel_evidence(mod), evidence.precision_evidence(mod, model, place)]
-    if unscheduled:
-        parts.append(Evidence(facts={"unscheduled": unscheduled}))
+    parts += [schedule_part] if rewrite else [schedule_part, layout_part]
     if options.report_ops:
         folds = "FoldConstant" in pipeline.kernel
         onnx_ops = operators.onnx_ops(model, imported, optimised, folds=folds)
         facts = {"passes": pipeline.names()}
         parts.append(Evidence({}, (), facts, onnx_ops, operators.native_ops(fused)))
     return Lowered(mod, target, pipeline, evidence.merged(*parts))
+
+
+def _make_kernels(
+    mod: tvm.IRModule, layout: DataLayoutType, pipeline: Pipeline, target: Any
+) -> tuple[tvm.IRModule, Evidence]:
+    if layout is DataLayoutType.NCHW:
+        return graph.apply_passes(mod, pipeline.kernel, target), Evidence(facts={"layout": "nchw"})
+    problems: list[str] = []
+    mod = pack_module(mod, layout.value, problems)
+    # Later passes turn an unpack that moves nothing into a view, which hides what was packed.
+    fusion_end = pipeline.kernel.index("FuseTIR") + 1
+    mod = graph.apply_passes(mod, pipeline.kernel[:fusion_end], target)
+    seen = layout_evidence(mod, layout.value, problems)
+    return graph.apply_passes(mod, pipeline.kernel[fusion_end:], target), seen
+
+
+def _schedule(
+    mod: tvm.IRModule, schedule: Step, options: BuildOptions, target: Any
+) -> tuple[tvm.IRModule, Evidence]:
+    untiled: list[str] = []
+    unscheduled: list[str] = []
+    with target:
+        if options.tiles and target.kind.name == "llvm":
+            mod = tile_heaviest(mod, options.tiles, untiled)
+        elif options.tiles:
+            untiled.append(f"a {target.kind.name} kernel")
+        mod = schedule(mod, unscheduled)
+    facts: dict[str, Any] = {"unscheduled": unscheduled} if unscheduled else {}
+    for name, extents in evidence.kernel_attributes(mod, "tiled_loops").items():
+        facts["tiled_loops"] = {name: [list(nest) for nest in extents]}
+    return mod, Evidence({"variant": f"could not tile {untiled[0]}"} if untiled else {}, (), facts)
+
+
+def _check_tiles(tiles: tuple[tuple[int, int], ...]) -> None:
+    for pair in tiles:
+        if len(pair) != 2 or not all(isinstance(size, int) and size > 0 for size in pair):
+            raise UsageError(f"A loop's tiles are two whole numbers above 0, not {pair!r}.")
 
 
 def _refuse_other_inputs(model: onnx.ModelProto) -> None:

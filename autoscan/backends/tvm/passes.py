@@ -9,6 +9,7 @@ from tvm import relax
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tvm.graph import KERNEL_PASSES, OPERATOR_PASSES, VM_PASSES, make_pass
 from autoscan.errors import UsageError, suggest
+from autoscan.places import DataLayoutType
 
 STANDARD = (*OPERATOR_PASSES, *KERNEL_PASSES, *VM_PASSES)
 # TVM cannot build a program without the other standard passes.
@@ -36,7 +37,7 @@ class Pipeline:
         return [name_of(each) for each in (*self.extra, *self.operator, *self.kernel, *self.vm)]
 
 
-def pipeline_for(options: BuildOptions) -> Pipeline:
+def pipeline_for(options: BuildOptions, layout: DataLayoutType = DataLayoutType.NCHW) -> Pipeline:
     asked = {name_of(each) for each in options.passes}
     left_out = {name_of(each) for each in options.without_passes}
     for name in sorted(left_out):
@@ -56,9 +57,11 @@ def pipeline_for(options: BuildOptions) -> Pipeline:
         for each in options.passes
         if name_of(each) not in left_out and not (isinstance(each, str) and each in STANDARD)
     )
+    # With these, the layout rewrite sees through tuples and can pack all constants ahead of time.
+    preparation = () if layout is DataLayoutType.NCHW else ("CanonicalizeBindings", "FoldConstant")
     operator, kernel, vm = (
         tuple(name for name in stage if name not in left_out)
-        for stage in (OPERATOR_PASSES, KERNEL_PASSES, VM_PASSES)
+        for stage in (OPERATOR_PASSES + preparation, KERNEL_PASSES, VM_PASSES)
     )
     return Pipeline(extra, operator, kernel, vm)
 

@@ -56,7 +56,7 @@ def is_cheap_to_inline(sch: Any, block: Any, plain: list[Any]) -> bool:
 
 
 def inline_blocks(sch: Any) -> list[Any]:
-    """Returns the plain blocks that remain. Each costs a parallel loop, which is slow to compile."""
+    """Returns the plain blocks that remain. Each becomes a parallel loop, slow to compile."""
     plain = plain_blocks(sch)
     for block in plain[:-1]:
         if is_cheap_to_inline(sch, block, plain):
@@ -72,55 +72,99 @@ def largest_factor(extent: int | None, limit: int) -> int:
     return max(n for n in range(1, limit + 1) if (extent or 1) % n == 0)
 
 
-def schedule_block(sch: Any, block: Any, lanes: int) -> None:
-    loops = list(zip(sch.get_loops(block), sch.get(block).iter_vars, strict=True))
-    steps = math.prod(extent_of(sch, loop) or 1 for loop, _ in loops)
+def steps_of(sch: Any, block: Any) -> int:
+    return math.prod(extent_of(sch, loop) or 1 for loop in sch.get_loops(block))
+
+
+def vector_lanes() -> int:
+    """How many float32 fill a register of the current target."""
+    target = tvm.target.Target.current()
+    if target is None or "x86" not in str(target.attrs.get("mtriple", "")):
+        return 8
+    has = tvm.target.codegen.target_has_features
+    return 16 if has("avx512f", target) else 8 if has("avx", target) else 4
+
+
+def runs_along_memory(node: Any, axis: Any) -> bool:
+    """Does the axis step through the last dimension of something that the block reads?"""
+    last = [read.region[-1].min for read in node.reads if read.region]
+    return any(var.same_as(axis.var) for index in last for var in find_all(index, tirx.Var))
+
+
+def schedule_block(sch: Any, block: Any) -> None:
+    node, heavy = sch.get(block), steps_of(sch, block) >= HEAVY_STEPS
+    loops = list(zip(sch.get_loops(block), node.iter_vars, strict=True))
     reduction = [loop for loop, axis in loops if axis.iter_type == REDUCTION]
-    spatial = [loop for loop, axis in loops if axis.iter_type == SPATIAL]
-    outer = [loop for loop in spatial if extent_of(sch, loop) != 1]
-    if not outer:
+    outer = [loop for loop, axis in loops if axis.iter_type == SPATIAL]
+    axes = [axis for _, axis in loops if axis.iter_type == SPATIAL]
+    long = [i for i, loop in enumerate(outer) if extent_of(sch, loop) != 1]
+    if not long:
         return
-    inner = []
-    # A lone loop keeps at least two steps to share out.
-    limit = lanes if len(outer) > 1 else min(lanes, (extent_of(sch, outer[0]) or 0) // 2)
-    if (width := largest_factor(extent_of(sch, outer[-1]), max(limit, 1))) > 1:
-        outer[-1], vector = sch.split(outer[-1], [None, width])
-        inner = [vector]
-    if reduction and steps >= HEAVY_STEPS and len(outer) > 1:
-        outer[-2], rows = sch.split(outer[-2], [None, largest_factor(extent_of(sch, outer[-2]), 8)])
-        inner.insert(0, rows)
-    every = sch.get_loops(block)
-    moved = [sch.get(loop) for loop in (*reduction, *inner)]
-    outer = [loop for loop in every if not any(sch.get(loop).same_as(m) for m in moved)]
-    sch.reorder(*outer, *reduction, *inner)
+
+    def take(position: int, limit: int) -> list[Any]:
+        """Splits off an inner loop, but leaves at least two steps to share out."""
+        extent = extent_of(sch, outer[position]) or 1
+        if all(extent_of(sch, loop) == 1 for loop in outer if loop is not outer[position]):
+            limit = min(limit, extent // 2)
+        if (factor := largest_factor(extent, max(limit, 1))) == 1:
+            return []
+        outer[position], inner = sch.split(outer[position], [None, factor])
+        return [inner]
+
+    last = long.pop()
+    vector = []
+    if not reduction or runs_along_memory(node, axes[last]):
+        vector = take(last, vector_lanes())
+    rows = []
+    if reduction and heavy and long:
+        # Rows that share the vector's operand keep it, and their sums, in registers.
+        rows = take(max(long, key=lambda i: (reuse_along(node, axes[i], axes[last]), i)), 8)
+    sch.reorder(*outer, *reduction, *rows, *vector)
     sch.parallel(sch.fuse(*outer))
-    if width > 1:
-        sch.vectorize(inner[-1])
+    if vector:
+        sch.vectorize(*vector)
+    if rows:
+        sch.unroll(*rows)
+        sch.decompose_reduction(block, reduction[0])
 
 
-def schedule_kernel(kernel: Any, lanes: int, problems: list[str]) -> Any:
-    sch = s_tir.Schedule(kernel, error_render_level="fast")
-    for block in inline_blocks(sch):
+def reuse_along(node: Any, axis: Any, vector_axis: Any) -> bool:
+    for read in node.reads:
+        used = find_all([part.min for part in read.region], tirx.Var)
+        if any(map(vector_axis.var.same_as, used)) and any(map(axis.var.same_as, used)):
+            return False
+    return True
+
+
+def schedule_blocks(sch: Any, blocks: list[Any], problems: list[str]) -> None:
+    for block in blocks:
         try:
-            schedule_block(sch, block, lanes)
+            schedule_block(sch, block)
         except s_tir.ScheduleError as error:
             problems.append(f"block {sch.get(block).name_hint}: {str(error).strip()}")
+
+
+def schedule_kernel(kernel: Any, problems: list[str]) -> Any:
+    sch = s_tir.Schedule(kernel, error_render_level="fast")
+    schedule_blocks(sch, inline_blocks(sch), problems)
     return sch.mod["main"]
 
 
-def schedule_cpu(mod: tvm.IRModule, problems: list[str], lanes: int = 8) -> tvm.IRModule:
+def schedule_cpu(mod: tvm.IRModule, problems: list[str]) -> tvm.IRModule:
     """What cannot be scheduled stays as it is, and is described in `problems`."""
-    return map_kernels(mod, lambda kernel: schedule_kernel(kernel, lanes, problems), problems)
+    return map_kernels(mod, lambda kernel: schedule_kernel(kernel, problems), problems)
+
+
+def is_schedulable(kernel: Any) -> bool:
+    """A kernel without a root block is one opaque routine, such as a sort."""
+    rooted = isinstance(kernel.body, s_tir.SBlockRealize) and kernel.body.block.name_hint == "root"
+    return rooted and "tirx.is_scheduled" not in kernel.attrs
 
 
 def map_kernels(mod: tvm.IRModule, rule: Callable[[Any], Any], problems: list[str]) -> tvm.IRModule:
     mod = mod.clone()
     for name, kernel in kernels_of(mod).items():
-        # A kernel without a root block is one opaque routine, such as a sort.
-        root = (
-            isinstance(kernel.body, s_tir.SBlockRealize) and kernel.body.block.name_hint == "root"
-        )
-        if root and "tirx.is_scheduled" not in kernel.attrs:
+        if is_schedulable(kernel):
             try:
                 mod[mod.get_global_var(name)] = rule(kernel).with_attr("tirx.is_scheduled", True)
             except Exception as error:  # a fault of the rule must not count against TVM

@@ -1,19 +1,35 @@
 """TVM and LLVM on this machine's CPU."""
 
+import functools
+import json
+import platform
+import shutil
 from dataclasses import dataclass
 from typing import Any
 
 import onnx
 import tvm
+from tvm.target import codegen
 
+from autoscan.backends import cache
 from autoscan.backends.protocol import BuildOptions, Evidence, Run
-from autoscan.backends.tvm import running
+from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
-from autoscan.backends.tvm.evidence import with_threads
-from autoscan.backends.tvm.lowering import lower
+from autoscan.backends.tvm.evidence import kernel_attributes, merged, with_threads
+from autoscan.backends.tvm.lowering import Lowered, lower
+from autoscan.backends.tvm.schedule import schedule_cpu
 from autoscan.backends.tvm.threads import observed_threads, on_threads
+from autoscan.backends.tvm.tuning import schedule_randomly
+from autoscan.errors import UsageError, suggest
 from autoscan.places import Place
 from autoscan.values import Feeds
+
+SCHEDULES = ("rule", "random")
+_RUN = """
+def run(model, inputs):
+    vm = load(compile_model(model), tvm.cpu())
+    return {call}
+"""
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,91 @@ class X86Executable:
 
 
 class X86Backend(TvmBackend):
+    @functools.cached_property
+    def target_options(self) -> dict[str, Any]:
+        cpu = self.table.settings["mcpu"]
+        if cpu == "native":
+            cpu = codegen.llvm_get_system_cpu()
+        options = {"kind": "llvm", "mtriple": codegen.llvm_get_system_triple()}
+        if cpu not in (known := list(codegen.llvm_get_cpu_archlist(tvm.target.Target(options)))):
+            raise UsageError(
+                f"[{self.table.name}] mcpu: LLVM has no {cpu!r}. {suggest(cpu, known)}"
+            )
+        return options | {"mcpu": str(cpu), "mtriple": str(options["mtriple"])}
+
+    @functools.cached_property
+    def target(self) -> Any:
+        return tvm.target.Target(self.target_options)
+
+    @property
+    def random_seed(self) -> int | None:
+        """None for the fixed rule."""
+        if (name := self.table.settings["schedule"].lower()) not in SCHEDULES:
+            raise UsageError(f"[{self.table.name}] schedule: {name!r}? {suggest(name, SCHEDULES)}")
+        return self.table.settings["schedule_seed"] if name == "random" else None
+
+    def why_unavailable(self, place: Place) -> str | None:
+        if platform.machine() != "x86_64":
+            return f"this machine is {platform.machine()}, not x86-64"
+        if not shutil.which("c++"):
+            return "c++ is not on the PATH: install a C++ compiler, whose linker is needed"
+        if reason := super().why_unavailable(place):
+            return reason
+        if self.table.settings["mcpu"] != "native" and (lacking := self._lacking_features()):
+            return f"this CPU lacks {', '.join(lacking)}, which {self.target.attrs['mcpu']} needs"
+        return None
+
+    def _lacking_features(self) -> list[str]:
+        present = host_features()
+        return sorted(
+            f for f in codegen.llvm_get_cpu_features(self.target) if not present.get(f, True)
+        )
+
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> X86Executable:
-        cpu = tvm.target.codegen.llvm_get_system_cpu()
-        lowered = lower(model, place, options, tvm.target.Target({"kind": "llvm", "mcpu": cpu}))
-        return X86Executable(running.load(lowered.build(), tvm.cpu()), model, lowered.evidence)
+        payload, evidence = self.cached(
+            model, place, options, lambda: self._build(model, place, options), str(self.target)
+        )
+        return X86Executable(running.load(library.from_bytes(payload), tvm.cpu()), model, evidence)
+
+    def lower(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Lowered:
+        seed = self.random_seed
+        schedule = schedule_cpu if seed is None else functools.partial(schedule_randomly, seed=seed)
+        return lower(model, place, options, self.target, schedule=schedule)
+
+    def _build(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> cache.Build:
+        lowered = self.lower(model, place, options)
+        executable = lowered.build()
+        parts = [lowered.evidence, self._variant_evidence(lowered, executable, place)]
+        return library.to_bytes(executable, library.host_linker()), merged(*parts)
+
+    def _variant_evidence(self, lowered: Lowered, executable: Any, place: Place) -> Evidence:
+        idle = Evidence(not_applicable=("variant",) if place.variant else ())
+        kernels = next((m for m in executable.mod.imports if m.kind == "llvm"), None)
+        if kernels is None:
+            return idle
+        cpu = json.loads(kernels["_get_target_string"]()).get("mcpu")
+        evidence = Evidence(facts={"cpu": cpu})
+        if cpu != self.target_options["mcpu"]:
+            return merged(evidence, Evidence({"variant": f"the code is for {cpu}"}))
+        if self.random_seed is None:
+            return evidence
+        if problems := lowered.evidence.facts.get("unscheduled"):
+            return merged(evidence, Evidence({"variant": f"no random schedule for {problems[0]}"}))
+        sampled = {
+            k: str(v) for k, v in kernel_attributes(lowered.mod, "sampled_decisions").items()
+        }
+        return merged(evidence, Evidence(facts={"sampled_decisions": sampled}) if sampled else idle)
+
+    def repro_source(self, place: Place, options: BuildOptions) -> str:
+        schedule = "schedule_cpu"
+        if self.random_seed is not None:
+            schedule = f"functools.partial(schedule_randomly, seed={self.random_seed})"
+        call = f"on_threads({place.threads}, lambda: call(vm, tvm.cpu(), model, inputs))"
+        lowering = repro.lowering_source(place, options, self.target_options, schedule)
+        return repro.assemble(run=lowering + "\n" + _RUN.format(call=call))
+
+
+def host_features() -> dict[str, bool]:
+    """LLVM's instruction set features. Those it does not list only tune the code."""
+    features = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    return {str(name): bool(present) for name, present in features.items()}
