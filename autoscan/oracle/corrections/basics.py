@@ -139,6 +139,6 @@ def integer_division_by_zero(a: Array, b: Array) -> bool:
     return b.dtype.kind in "iu" and not b.all()
 
 
-@undefined("Div", "Mod")
+@undefined("Div")
 def quotient_overflows(a: Array, b: Array) -> bool:
     return b.dtype.kind == "i" and bool(((a == np.iinfo(a.dtype).min) & (b == -1)).any())
