@@ -32,6 +32,7 @@ _ADVICE = "run `autoscan setup arm`"
 @dataclass(frozen=True)
 class Toolchain:
     server: str
+    compiler: str
     linker: str
     # The AArch64 C and C++ libraries that came with the compiler.
     loader: str
@@ -92,7 +93,7 @@ def set_up(tables: Sequence[Table], say: Say) -> str:
         install_once(_runtime_name(), lambda folder: _fetch_runtime(folder, say), say, _has_runtime)
     local = [table for table in tables if not table.settings["runner"]]
     if not local:
-        return f"{toolchain.linker}; programs go to the runner"
+        return f"{toolchain.compiler}; programs go to the runner"
     runtime = find_runtime(local[0])
 
     def start(command: list[str]) -> None:
@@ -100,9 +101,9 @@ def set_up(tables: Sequence[Table], say: Say) -> str:
 
     if host_is_aarch64():
         start([toolchain.server])
-        return f"{toolchain.linker}; programs run natively"
+        return f"{toolchain.compiler}; programs run natively"
     qemu = _working_qemu(lambda qemu: start(toolchain.under_qemu(qemu)), say)
-    return f"{toolchain.linker}, {qemu}"
+    return f"{toolchain.compiler}, {qemu}"
 
 
 def _server_name() -> str:
@@ -158,6 +159,7 @@ def _build_server_with(compiler: str, folder: Path, say: Say) -> None:
     folders = dict.fromkeys(str(locate("file", name).parent) for name in libraries)
     toolchain = Toolchain(
         server=str(folder / "server"),
+        compiler=compiler,
         linker=str(locate("prog", "ld")),
         loader=str(locate("file", "ld-linux-aarch64.so.1")),
         library_path=":".join(folders),
@@ -181,7 +183,7 @@ def _remove_locales(prefix: Path) -> None:
     shutil.rmtree(prefix / _CONDA_TRIPLE / "sysroot/usr/lib64/locale", ignore_errors=True)
 
 
-def _wheel_versions() -> dict[str, str]:
+def wheel_versions() -> dict[str, str]:
     try:
         return {name: importlib.metadata.version(name) for name in _WHEELS}
     except importlib.metadata.PackageNotFoundError as error:
@@ -192,7 +194,7 @@ def _wheel_versions() -> dict[str, str]:
 
 
 def _runtime_name() -> str:
-    return "-".join(["arm-runtime", *_wheel_versions().values()])
+    return "-".join(["arm-runtime", *wheel_versions().values()])
 
 
 def _libraries_in(folder: Path) -> list[str]:
@@ -206,7 +208,7 @@ def _has_runtime(folder: Path) -> bool:
 
 def _fetch_runtime(folder: Path, say: Say) -> None:
     """The sources in the installed wheel do not build, so take the official binaries."""
-    pins = [f"{name}=={version}" for name, version in _wheel_versions().items()]
+    pins = [f"{name}=={version}" for name, version in wheel_versions().items()]
     say(f"downloading the AArch64 wheels of {' and '.join(pins)}, about 100 MB")
     environment = dict(os.environ)
     if uv_index := environment.get("UV_DEFAULT_INDEX") or environment.get("UV_INDEX_URL"):

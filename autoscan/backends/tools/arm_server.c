@@ -245,24 +245,34 @@ static int put_status(void) {
 
 static TVMFFIAny machine;
 
-static void load(void) {
+/* Only after the last one has been released. */
+static TVMFFIAny load_library(TVMFFIByteArray library) {
   static int file = -1;
   static char path[32];
-  release(machine);
   /* dlopen knows a library by its path: one that stayed loaded must keep its descriptor. */
   if (file >= 0 && !dlopen(path, RTLD_LAZY | RTLD_NOLOAD)) close(file);
-
-  TVMFFIByteArray library = get_blob();
   file = memfd_create("program", 0);
   require(file >= 0, "memfd_create failed");
   for (ssize_t done = 0, wrote; done < (ssize_t)library.size; done += wrote) {
     wrote = write(file, library.data + done, library.size - done);
     require(wrote > 0, "out of memory");
   }
-  free((void *)library.data);
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  return CALL(global("ffi.Module.load_from_file.so"), TEXT(path), TEXT("so"));
+}
 
-  TVMFFIAny module = CALL(global("ffi.Module.load_from_file.so"), TEXT(path), TEXT("so"));
+static void load(void) {
+  release(machine);
+  TVMFFIByteArray library = get_blob(), bytecode = get_blob();
+  TVMFFIAny module = CALL(global("ffi.Module.load_from_bytes.relax.VMExecutable"),
+                          {.type_index = kTVMFFIByteArrayPtr, .v_ptr = &bytecode});
+  if (library.size) {
+    TVMFFIAny kernels = load_library(library);
+    CALL(global("ffi.ModuleImportModule"), module, kernels);
+    release(kernels);
+  }
+  free((void *)library.data);
+  free((void *)bytecode.data);
   machine = call(method(module, "vm_load_executable"), NULL, 0);
   release(module);
   /* The pooled allocator would keep a buffer of every size that any program ever asked for. */

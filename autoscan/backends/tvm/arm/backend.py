@@ -12,10 +12,9 @@ import tvm
 from autoscan.backends.protocol import BuildOptions, DeviceCrashed, Evidence, Run, Unsupported
 from autoscan.backends.tools.arm import find_toolchain
 from autoscan.backends.tools.store import SetupError
-from autoscan.backends.tvm import running
+from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.arm.guest import Guest, GuestDied, GuestError
 from autoscan.backends.tvm.arm.instructions import count_instructions
-from autoscan.backends.tvm.arm.linking import link
 from autoscan.backends.tvm.arm.route import route_for
 from autoscan.backends.tvm.arm.sve import schedule_sve
 from autoscan.backends.tvm.base import TvmBackend
@@ -30,6 +29,18 @@ from autoscan.values import Feeds
 _FEATURES = {"neon": 1, "fp16": 10, "dotprod": 20, "sve": 22}
 # Covers the usual places, so that the guest seldom restarts for a larger thread pool.
 _POOL_SIZE = 4
+_RUN = """
+# `autoscan setup arm` made these files. The server only passes tensors to TVM's AArch64 runtime.
+LINKER = {linker!r}
+ROUTE = {route!r}
+
+
+def run(model, inputs):
+    program = to_bytes(compile_model(model), [LINKER])
+    guest = Guest(ROUTE, {threads})
+    vm = {{"main": lambda *tensors: guest.run(program, tensors, {threads})}}
+    return call(vm, tvm.cpu(), model, inputs)
+"""
 
 
 @dataclass(frozen=True)
@@ -72,14 +83,23 @@ class ArmBackend(TvmBackend):
             target = tvm.target.Target(self._target(place))
             schedule = schedule_sve if self._sve_bits else schedule_cpu
             lowered = lower(model, place, options, target, schedule=schedule)
-            program = link(lowered.build(), linker)
-            return program, merged(lowered.evidence, Evidence(facts=count_instructions(program)))
+            program = library.to_bytes(lowered.build(), [linker])
+            counts = count_instructions(library.split(program)[0])
+            return program, merged(lowered.evidence, Evidence(facts=counts))
 
         linker = find_toolchain().linker
-        program, evidence = build()
+        program, evidence = self.cached(model, place, options, build, linker)
         with self.guest() as guest:
             guest.load(program)
         return ArmExecutable(self, program, model, self._with_variant(evidence, guest))
+
+    def repro_source(self, place: Place, options: BuildOptions) -> str:
+        schedule = "schedule_sve" if self._sve_bits else "schedule_cpu"
+        lowering = repro.lowering_source(place, options, self._target(place), schedule)
+        run = _RUN.format(
+            linker=find_toolchain().linker, route=route_for(self.table), threads=place.threads
+        )
+        return repro.assemble(library, Guest, schedule_sve, run=lowering + run)
 
     @contextlib.contextmanager
     def guest(self, threads: int = 1) -> Iterator[Guest]:

@@ -21,6 +21,7 @@ from typing import IO, Any, NamedTuple, NoReturn, cast
 import tvm
 import tvm_ffi
 
+from autoscan.backends.tvm.library import split
 from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
 
 LOAD, RUN = 1, 2
@@ -47,7 +48,7 @@ class GuestError(RuntimeError):
     """TVM's runtime raised an error. The guest lives on."""
 
 
-def packed(*fields: int | bytes) -> bytes:
+def encode(*fields: int | bytes) -> bytes:
     return b"".join(
         struct.pack("<q", len(field)) + field
         if isinstance(field, bytes)
@@ -56,10 +57,10 @@ def packed(*fields: int | bytes) -> bytes:
     )
 
 
-def packed_tensor(tensor: Any) -> bytes:
+def encode_tensor(tensor: Any) -> bytes:
     shape = tuple(tensor.shape)
     data = ctypes.string_at(tensor.data_ptr(), (math.prod(shape) * tensor.dtype.bits + 7) // 8)
-    return packed(str(tensor.dtype).encode(), packed(*shape), data)
+    return encode(str(tensor.dtype).encode(), encode(*shape), data)
 
 
 def end_process(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
@@ -95,14 +96,14 @@ class Guest:
     def load(self, program: bytes) -> None:
         if program is not self._program:
             self._program = None
-            with self._exchange(packed(LOAD, program)):
+            with self._exchange(encode(LOAD, *split(program))):
                 self._program = program
 
     def run(self, program: bytes, tensors: Sequence[Any], threads: int) -> Any:
         """What the program's `main` returns. Sets `threads_seen`."""
         self.load(program)
-        request = packed(RUN, threads, FLOAT_POISON, INTEGER_POISON, len(tensors))
-        with self._exchange(b"".join([request, *map(packed_tensor, tensors)])):
+        request = encode(RUN, threads, FLOAT_POISON, INTEGER_POISON, len(tensors))
+        with self._exchange(b"".join([request, *map(encode_tensor, tensors)])):
             self.threads_seen = self._integer()
             return self._value()
 

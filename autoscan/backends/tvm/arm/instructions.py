@@ -38,6 +38,8 @@ def count_instructions(elf: bytes) -> dict[str, int]:
 
 
 def _code_sections(elf: bytes) -> Iterator[bytes]:
+    if not elf:
+        return
     (table,) = struct.unpack_from("<Q", elf, 0x28)
     entry_size, entries = struct.unpack_from("<HH", elf, 0x3A)
     for index in range(entries):
