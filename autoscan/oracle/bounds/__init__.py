@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from autoscan.oracle.bounds import elementwise, movement, sampled
+from autoscan.oracle.bounds import elementwise, interpolation, movement, sampled
 from autoscan.oracle.bounds.call import RULES, Call
 from autoscan.oracle.estimate import Datum
 
-__all__ = ["Call", "derive", "elementwise", "errors_are_independent", "movement"]
+__all__ = ["Call", "derive", "elementwise", "errors_are_independent", "interpolation", "movement"]
 
 _LAYERS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention"})
 _SHALLOW = 6

@@ -1,0 +1,133 @@
+"""RNN, GRU and LSTM. `onnx.reference` ignores most of their attributes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.corrections import Undefined, correction, left_open
+from autoscan.values import Array
+
+Activation = Callable[[Array], Array]
+
+# Each function, and the defaults of its alpha and beta.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float | None, ...]]] = {
+    "relu": (lambda x: np.maximum(x, 0), ()),
+    "tanh": (np.tanh, ()),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
+    "affine": (lambda x, a, b: a * x + b, (None, None)),
+    "leakyrelu": (lambda x, a: np.where(x < 0, a * x, x), (0.01,)),
+    "thresholdedrelu": (lambda x, a: np.where(x < a, 0, x), (1.0,)),
+    "scaledtanh": (lambda x, a, b: a * np.tanh(b * x), (None, None)),
+    "hardsigmoid": (lambda x, a, b: np.clip(a * x + b, 0, 1), (0.2, 0.5)),
+    "elu": (lambda x, a: np.where(x < 0, a * np.expm1(x), x), (1.0,)),
+    "softsign": (lambda x: x / (1 + np.abs(x)), ()),
+    "softplus": (lambda x: np.logaddexp(0, x), ()),
+}
+_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
+
+def _activations(names: list[str], attributes: dict[str, Any]) -> Iterator[Activation]:
+    given = [iter(attributes.get(name, ())) for name in ("activation_alpha", "activation_beta")]
+    for name in names:
+        function, defaults = _ACTIVATIONS[name.lower()]
+        values = [next(rest, default) for rest, default in zip(given, defaults, strict=False)]
+        if None in values:
+            raise Undefined(f"{name} has no default for alpha and beta")
+        yield lambda x, function=function, values=values: function(x, *values)  # type: ignore[misc]
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One direction. A step takes the input's share of the gates, and the state."""
+
+    r: Array
+    r_bias: Array
+    peepholes: Array | None
+    activations: list[Activation]
+    attributes: dict[str, Any]
+    clips_state: bool
+
+    def activate(self, which: int, x: Array) -> Array:
+        limit = self.attributes.get("clip", np.inf)
+        return self.activations[which](np.clip(x, -limit, limit))
+
+    def rnn(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        return self.activate(0, fed + h @ self.r.T + self.r_bias), c
+
+    def gru(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        size = h.shape[1]
+        back = h @ self.r.T + self.r_bias
+        update, reset = np.split(self.activate(0, (fed + back)[:, :-size]), 2, axis=1)
+        if self.attributes.get("linear_before_reset"):
+            kept = reset * back[:, -size:]
+        else:
+            kept = (reset * h) @ self.r[-size:].T + self.r_bias[-size:]
+        return (1 - update) * self.activate(1, fed[:, -size:] + kept) + update * h, c
+
+    def lstm(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        i, o, f, new = np.split(fed + h @ self.r.T + self.r_bias, 4, axis=1)
+
+        def gate(x: Array, which: int, state: Array) -> Array:
+            peep = 0 if self.peepholes is None else self.peepholes.reshape(3, -1)[which] * state
+            return self.activate(0, x + peep)
+
+        i = gate(i, 0, c)
+        f = 1 - i if self.attributes["input_forget"] else gate(f, 2, c)
+        c = f * c + i * self.activate(1, new)
+        return gate(o, 1, c) * (
+            self.activate(2, c) if self.clips_state else self.activations[2](c)
+        ), c
+
+
+@correction(*_DEFAULTS, since=7)
+def recurrent(
+    *inputs: Any, op_type: str, attributes: dict[str, Any], clips_state: bool = False
+) -> tuple[Array, ...]:
+    x, w, r, bias, lengths, first_h, first_c, peepholes = (*inputs, *[None] * (8 - len(inputs)))
+    batch_first = attributes.get("layout")
+    x = x.swapaxes(0, 1) if batch_first else x
+    (steps, batch, _), (directions, width, hidden) = x.shape, r.shape
+    h, c = (
+        np.zeros((directions, batch, hidden))
+        if first is None
+        else np.array(first.swapaxes(0, 1) if batch_first else first)
+        for first in (first_h, first_c)
+    )
+    bias = np.zeros((directions, 2 * width)) if bias is None else bias
+    names = attributes.get("activations") or _DEFAULTS[op_type] * directions
+    activations = _activations(names, attributes)
+    y = np.zeros((steps, directions, batch, hidden))
+    for d in range(directions):
+        own = [next(activations) for _ in _DEFAULTS[op_type]]
+        peeps = None if peepholes is None else peepholes[d]
+        cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, clips_state)
+        step, fed = getattr(cell, op_type.lower()), x @ w[d].T + bias[d, :width]
+        for t in range(steps)[:: -1 if d or attributes["direction"] == "reverse" else 1]:
+            running = slice(None) if lengths is None else t < lengths
+            h[d, running], c[d, running] = step(fed[t, running], h[d, running], c[d, running])
+            y[t, d, running] = h[d, running]
+    return (
+        (y.transpose(2, 0, 1, 3), h.swapaxes(0, 1), c.swapaxes(0, 1)) if batch_first else (y, h, c)
+    )
+
+
+@left_open(*_DEFAULTS, since=7)
+def past_the_end(*inputs: Any, layout: int | None, result: Array) -> tuple[Array | None, ...]:
+    """The text doesn't say what Y holds after a sequence has ended."""
+    if len(inputs) < 5 or inputs[4] is None:
+        return ()
+    ended = np.arange(result.shape[1 if layout else 0])[:, None] >= inputs[4]
+    return (ended.T[:, :, None, None] if layout else ended[:, None, :, None],)
+
+
+@left_open("LSTM", since=7)
+def clipped_state(
+    *inputs: Any, attributes: dict[str, Any], results: list[Array]
+) -> tuple[Array, ...]:
+    """`clip` applies to "the input of activations", which may or may not take in the cell state."""
+    if "clip" not in attributes:
+        return ()
+    other = recurrent(*inputs, op_type="LSTM", attributes=attributes, clips_state=True)
+    return tuple(ours != theirs for ours, theirs in zip(results, other, strict=False))

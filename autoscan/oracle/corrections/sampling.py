@@ -1,0 +1,126 @@
+"""GridSample, DeformConv and Col2Im, over which `onnx.reference` takes seconds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.corrections import correction, undefined
+from autoscan.oracle.precision import DType, is_real, precision_of
+from autoscan.oracle.taps import Taps, Weigh, at_points, drift_of, filtered, nearest
+from autoscan.values import Array
+
+_CUBIC_COEFFICIENT = -0.75
+
+
+@undefined("GridSample")
+def samples_at_no_finite_position(x: Array, grid: Array) -> bool:
+    return not np.isfinite(grid).all()
+
+
+@correction("GridSample")
+def grid_sample(
+    x: Array, grid: Array, *, attributes: dict[str, Any], dtypes: list[DType], weigh: Weigh = None
+) -> Array:
+    unit = max(precision_of(dtype).unit for dtype in dtypes if is_real(dtype))
+    if attributes["mode"] != "nearest":
+        x = x.astype(np.float64)
+    images = []
+    for image, points in zip(x, grid, strict=True):
+        axes = [
+            _grid_taps(points[..., -1 - axis], extent, unit, attributes)
+            for axis, extent in enumerate(x.shape[2:])
+        ]
+        images.append(at_points(image, axes, weigh))
+    return np.array(images).reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+def _grid_taps(normalised: Array, extent: int, unit: float, attributes: dict[str, Any]) -> Taps:
+    mode, padding = attributes["mode"], attributes["padding_mode"]
+    aligned = attributes["align_corners"]
+    position = ((normalised + 1) * (extent - aligned) - (1 - aligned)) / 2
+    size = (np.abs(normalised) + 1) * extent / 2
+    outside = np.maximum(-position, position - (extent - 1))
+    if mode == "nearest":
+        is_exact = (normalised * 4 % 1 == 0) & (size * 16 * unit < 1)
+        taps = nearest(position, drift_of(size * ~is_exact, unit), np.rint)
+        # A mirror changes which neighbour is the even one, and may come before or after rounding.
+        taps = taps.opened((padding == "reflection") & (outside > 0) & (position % 1 == 0.5))
+    elif "cubic" in mode:
+        taps = filtered(position, drift_of(size + 1, unit), cubic=_CUBIC_COEFFICIENT)
+        # Just outside, it matters whether the position or each tap is moved to the border.
+        taps = taps.opened((padding == "border") & (outside > 0) & (outside < 1))
+    else:
+        taps = filtered(position, drift_of(size + 1, unit))
+    if padding == "zeros":
+        return taps.zero_padded(extent)
+    if padding == "border":
+        return taps.clamped(extent)
+    period = max(2 * (extent - aligned), 1)
+    index = taps.index % period
+    return taps._replace(index=np.where(index < extent, index, period - index - (1 - aligned)))
+
+
+def _window_positions(
+    image: tuple[int, ...], kernel: tuple[int, ...], attributes: dict[str, Any]
+) -> list[Array]:
+    """Per axis, the position in the image of each tap of each window: [*kernel, *windows]."""
+    rank = len(image)
+    pads = attributes.get("pads") or [0] * 2 * rank
+    strides, dilations = (attributes.get(name) or [1] * rank for name in ("strides", "dilations"))
+    counts = [
+        (image[a] + pads[a] + pads[a + rank] - (kernel[a] - 1) * dilations[a] - 1) // strides[a] + 1
+        for a in range(rank)
+    ]
+    grid = np.indices((*kernel, *counts))
+    return [grid[a] * dilations[a] + grid[rank + a] * strides[a] - pads[a] for a in range(rank)]
+
+
+@correction("Col2Im")
+def col2im(
+    columns: Array, image_shape: Array, block_shape: Array, *, attributes: dict[str, Any]
+) -> Array:
+    image, block = tuple(image_shape.tolist()), tuple(block_shape.tolist())
+    positions = _window_positions(image, block, attributes)
+    inside = np.all([(at >= 0) & (at < n) for at, n in zip(positions, image, strict=True)], axis=0)
+    leading = (len(columns), columns.shape[1] // math.prod(block))
+    result = np.zeros((*leading, *image), columns.dtype)
+    values = columns.reshape(*leading, *inside.shape)[:, :, inside]
+    np.add.at(result, (..., *(at[inside] for at in positions)), values)
+    return result
+
+
+@correction("DeformConv")
+def deform_conv(
+    x: Array,
+    w: Array,
+    offset: Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    *,
+    attributes: dict[str, Any],
+    dtypes: list[DType],
+    weigh: Weigh = None,
+) -> Array:
+    (batch, channels), image = x.shape[:2], x.shape[2:]
+    group, offset_group = attributes["group"], attributes["offset_group"]
+    taps, windows = math.prod(w.shape[2:]), offset.shape[2:]
+    regular = [at.reshape(taps, -1) for at in _window_positions(image, w.shape[2:], attributes)]
+    count, unit = math.prod(windows), precision_of(dtypes[0]).unit
+    shifts = offset.reshape(batch, offset_group, taps, len(image), count)
+    images = x.reshape(batch, offset_group, channels // offset_group, *image)
+    columns = np.empty((*images.shape[:3], taps, count))
+    for n, g in np.ndindex(batch, offset_group):
+        axes = []
+        for axis, extent in enumerate(image):
+            position = regular[axis] + shifts[n, g, :, axis]
+            axes.append(
+                filtered(position, drift_of(np.abs(position) + 1, unit)).zero_padded(extent)
+            )
+        columns[n, g] = at_points(images[n, g], axes, weigh)
+    if mask is not None:
+        columns *= mask.reshape(batch, offset_group, 1, taps, count)
+    filters = w.reshape(group, len(w) // group, -1)
+    result = filters @ columns.reshape(batch, group, filters.shape[2], count)
+    result = result.reshape(batch, len(w), count) + (0 if bias is None else bias[:, None])
+    return result.reshape(batch, len(w), *windows)

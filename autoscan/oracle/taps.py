@@ -1,0 +1,103 @@
+"""Interpolation: the elements that a position reads, their weights, and the doubt in those."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from autoscan.values import Array
+
+_POSITION_ROUNDINGS = 4.0
+_STEEPEST_FILTER = 1.5
+_CUBIC_ROUNDINGS = 16.0  # the terms of its polynomial are larger than their sum
+
+
+class Taps(NamedTuple):
+    """Along one axis. Each array has a row per position, and a column per element read."""
+
+    index: Array
+    weight: Array
+    # How far a correct backend's weight may be. Positive for all that it may read, even with a
+    # weight of 0; infinite where rounding decides between different results.
+    slack: Array
+
+    def opened(self, rows: Any) -> "Taps":
+        return self._replace(slack=np.where(np.asarray(rows)[..., None], np.inf, self.slack))
+
+    def zeroed(self, unread: Any) -> "Taps":
+        slack = np.where(unread & np.isfinite(self.slack), 0.0, self.slack)
+        return Taps(self.index, np.where(unread, 0.0, self.weight), slack)
+
+    def clamped(self, length: int) -> "Taps":
+        return self._replace(index=np.clip(self.index, 0, length - 1))
+
+    def zero_padded(self, length: int) -> "Taps":
+        return self.zeroed((self.index < 0) | (self.index >= length)).clamped(length)
+
+
+# Other weights than the true ones. Error bounds come from interpolating with these.
+Weigh: TypeAlias = Callable[[Taps], Array] | None
+
+
+def drift_of(size: Any, unit: float) -> Array:
+    """The error of a position that is computed from numbers of this size."""
+    return np.asarray(_POSITION_ROUNDINGS * unit * np.abs(size))
+
+
+def nearest(position: Array, drift: Array, rounding: Callable[[Array], Array]) -> Taps:
+    index = rounding(position).astype(np.int64)[..., None]
+    taps = Taps(index, np.ones(index.shape), np.zeros(index.shape))
+    return taps.opened(rounding(position - drift) != rounding(position + drift))
+
+
+def filtered(
+    position: Array, drift: Array, *, cubic: float | None = None, stretch: float = 1.0
+) -> Taps:
+    """A linear filter, or a cubic one with this coefficient, `stretch` times as wide as usual."""
+    radius = stretch * (1 if cubic is None else 2)
+    reach = int(np.ceil(radius))
+    index = np.rint(position).astype(np.int64)[..., None] + np.arange(-reach, reach + 1)
+    away = np.abs(index - position[..., None])
+    t = away / stretch
+    drift = np.broadcast_to(drift, position.shape)[..., None]
+    if cubic is None:
+        weight, slack = np.maximum(1 - t, 0), drift
+    else:
+        inner = ((cubic + 2) * t - (cubic + 3)) * t * t + 1
+        outer = cubic * (((t - 5) * t + 8) * t - 4)
+        weight = np.where(t < 1, inner, np.where((t > 1) & (t < 2), outer, 0.0))
+        slack = drift * (_STEEPEST_FILTER + _CUBIC_ROUNDINGS / _POSITION_ROUNDINGS / (1 + away))
+    taps = Taps(index, weight, np.where(away <= radius + drift, slack, 0.0))
+    return taps.opened(drift[..., 0] >= 0.5)
+
+
+def _weighted(values: Array, weight: Array) -> Array:
+    """Without reading what has no weight, which may be NaN. A lone tap keeps the type."""
+    if np.isin(weight, (0, 1)).all():
+        return np.where(weight == 0, np.zeros((), values.dtype), values)
+    return np.where(weight == 0, 0.0, values * weight)
+
+
+def along(x: Array, axis: int, taps: Taps, weigh: Weigh) -> Array:
+    """Resample one axis at a vector of positions."""
+    weight = weigh(taps) if weigh else taps.weight
+    weight = weight.reshape(weight.shape + (1,) * (x.ndim - axis - 1))
+    terms = _weighted(np.take(x, taps.index, axis), weight)
+    return terms.sum(axis + 1) if taps.index.shape[1] > 1 else terms.squeeze(axis + 1)
+
+
+def at_points(image: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
+    """Sample an image [channels, *extents] at points, giving [channels, *points]."""
+    weights = [weigh(taps) if weigh else taps.weight for taps in axes]
+    # The last axis is read at once, and the others tap by tap.
+    total = None
+    for columns in itertools.product(*(range(taps.index.shape[-1]) for taps in axes[:-1])):
+        index = [taps.index[..., [c]] for taps, c in zip(axes, columns, strict=False)]
+        weight = weights[-1]
+        for own, column in zip(weights, columns, strict=False):
+            weight = weight * own[..., [column]]
+        terms = _weighted(image[:, *index, axes[-1].index], weight)
+        part = terms.sum(-1) if terms.shape[-1] > 1 else terms[..., 0]
+        total = part if total is None else total + part
+    return np.asarray(total)
