@@ -50,7 +50,7 @@ def _turning_points(dtype: np.dtype[Any]) -> list[float]:
 
 def drawn_values(node: NodeBuilder, *, signed: bool = True) -> Values:
     """Mostly the usual data sets, whose values stay within a few hundred."""
-    if node.start is None and node.dtype.kind != "b" and node.draw.chance(0.2):
+    if node.is_free and node.dtype.kind != "b" and node.draw.chance(0.2):
         node.note("values of every magnitude")
         return every_magnitude(node.dtype, signed=signed)
     return Values()
@@ -64,7 +64,7 @@ def rare_dtypes(dtypes: Sequence[np.dtype[Any]]) -> list[np.dtype[Any]]:
 def drawn_dtype(node: NodeBuilder, position: int = 0) -> np.dtype[Any]:
     """The type of an input: the node's own, or on fp32 places at times a rare one."""
     rare = rare_dtypes(node.schema.inputs[position].dtypes)
-    if rare and node.start is None and node.dtype == np.float32 and node.draw.chance(0.15):
+    if rare and node.is_free and node.dtype == np.float32 and node.draw.chance(0.15):
         return node.draw.one_of(rare)
     return node.dtype
 

@@ -35,7 +35,7 @@ def div(node: NodeBuilder) -> None:
     if is_float(node.dtype):
         binary(node)
     # The least integer over -1 has no result, so one of the two stays out.
-    elif node.start is None and node.draw.chance(0.7):
+    elif node.is_free and node.draw.chance(0.7):
         a = node.input("A", values=Values(low=-np.iinfo(node.dtype).max))
         second_operand(node, "B", a, Values(nonzero=True))
     else:

@@ -35,8 +35,11 @@ def cast(node: NodeBuilder) -> Sequence[str] | None:
         node.set("to", target)
     else:
         node.input("target_type", rank=(0, 2), max_elements=8, dtype=target)
-    node.maybe("saturate", [1, 0], 1)
-    node.maybe("round_mode", ["up", "down", "nearest"], "up")
+    # For other types these are allowed, but have no effect.
+    if "float8" in target.name or node.draw.chance(0.15):
+        node.maybe("saturate", [1, 0], 1)
+    if target == _POWERS_OF_TWO or node.draw.chance(0.15):
+        node.maybe("round_mode", ["up", "down", "nearest"], "up")
     # The text of a number is open, so only the number that it reads back as can be checked.
     # The way back also reaches types that a backend computes with, but cannot hand over.
     if target == STRING or (target not in ORDINARY_DTYPES and node.draw.chance()):
@@ -57,8 +60,9 @@ def _target(node: NodeBuilder, source: np.dtype[Any]) -> np.dtype[Any]:
                 if is_float(dtype) or (not narrow_float and dtype.kind != "b")
             ]
         )
-    rare = [dtype for dtype in rare_dtypes(allowed) if dtype != STRING or source.kind != "b"]
-    if rare and node.start is None and node.draw.chance(0.25):
+    # The spec gives no number of digits for a float, and no text for a bool.
+    rare = [dtype for dtype in rare_dtypes(allowed) if dtype != STRING or source.kind in "iu"]
+    if rare and node.is_free and node.draw.chance(0.25):
         return node.draw.one_of(rare)
     return node.draw.one_of(ordinary)
 
@@ -71,8 +75,6 @@ def _castable(node: NodeBuilder, source: np.dtype[Any], target: np.dtype[Any]) -
         return _among([2.0**exponent for exponent in range(-20, 21)])
     if source not in ORDINARY_DTYPES:
         return Values()
-    if target == STRING:
-        return _among([0, 1, -2.5, 0.125, 100]) if is_float(source) else drawn_values(node)
     if target == _POWERS_OF_TWO:
         return every_magnitude(source, signed=False) if is_float(source) else Values(low=1)
     if is_float(source) and not is_float(target) and target.kind != "b":
@@ -100,7 +102,7 @@ def bit_cast(node: NodeBuilder) -> None:
     source = drawn_dtype(node)
     allowed = node.schema.outputs[0].dtypes
     alike = [dtype for dtype in allowed if dtype.kind != "c" and _bits(dtype) == _bits(source)]
-    target = node.set("to", node.draw.one_of(alike if node.start is None else _ordinary(alike)))
+    target = node.set("to", node.draw.one_of(alike if node.is_free else _ordinary(alike)))
     if target.kind == "b" and source.kind != "b":
         values = Values(low=0, high=1) if source.kind in "iu" else Values(fill="zeros")
     else:
