@@ -95,7 +95,8 @@ def planted(on, kernel, dtype="int32", size=64):
         name = builder.add_func(kernel.without_attr("global_symbol"), "kernel")
         builder.emit_func_output(relax.call_tir(name, [], relax.TensorType((size,), dtype)))
     program = library.to_bytes(
-        graph.build(builder.get(), tvm.target.Target(TARGET)), [tools.find_toolchain().linker]
+        graph.build(builder.get(), tvm.target.Target(TARGET), graph.VM_PASSES),
+        [tools.find_toolchain().linker],
     )
     evidence = Evidence(facts={"parallel_loops": 1})
     return ArmExecutable(on, program, parse("() => (T[1] y) { y = Identity(y) }"), evidence)

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -134,8 +135,7 @@ def _build_server(folder: Path, say: Say) -> None:
 
     # The oldest C library that TVM's wheels accept, so that the server starts on any board.
     specs = ["gcc_impl_linux-aarch64", "sysroot_linux-aarch64=2.28"]
-    prefix = install_packages("arm-gcc", specs, say, lambda prefix: gcc(prefix).exists())
-    _remove_locales(prefix)
+    prefix = install_packages("arm-gcc", specs, say, lambda prefix: gcc(prefix).exists(), _tidy)
     return _build_server_with(str(gcc(prefix)), folder, say)
 
 
@@ -178,8 +178,11 @@ def _ffi_headers() -> list[Path]:
     return [root / part for root in roots for part in ("include", "3rdparty/dlpack/include")]
 
 
-def _remove_locales(prefix: Path) -> None:
-    """They take 430 MB, and nothing reads them."""
+def _tidy(prefix: Path) -> None:
+    # GCC is told to link with this unquoted path, which fails if it holds a space.
+    for specs in prefix.glob("lib/gcc/*/*/specs"):
+        specs.write_text(re.sub(r"%\{!static:-rpath .*", "", specs.read_text()))
+    # The locales take 430 MB, and nothing reads them.
     shutil.rmtree(prefix / _CONDA_TRIPLE / "sysroot/usr/lib64/locale", ignore_errors=True)
 
 
@@ -249,8 +252,7 @@ def _working_qemu(start_server: Callable[[str], None], say: Say) -> str:
         else:
             return qemu
     prefix = install_packages(
-        "arm-qemu", ["qemu-execve-aarch64"], say, lambda prefix: _conda_qemu(prefix).exists()
+        "arm-qemu", ["qemu-execve-aarch64"], say, lambda prefix: _conda_qemu(prefix).exists(), _tidy
     )
-    _remove_locales(prefix)
     start_server(find_qemu())
     return find_qemu()

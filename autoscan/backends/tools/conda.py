@@ -17,6 +17,7 @@ def install_packages(
     specs: Sequence[str],
     say: Say,
     intact: Callable[[Path], bool] = lambda prefix: True,
+    finish: Callable[[Path], None] = lambda prefix: None,
 ) -> Path:
     """The prefix `name` under the tools home, holding `specs` and what they depend on."""
 
@@ -30,6 +31,7 @@ def install_packages(
         except Exception as error:  # rattler's errors have no common base class
             raise SetupError(f"{CHANNEL} did not supply {', '.join(specs)}: {error}") from error
         shutil.rmtree(downloads, ignore_errors=True)
+        finish(prefix)
 
     return install_once(name, fill, say, intact)
 
