@@ -1,5 +1,5 @@
 """The TVM backends.
 
-`graph`, `schedule`, `layouts`, `packed`, `tuning`, `running` and `threads` import nothing from
-autoscan but each other, because `repro` copies their source into each failure's repro.py.
+`repro` copies the source of some modules, which it lists, into each failure's repro.py. They
+import nothing from autoscan but names from each other.
 """

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
 
 import ml_dtypes
 import numpy as np

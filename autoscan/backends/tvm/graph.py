@@ -2,14 +2,18 @@
 
 import contextlib
 import io
+import math
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import onnx
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
+
+from autoscan.backends.tvm.running import poison_for
 
 # The layout rewrite follows these: it sees plain Relax operators.
 OPERATOR_PASSES = ("DecomposeOpsForInference",)
@@ -59,8 +63,40 @@ def apply_passes(mod: tvm.IRModule, passes: Iterable[Any], target: Any) -> tvm.I
 
 def kernels_of(mod: tvm.IRModule) -> dict[str, Any]:
     functions = {name.name_hint: function for name, function in mod.functions_items()}
-    return {n: f for n, f in sorted(functions.items()) if isinstance(f, tvm.tirx.PrimFunc)}
+    return {n: f for n, f in sorted(functions.items()) if isinstance(f, tirx.PrimFunc)}
 
 
-def build(mod: tvm.IRModule, target: Any, passes: Iterable[Any] = VM_PASSES) -> Any:
-    return relax.build(apply_passes(mod, passes, target), target, relax_pipeline=None)
+def poison_scratch(statements: Any) -> Any:
+    """Fills each buffer that a kernel allocates for itself."""
+    result = []
+    for statement in statements.seq:
+        result.append(statement)
+        if isinstance(statement, tirx.AllocBuffer):
+            buffer = statement.buffer
+            dtype = tvm_ffi.dtype(str(buffer.ty.dtype))
+            size = math.prod(n.astype("int64") for n in buffer.ty.shape) * dtype.itemsize
+            fill = tirx.call_extern("handle", "memset", buffer.data, poison_for(dtype), size)
+            result.append(tirx.Evaluate(fill))
+    return tirx.SeqStmt(result) if len(result) > len(statements.seq) else statements
+
+
+def poisoning_pipeline() -> tuple[Any, ...]:
+    standard, *finishing = tirx.get_tir_pipeline("default")
+
+    def pipeline(mod: tvm.IRModule) -> tvm.IRModule:
+        mod = standard(mod)
+        for name, kernel in kernels_of(mod).items():
+            body = tvm_ffi.structural_map(kernel.body, (tirx.SeqStmt, poison_scratch))
+            mod[mod.get_global_var(name)] = kernel.with_body(body)
+        return mod
+
+    return (pipeline, *finishing)
+
+
+def build(mod: tvm.IRModule, target: Any, passes: Iterable[Any], *, checked: bool = True) -> Any:
+    """Unless `checked`, kernels trust the shapes and types of their arguments."""
+    tirx.compilation_pipeline.register_tir_pipeline("poisoning", poisoning_pipeline)
+    tir_pipeline = "poisoning" if target.kind.name == "llvm" else "default"
+    mod = apply_passes(mod, passes, target)
+    with tvm.transform.PassContext(config={"tirx.disable_assert": not checked}):
+        return relax.build(mod, target, relax_pipeline=None, tir_pipeline=tir_pipeline)

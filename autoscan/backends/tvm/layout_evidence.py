@@ -46,10 +46,11 @@ def _packed_calls(calls: list[Any], values: dict[Any, Any], packing: Packing) ->
             pending.extend(value.fields)
         elif isinstance(value, relax.TupleGetItem):
             pending.append(value.tuple_value)
-        elif operator_of(value) == "call_tir" and value not in packed:
-            if not _is(value, "pack|unpack") and _fits(_shape(value), packing):
-                packed[value] = None
-                pending.append(value.args[1])
+        elif operator_of(value) != "call_tir" or _is(value, "pack|unpack") or value in packed:
+            continue
+        elif _fits(_shape(value), packing):
+            packed[value] = None
+            pending.append(value.args[1])
     return packed
 
 

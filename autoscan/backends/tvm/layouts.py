@@ -77,7 +77,7 @@ class Packer(relax.PyExprMutator):
     def convert(self, name: str, compute: Any, value: Any) -> Any:
         """A kernel that is never fused, so that the packed tensor really exists."""
         kernel, arguments, types, *rest = gen_call_tir_inputs(compute, value)
-        kernel = kernel.with_attrs({"op_pattern": OPAQUE_PATTERN, "tirx.is_scheduled": True})
+        kernel = kernel.with_attr("op_pattern", OPAQUE_PATTERN)
         return relax.call_tir(self.builder_.add_func(kernel, name), arguments, types, *rest)
 
     def pack(self, value: Any, rank: int, packing: Packing | None = None) -> Any:

@@ -8,7 +8,7 @@ import onnx
 import tvm
 
 from autoscan.backends.protocol import BuildOptions, Evidence, Unsupported
-from autoscan.backends.tvm import evidence, graph, operators
+from autoscan.backends.tvm import evidence, graph, operators, shortcuts
 from autoscan.backends.tvm.layout_evidence import layout_evidence
 from autoscan.backends.tvm.layouts import pack_module
 from autoscan.backends.tvm.packing import PACKINGS
@@ -33,7 +33,8 @@ class Lowered:
     def build(self) -> Any:
         """A `relax.VMExecutable`."""
         with recognising_refusals():
-            return graph.build(self.mod, self.target, self.pipeline.vm)
+            checked = not shortcuts.arguments_are_proven(self.mod)
+            return graph.build(self.mod, self.target, self.pipeline.vm, checked=checked)
 
 
 def lower(
@@ -52,6 +53,7 @@ def lower(
     pipeline = pipeline_for(options, layout)
     _check_tiles(options.tiles)
     _refuse_other_inputs(model)
+    shortcuts.reuse_folding_kernels()
     with recognising_refusals():
         imported = graph.import_model(model)
         optimised = graph.apply_passes(imported, pipeline.extra, target)

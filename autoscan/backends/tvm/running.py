@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,10 @@ from tvm import relax
 FLOAT_POISON, INTEGER_POISON = 0xFF, 0xA5
 
 
+def poison_for(dtype: str) -> int:
+    return FLOAT_POISON if "float" in dtype else INTEGER_POISON
+
+
 @functools.cache
 def poison_allocations() -> None:
     """From now on, the VM of this process fills each tensor that it hands to a kernel."""
@@ -24,8 +29,8 @@ def poison_allocations() -> None:
     def allocate_poisoned(*arguments: Any) -> Any:
         tensor = allocate(*arguments)
         dtype = tensor.dtype
-        if size := (int(np.prod(tensor.shape)) * dtype.bits + 7) // 8:
-            poison = np.full(size, FLOAT_POISON if "float" in dtype else INTEGER_POISON, np.uint8)
+        if size := (math.prod(tensor.shape) * dtype.bits + 7) // 8:
+            poison = np.full(size, poison_for(dtype), np.uint8)
             fill(tensor, poison.ctypes.data_as(ctypes.c_void_p), size)
         return tensor
 

@@ -1,5 +1,6 @@
 """The CPU schedule: inline what is cheap, share out the outer loops, vectorise an inner one."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from autoscan.backends.tvm.graph import kernels_of
 SPATIAL, REDUCTION = tirx.IterVar.DataPar, tirx.IterVar.CommReduce
 # From this many loop steps on, running a reduction costs more than compiling it.
 HEAVY_STEPS = 1 << 22
+# Schedule.get spends far longer on checking its argument's type than on its work.
+node_of = inspect.unwrap(s_tir.Schedule.get)
 
 
 def find_all(root: Any, kind: type) -> list[Any]:
@@ -22,7 +25,7 @@ def find_all(root: Any, kind: type) -> list[Any]:
 
 
 def extent_of(sch: Any, loop: Any) -> int | None:
-    extent = sch.get(loop).extent
+    extent = node_of(sch, loop).extent
     return int(extent) if isinstance(extent, tirx.IntImm) else None
 
 
@@ -30,7 +33,7 @@ def plain_blocks(sch: Any) -> list[Any]:
     """The blocks with one loop for each axis. Scans, sorts and scatters bring their own loops."""
     blocks = []
     for block in sch.get_child_blocks(sch.get_sblock("root")):
-        node = sch.get(block)
+        node = node_of(sch, block)
         kinds = [axis.iter_type for axis in node.iter_vars]
         plain = isinstance(node.body, tirx.BufferStore) or node.init is not None
         if plain and set(kinds) <= {SPATIAL, REDUCTION} and len(sch.get_loops(block)) == len(kinds):
@@ -39,15 +42,15 @@ def plain_blocks(sch: Any) -> list[Any]:
 
 
 def is_cheap_to_inline(sch: Any, block: Any, plain: list[Any]) -> bool:
-    node, consumers = sch.get(block), sch.get_consumers(block)
+    node, consumers = node_of(sch, block), sch.get_consumers(block)
     if (
         node.init is not None
         or len(consumers) != 1
         or s_tir.schedule.analysis.is_output_block(sch, block)
     ):
         return False
-    consumer, store = sch.get(consumers[0]), node.body
-    if not any(consumer.same_as(sch.get(other)) for other in plain):
+    consumer, store = node_of(sch, consumers[0]), node.body
+    if not any(consumer.same_as(node_of(sch, other)) for other in plain):
         return False
     if consumer.init is not None:
         return isinstance(store.value, tvm.ir.TensorLoad)
@@ -92,7 +95,7 @@ def runs_along_memory(node: Any, axis: Any) -> bool:
 
 
 def schedule_block(sch: Any, block: Any) -> None:
-    node, heavy = sch.get(block), steps_of(sch, block) >= HEAVY_STEPS
+    node, heavy = node_of(sch, block), steps_of(sch, block) >= HEAVY_STEPS
     loops = list(zip(sch.get_loops(block), node.iter_vars, strict=True))
     reduction = [loop for loop, axis in loops if axis.iter_type == REDUCTION]
     outer = [loop for loop, axis in loops if axis.iter_type == SPATIAL]
@@ -141,7 +144,7 @@ def schedule_blocks(sch: Any, blocks: list[Any], problems: list[str]) -> None:
         try:
             schedule_block(sch, block)
         except s_tir.ScheduleError as error:
-            problems.append(f"block {sch.get(block).name_hint}: {str(error).strip()}")
+            problems.append(f"block {node_of(sch, block).name_hint}: {str(error).strip()}")
 
 
 def schedule_kernel(kernel: Any, problems: list[str]) -> Any:

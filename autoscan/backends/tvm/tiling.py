@@ -51,7 +51,7 @@ def tile_heaviest(
     """The kernel gets the attribute `tiled_loops`: the extents that each loop was split into."""
     candidates = []
     for name, kernel in kernels_of(mod).items():
-        if is_schedulable(kernel):
+        if is_schedulable(kernel) and not name.startswith(("pack", "unpack")):
             sch = s_tir.Schedule(kernel, error_render_level="fast")
             blocks = inline_blocks(sch)
             candidates += [(name, sch, block, blocks) for block in blocks]
