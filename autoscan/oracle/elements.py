@@ -120,11 +120,13 @@ class ElementCheck:
         first = int(wrong.argmax())
         index = ", ".join(str(i) for i in np.unravel_index(first, shape))
         limit = float(self._limit(slice(first, first + 1))[0]) * share
-        if self._expected.quantised and not self._is_real:
-            steps = abs(int(flat[first]) - int(self._value[first]))
-            allowed = f" (off by {steps} quantisation step{'s' * (steps != 1)}, {limit:g} allowed)"
-        else:
-            allowed = f" ± {limit:.3g}" if limit else " exactly"
+        allowed = f" ± {limit:.3g}" if limit else " exactly"
+        step = 1.0 if self._expected.quantised and not self._is_real else 0.0
+        if self._expected.step is not None:
+            step = float(self._expected.step.flat[first])
+        if step:
+            off = float(distance(flat[first], self._value[first])) / step
+            allowed = f" (quantisation steps: {off:.3g} off, {round(limit / step, 2):g} allowed)"
         message = (
             f"{self._name}[{index}] is {flat[first]!s}, expected {self._value[first]!s}{allowed}; "
             f"{np.count_nonzero(wrong):,} of {tally.compared:,} elements are wrong"

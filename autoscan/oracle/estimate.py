@@ -23,6 +23,7 @@ class Estimate:
     stored_error: Array | None = None
     signed_zeros: bool = False  # whether the sign of its zeros is determined
     quantised: bool = False  # whether an integer's error counts quantisation steps
+    step: Array | None = None  # of a dequantised tensor, for messages
     terms: int = 1  # the length of the sums that made it
     scattered: bool = False  # whether its elements' errors are independent of each other
     law: Law | None = None

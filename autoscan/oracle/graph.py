@@ -130,6 +130,8 @@ def _scan(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Da
         return node.attributes[name][index] if name in node.attributes else 0
 
     body = node.graphs["body"]
+    if len(operands) != len(body.inputs):
+        raise ReferenceFailure("the reference lacks Scan before opset 9")
     split = len(operands) - node.attributes["num_scan_inputs"]
     state, rows, columns = operands[:split], [], []
     for index, scanned in enumerate(operands[split:]):

@@ -109,6 +109,7 @@ def _stored(estimate: Estimate) -> Expected:
         mask,
         estimate.signed_zeros,
         estimate.quantised,
+        estimate.step,
         estimate.scattered,
         estimate.law,
     )

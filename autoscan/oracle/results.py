@@ -29,6 +29,7 @@ class Expected:
     mask: Array  # set where any value is right
     signed_zeros: bool = False
     quantised: bool = False  # the bound counts quantisation steps
+    step: Array | None = None  # the size of such a step in a dequantised tensor
     scattered: bool = False  # the errors are independent, so that their total is bounded too
     law: Law | None = None  # judges a random tensor
 

@@ -2,11 +2,22 @@
 
 from collections.abc import Iterable
 
-from autoscan.oracle.bounds import elementwise, interpolation, movement, sampled
+from autoscan.oracle.bounds import (  # noqa: F401 (each registers its rules)
+    chance,
+    elementwise,
+    interpolation,
+    movement,
+    normalisation,
+    products,
+    quantisation,
+    reductions,
+    sampled,
+    selection,
+)
 from autoscan.oracle.bounds.call import RULES, Call
 from autoscan.oracle.estimate import Datum
 
-__all__ = ["Call", "derive", "elementwise", "errors_are_independent", "interpolation", "movement"]
+__all__ = ["Call", "derive", "errors_are_independent"]
 
 _LAYERS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention"})
 _SHALLOW = 6

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,15 @@ class Call:
         return precision_of(self.dtypes[0])
 
     @property
+    def function_roundings(self) -> float:
+        """How many roundings a library function, or a formula of a few steps, is worth.
+
+        OpenCL allows its least exact functions 16 ulp in float32. Narrow types call the float32
+        function, and so only round between the steps.
+        """
+        return 8.0 if self.precision.narrow else 32.0
+
+    @property
     def inexact(self) -> list[int]:
         return [index for index, operand in enumerate(self.operands) if not is_exact(operand)]
 
@@ -57,6 +66,9 @@ class Call:
         ]
         return self.kernel.run(args, self.named | attributes)[0]
 
+    def with_result(self, result: Array) -> "Call":
+        return replace(self, results=[result])
+
     def combine(self, errors: Iterable[Any]) -> Any:
         """The bound of a sum of errors; None if there are none."""
         present = [error for error in errors if error is not None]
@@ -69,7 +81,7 @@ class Call:
     def rounding(self, size: Array, count: float = 1.0) -> Array:
         """The error of `count` roundings of numbers of this size."""
         precision = self.precision
-        return count * precision.unit * size + np.minimum(size, precision.underflow) * count
+        return count * precision.unit * size + 2 * precision.underflow * (size > 0)
 
     def estimate(self, error: Any, index: int = 0, **traits: Any) -> Estimate:
         """Result `index` with this error, where NaN too means that anything goes."""

@@ -71,15 +71,6 @@ _SIZES: dict[str, Callable[[Call, Array, Array], Any]] = {
 }
 
 
-def roundings(call: Call) -> float:
-    """How many roundings an operator of several steps is worth.
-
-    OpenCL allows its least exact functions 16 ulp in float32. Narrow types call the float32
-    function, and so only round between the steps.
-    """
-    return 8.0 if call.precision.narrow else 32.0
-
-
 @rule(*_EXACT, *_ROUNDED_ONCE, *_SIZES)
 def elementwise(call: Call) -> Estimate:
     carried = carry(call)
@@ -110,7 +101,7 @@ def _own(call: Call, carried: Array | None) -> Array | None:
     size = magnitude(result)
     if call.op_type not in _ROUNDED_ONCE:
         size = _SIZES[call.op_type](call, magnitude(call.args[0]), size)
-        return call.rounding(size, roundings(call))
+        return call.rounding(size, call.function_roundings)
     terms = max(operand.terms for operand in call.operands)
     if terms > 1 and call.op_type in ("Add", "Sub"):
         # Fused into the sum before it, the other operand is rounded with every term.

@@ -30,6 +30,8 @@ _BY_ARITHMETIC = frozenset({"OneHot", "MaxUnpool", "Trilu"})
 
 @rule(*_DATA)
 def moved(call: Call) -> list[Datum]:
+    if call.op_type == "Identity":
+        return [call.operands[0]]
     if call.named.get("reduction", "none") != "none":
         return sampled(call)
     data = [index for index in range(len(call.operands)) if index in _DATA[call.op_type]]

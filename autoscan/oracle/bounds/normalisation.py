@@ -1,0 +1,162 @@
+"""Normalisations: statistics, then a scale and a bias."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from autoscan.oracle.bounds.call import Call, rule
+from autoscan.oracle.bounds.reductions import Axes, power_sum, sum_error, through
+from autoscan.oracle.corrections.basics import is_training
+from autoscan.oracle.estimate import Datum, Estimate
+from autoscan.oracle.precision import Precision, is_real, magnitude, precision_of
+from autoscan.values import Array
+
+_STEPS = 6  # roundings from the statistics to the result
+
+
+@dataclass(frozen=True)
+class _Statistics:
+    mean: Any
+    mean_error: Any
+    variance: Array
+    variance_error: Any
+
+
+def _working_precision(call: Call) -> Precision:
+    """The coarsest type in play. Its range is that of `stash_type`, where there is one."""
+    dtypes = [d for d in call.named["dtypes"] if d is not None and is_real(d)]
+    if "stash_type" in call.named:
+        dtypes.append(helper.tensor_dtype_to_np_dtype(call.named["stash_type"]))
+    types = [precision_of(dtype) for dtype in dtypes]
+    largest = types[-1 if "stash_type" in call.named else 0].largest
+    return Precision(max(t.unit for t in types), max(t.underflow for t in types), largest)
+
+
+def _statistics(call: Call, x: Array, error: Any, axes: Axes, centred: bool = True) -> _Statistics:
+    precision = _working_precision(call)
+    count = max(1, math.prod(x.shape[axis] for axis in axes))
+    mean, mean_error = np.zeros(()), np.zeros(())
+    if centred:
+        mean = x.sum(axes, keepdims=True) / count
+        mean_error = sum_error(call, x, axes, precision=precision) / count
+        mean_error = mean_error + 3 * precision.unit * magnitude(mean)
+    deviations, squares = x - mean, np.square(x)
+    carried = None if error is None else (2 * magnitude(deviations) + error) * error
+    # ONNX itself writes the variance as E[x²] - E[x]², which cancels.
+    variance_error = (
+        sum_error(call, squares, axes, carried=carried, precision=precision) / count
+        + 8 * precision.unit * magnitude(squares).sum(axes, keepdims=True) / count
+        + (2 * magnitude(mean) + mean_error) * mean_error
+        + precision.underflow
+    )
+    too_large = magnitude(squares).max(axes, keepdims=True, initial=0.0) > precision.largest
+    if centred and error is not None:
+        mean_error = mean_error + sum_error(call, np.zeros(x.shape), axes, carried=error) / count
+    variance = np.square(deviations).sum(axes, keepdims=True) / count
+    return _Statistics(mean, mean_error, variance, np.where(too_large, np.inf, variance_error))
+
+
+def _inverse_deviation(call: Call, statistics: _Statistics) -> tuple[Array, Array]:
+    precision = _working_precision(call)
+    epsilon = call.named.get("epsilon", 0.0)
+    total = statistics.variance + epsilon
+    error = statistics.variance_error + 2 * precision.unit * magnitude(total)
+    error = error + min(abs(epsilon), precision.underflow)
+    inverse = 1 / np.sqrt(total)
+    moved = through(lambda v: 1 / np.sqrt(v), total, error)
+    return inverse, moved + _STEPS * precision.unit * magnitude(inverse)
+
+
+def _standardised(call: Call, x: Array, error: Any, stats: _Statistics) -> tuple[Array, Array]:
+    """The size of `(x - mean) / deviation`, and its error."""
+    inverse, inverse_error = _inverse_deviation(call, stats)
+    size = magnitude(x - stats.mean)
+    # Folded into one multiplication and one addition, x and the mean are rounded apart. Folded into
+    # a sum before it, the mean is rounded with every term.
+    folded = 2 * math.sqrt(call.operands[0].terms) * magnitude(stats.mean)
+    own = _STEPS * _working_precision(call).unit * (size + folded)
+    shift = call.combine([own + stats.mean_error, error])
+    inverse = magnitude(inverse)
+    return size * inverse, call.combine([shift * (inverse + inverse_error), size * inverse_error])
+
+
+def _scaled(call: Call, size: Array, error: Array, shape: tuple[int, ...] | None) -> Array:
+    """The error after the scale and the bias, which broadcast once they have this shape."""
+
+    def operand(index: int) -> tuple[Any, Any]:
+        pair = (magnitude(call.args[index]), call.error(index))
+        return tuple(a if a is None or shape is None else a.reshape(shape) for a in pair)  # type: ignore[return-value]
+
+    scale, scale_error = operand(1)
+    bias, bias_error = (0.0, None) if call.arg(2) is None else operand(2)
+    own = call.rounding(size * scale + math.sqrt(call.operands[0].terms) * bias, 4)
+    from_scale = None if scale_error is None else (size + error) * scale_error
+    return call.combine([error * scale, own, from_scale, bias_error])
+
+
+def _per_channel(x: Array) -> tuple[int, ...]:
+    return (-1, *[1] * (x.ndim - 2))
+
+
+@rule("LayerNormalization", "RMSNormalization")
+def layer_normalisation(call: Call) -> list[Datum]:
+    x, error = call.args[0], call.error(0)
+    axes = tuple(range(call.named["axis"] % x.ndim, x.ndim))
+    stats = _statistics(call, x, error, axes, centred=call.op_type == "LayerNormalization")
+    result = _scaled(call, *_standardised(call, x, error, stats), None)
+    return call.plain([result, stats.mean_error, _inverse_deviation(call, stats)[1]])
+
+
+@rule("InstanceNormalization", "GroupNormalization")
+def group_normalisation(call: Call) -> Estimate:
+    shape = call.args[0].shape
+    groups = call.named.get("num_groups", shape[1])
+    grouped = (shape[0], groups, shape[1] // max(groups, 1), math.prod(shape[2:]))
+    x, error = (a if a is None else a.reshape(grouped) for a in (call.args[0], call.error(0)))
+    size, error = _standardised(call, x, error, _statistics(call, x, error, (2, 3)))
+    parameters = (groups, call.args[1].size // max(groups, 1), 1)
+    return call.estimate(_scaled(call, size, error, parameters).reshape(shape))
+
+
+@rule("MeanVarianceNormalization")
+def mean_variance_normalisation(call: Call) -> Estimate:
+    x, error = call.args[0], call.error(0)
+    stats = _statistics(call, x, error, tuple({axis % x.ndim for axis in call.named["axes"]}))
+    size, error = _standardised(call, x, error, stats)
+    # Its function body adds 1e-9 to the deviation, and its formula does not.
+    return call.estimate(error + size * 2e-9 / np.sqrt(stats.variance))
+
+
+@rule("BatchNormalization")
+def batch_normalisation(call: Call) -> list[Datum]:
+    x, error, named = call.args[0], call.error(0), call.named
+    shape, later = _per_channel(x), []
+    if is_training(named["opset"], named.get("training_mode"), named["n_outputs"]):
+        stats = _statistics(call, x, error, (0, *range(2, x.ndim)))
+        seen = [stats.mean_error.reshape(-1), stats.variance_error.reshape(-1)]
+        unit, momentum = _working_precision(call).unit, named["momentum"]
+        for old, new, new_error in zip(
+            call.operands[3:], (stats.mean, stats.variance), seen, strict=True
+        ):
+            own = _STEPS * unit * (magnitude(old.value) + magnitude(new).reshape(-1))
+            later.append(own + abs(momentum) * old.radius + abs(1 - momentum) * new_error)
+        later += seen
+    else:
+        mean, variance = (call.args[index].reshape(shape) for index in (3, 4))
+        errors = [call.operands[index].radius.reshape(shape) for index in (3, 4)]
+        stats = _Statistics(mean, errors[0], variance, errors[1])
+    return call.plain([_scaled(call, *_standardised(call, x, error, stats), shape), *later])
+
+
+@rule("LpNormalization")
+def lp_normalisation(call: Call) -> Estimate:
+    x, p = call.args[0], call.named["p"]
+    total, total_error = power_sum(call, p, (call.named["axis"] % x.ndim,))
+    moved = through(lambda t: t ** (-1 / p), total, total_error)
+    error = np.where(np.isinf(moved), np.inf, magnitude(x) * moved)
+    if call.error(0) is not None:
+        error = error + call.error(0) * (total ** (-1 / p) + moved)
+    return call.estimate(error + call.rounding(magnitude(call.results[0]), _STEPS))

@@ -1,0 +1,174 @@
+"""Sums of products, and other linear operators. Run on squares, each gives its terms' norm."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.bounds.call import Call, rule
+from autoscan.oracle.bounds.sampled import sampled
+from autoscan.oracle.bounds.summation import from_moments
+from autoscan.oracle.estimate import Datum, Estimate
+from autoscan.oracle.precision import magnitude, real
+from autoscan.values import Array
+
+Linear = Callable[..., Array]  # in each of its arguments, with no negative coefficient
+
+_SCATTER_FROM = 0.01  # unit × terms, from where one element's bound is a few percent
+
+
+def _has_one_sign(x: Array) -> bool:
+    return not (x.min(initial=0.0) < 0 < x.max(initial=0.0))
+
+
+def _norm(linear: Linear, factors: Sequence[Array]) -> Array:
+    """`√Σ t²`, scaled so that the squares stay in range."""
+    scales = [float(factor.max(initial=0.0)) or 1.0 for factor in factors]
+    scales = [1.0 if 1e-40 < scale < 1e40 else scale for scale in scales]
+    squares = (np.square(f if s == 1 else f / s) for f, s in zip(factors, scales, strict=True))
+    return np.sqrt(real(linear(*map(np.asarray, squares)))) * math.prod(scales)
+
+
+def _carried(call: Call, linear: Linear, sizes: list[Array]) -> Array | None:
+    errors = []
+    for index in range(len(sizes)):
+        error = call.error(index)
+        if error is None:
+            continue
+        factors = [*sizes[:index], magnitude(error), *sizes[index + 1 :]]
+        errors.append(_norm(linear, factors) if call.independent else linear(*factors))
+        sizes = [*sizes[:index], np.asarray(sizes[index] + factors[index]), *sizes[index + 1 :]]
+        if np.isinf(error.max()):
+            flags = [np.ones(size.shape) for size in sizes]
+            flags[index] = real(np.isinf(error))
+            errors.append(np.where(linear(*flags) > 0, np.inf, 0.0))
+    return call.combine(errors)
+
+
+def _sum_of_products(
+    call: Call, linear: Linear, factors: int, count: Any, bias: Any = None, bias_error: Any = None
+) -> Estimate:
+    result, args = call.results[0], call.args[:factors]
+    sizes = [magnitude(arg) for arg in args]
+    norm = _norm(linear, sizes)
+    total = magnitude(result if bias is None else result - bias)
+    one_sign = all(map(_has_one_sign, args))
+    start = 0.0 if bias is None else magnitude(bias)
+    own = from_moments(call.precision, count, total, norm, start=start, one_sign=one_sign)
+    carried = _carried(call, linear, sizes)
+    if carried is not None and factors > 1 and np.isinf(result).any():
+        # Infinity times a factor that may be zero, or of either sign.
+        carried = np.where(np.isinf(result) & (carried > 0), np.inf, carried)
+    terms = int(np.max(count, initial=1))
+    scattered = (
+        factors == 2
+        and not call.inexact
+        and not one_sign
+        and call.precision.unit * terms > _SCATTER_FROM
+        and all(map(_varies, (norm, *sizes)))
+    )
+    return call.estimate(call.combine([own, carried, bias_error]), terms=terms, scattered=scattered)
+
+
+def _varies(x: Array) -> bool:
+    """Whether few elements repeat, even up to a power of two: repeats round alike."""
+    sample = np.frexp(x.reshape(-1)[:: max(1, x.size // 61) | 1][:64])[0]
+    return len(np.unique(sample)) > 0.6 * len(sample)
+
+
+def _rerun(call: Call, *factors: Array) -> Array:
+    """The operator on these factors, without its bias."""
+    return call.rerun(dict.fromkeys(range(len(call.args))) | dict(enumerate(factors)))[0]
+
+
+def _for_floats(function: Callable[[Call], Estimate]) -> Callable[[Call], Estimate | list[Datum]]:
+    return lambda call: function(call) if call.is_real else sampled(call)
+
+
+@rule("MatMul")
+@_for_floats
+def matmul(call: Call) -> Estimate:
+    return _sum_of_products(call, np.matmul, 2, call.args[0].shape[-1])
+
+
+@rule("Gemm")
+@_for_floats
+def gemm(call: Call) -> Estimate:
+    named = call.named
+
+    def product(a: Array, b: Array) -> Array:
+        return (a.T if named["transA"] else a) @ (b.T if named["transB"] else b)
+
+    alpha, beta = abs(named["alpha"]), named["beta"]
+    a, b, c = call.args[0], call.args[1], call.arg(2)
+    count = a.shape[0 if named["transA"] else 1]
+    if alpha == 1:
+        bias_error = None if call.error(2) is None else abs(beta) * call.error(2)
+        return _sum_of_products(
+            call, product, 2, count, None if c is None else beta * c, bias_error
+        )
+    inner = _sum_of_products(call.with_result(product(a, b)), product, 2, count)
+    error = alpha * inner.radius + call.rounding(alpha * magnitude(inner.value), 3)
+    if c is not None:
+        error = error + call.rounding(magnitude(beta * c), 3 * math.sqrt(count + 1))
+        error = error + abs(beta) * call.operands[2].radius
+    return call.estimate(error, terms=count)
+
+
+@rule("Conv", "ConvTranspose")
+def convolution(call: Call) -> Estimate:
+    weights, shape = call.args[1], (-1, *[1] * (call.args[0].ndim - 2))
+    channels = weights.shape[1] if call.op_type == "Conv" else len(weights) // call.named["group"]
+    bias, error = (None if x is None else x.reshape(shape) for x in (call.arg(2), call.error(2)))
+    count = channels * math.prod(weights.shape[2:])
+    return _sum_of_products(call, functools.partial(_rerun, call), 2, count, bias, error)
+
+
+@rule("Einsum")
+@_for_floats
+def einsum(call: Call) -> Estimate:
+    linear = functools.partial(_rerun, call)
+    count = linear(*(np.ones(arg.shape) for arg in call.args))
+    if len(call.args) == 1 and not call.inexact and np.max(count, initial=0) <= 1:
+        return call.estimate(None)
+    return _sum_of_products(call, linear, len(call.args), count)
+
+
+@rule("CumSum", "Col2Im")
+@_for_floats
+def running_sum(call: Call) -> Estimate:
+    def linear(x: Array) -> Array:
+        return call.rerun({0: x})[0]
+
+    x = call.args[0]
+    estimate = _sum_of_products(call, linear, 1, linear(np.ones(x.shape)))
+    if call.op_type == "Col2Im":
+        return estimate
+    # The results are the partial sums themselves, and these may stray far from the last.
+    strayed = call.rounding(_norm(linear, [magnitude(call.results[0])]), 3)
+    return call.estimate(np.maximum(estimate.radius, strayed))
+
+
+@rule("AveragePool")
+def average_pool(call: Call) -> Estimate:
+    def average(x: Array) -> Array:
+        return call.rerun({0: x})[0]
+
+    x, count = call.args[0], math.prod(call.named["kernel_shape"])
+    norm = _norm(average, [magnitude(x)]) * math.sqrt(count)
+    size = magnitude(call.results[0])
+    own = from_moments(call.precision, count, size * count, norm, one_sign=_has_one_sign(x))
+    carried = None if call.error(0) is None else average(call.error(0))
+    return call.estimate(call.combine([own / count + call.rounding(size, 3), carried]))
+
+
+@rule("MatMulInteger")
+def matmul_integer(call: Call) -> Estimate | list[Datum]:
+    """After a quantisation that may have flipped, each step of slack weighs as its factor."""
+    if not call.inexact or not set(call.inexact) <= {0, 2} or np.size(call.arg(2)) > 1:
+        return sampled(call)
+    slack = call.operands[0].radius + (0.0 if call.error(2) is None else call.error(2))
+    weights = real(call.args[1]) - (0.0 if call.arg(3) is None else real(call.args[3]))
+    return call.estimate(slack @ np.abs(weights), quantised=True)
