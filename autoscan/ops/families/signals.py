@@ -13,6 +13,8 @@ def window(node: NodeBuilder) -> None:
     periodic = node.maybe("periodic", [1, 0], 1)
     node.literal("size", node.draw.size(1 if periodic else 2))
     node.set_or_default("output_datatype", node.dtype, _FLOAT32)
+    node.maybe("alpha", [0.54, 0.5, 3.0], 0.54)
+    node.maybe("beta", [0.46, 0.5, 0.0], 0.46)
 
 
 @spec("DFT")

@@ -32,7 +32,9 @@ def attention(call: Call) -> list[Datum]:
         return outputs
     rescaled = call.rerun({0: call.args[0] * (1 + _SCALE_ROUNDINGS * _UNIT)})
     return [
-        replace(estimate, error=estimate.radius + distance(moved, estimate.value), stored_error=None)
+        replace(
+            estimate, error=estimate.radius + distance(moved, estimate.value), stored_error=None
+        )
         for output, moved in zip(outputs, rescaled, strict=True)
         for estimate in estimates_in(output)
     ]

@@ -67,4 +67,4 @@ def not_a_number(
     scores = np.isnan(results[3]) if len(results) > 3 else None
     if attributes["qk_matmul_output_mode"] < 2:
         scores = None
-    return np.isnan(results[0]), None, None, scores
+    return ~np.isfinite(results[0]), None, None, scores

@@ -1,9 +1,10 @@
-"""Reductions of integers that pass through real numbers, and the order of NaN.
+"""Reductions of integers, and the order of NaN.
 
 ReduceMax and ReduceMin propagate NaN, as the text likens them to numpy. ArgMax and ArgMin give
 the index of that maximum or minimum. `onnx.reference` does both.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _THROUGH_REALS = {
     "ReduceLogSum": lambda x, **how: np.log(x.sum(**how)),
     "ReduceLogSumExp": lambda x, **how: np.logaddexp.reduce(x, **how),
 }
+_TERMS = {"ReduceL1": abs, "ReduceSumSquare": lambda x: x * x}
 _FLOAT32_NOISE = 1e-6
 
 
@@ -34,7 +36,9 @@ def _in_reals(x: Array, axes: Any, op_type: str, attributes: dict[str, Any]) -> 
 @correction(*_THROUGH_REALS)
 def of_integers(x: Array, axes: Any = None, *, op_type: str, attributes: dict[str, Any]) -> Any:
     """The result is cast, as in these operators' function bodies. `onnx.reference` refuses."""
-    return _in_reals(x, axes, op_type, attributes) if x.dtype.kind in "iu" else NotImplemented
+    if x.dtype.kind in "iu" or x.ndim == 0:  # it also fails on a scalar
+        return _in_reals(x, axes, op_type, attributes)
+    return NotImplemented
 
 
 @left_open(*_THROUGH_REALS)
@@ -51,16 +55,37 @@ def cast_decided_by_rounding(
     return near_whole | ~np.isfinite(value)
 
 
-@left_open("ReduceMean")
-def mean_without_a_sum(
-    x: Array, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int | None
+def _overflows(x: Array, op_type: str, fold: Callable[[Any, Array], Any]) -> Any:
+    """Whether a partial result may leave the type's range. Some backends wrap, others saturate."""
+    if x.dtype.kind not in "iu":
+        return None
+    limits, exact = np.iinfo(x.dtype), x.astype(object)
+    if "Prod" in op_type:
+        return fold(np.multiply, np.maximum(np.abs(x.astype(np.float64)), 1)) >= limits.max
+    terms = np.asarray(_TERMS.get(op_type, lambda terms: terms)(exact), object)
+    most, least = (fold(np.add, np.where(side, terms, 0)) for side in (terms > 0, terms < 0))
+    return np.asarray((most > limits.max) | (least < limits.min), bool)
+
+
+@left_open("ReduceSum", "ReduceMean", "ReduceProd", *_TERMS)
+def reduction_overflows(
+    x: Array, axes: Any = None, *, op_type: str, keepdims: int, noop_with_empty_axes: int | None
 ) -> Any:
-    """The mean of nothing, or of integers whose sum overflows."""
-    reduced = _axes(x, axes, noop_with_empty_axes)
-    if x.dtype.kind not in "iu" or not x.size:
-        return not x.size
-    total = np.abs(x.astype(np.float64)).sum(reduced, keepdims=bool(keepdims))
-    return total >= np.iinfo(x.dtype).max
+    if not x.size:
+        return op_type == "ReduceMean"  # the mean of nothing
+    how = {"axis": _axes(x, axes, noop_with_empty_axes), "keepdims": bool(keepdims)}
+    return _overflows(x, op_type, lambda step, terms: step.reduce(terms, **how))
+
+
+@left_open("CumSum", "CumProd")
+def running_result_overflows(x: Array, axis: Array, *, op_type: str, reverse: int) -> Any:
+    along = axis.item()
+    flipped = (along,) if reverse else ()
+    return _overflows(
+        x,
+        op_type,
+        lambda step, terms: np.flip(step.accumulate(np.flip(terms, flipped), along), flipped),
+    )
 
 
 @undefined("ArgMax", "ArgMin")

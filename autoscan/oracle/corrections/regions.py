@@ -39,7 +39,8 @@ def roi_align(
             position = start + (np.arange(count) + 0.5) * span / max(count, 1)
             drift = drift_of(abs(start) + abs(span) + 1, unit)
             beyond = np.maximum(-1 - position, position - extent)
-            taps = filtered(position, 2 * drift).clamped(extent).zeroed(beyond[:, None] > 0)
+            taps = filtered(np.clip(position, 0, extent - 1), 2 * drift).clamped(extent)
+            taps = taps.zeroed(beyond[:, None] > 0)
             miscounts = (
                 not attributes["sampling_ratio"] and 0 < abs(per_bin - round(per_bin)) < drift
             )

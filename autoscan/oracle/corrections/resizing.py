@@ -93,6 +93,8 @@ def _positions(
     """Where each output element lies in the input, and how far rounding may move that."""
     transform = attributes["coordinate_transformation_mode"]
     steps = np.arange(length, dtype=np.float64)
+    if scale == 1 and transform != _CROP:  # not even tf_half_pixel_for_nn moves such an axis
+        return steps, np.zeros(length)
     if transform in ("align_corners", _CROP):
         start, end = (edge * (extent - 1) for edge in region)
         step = (end - start) / max(length - 1, 1)
@@ -121,6 +123,8 @@ def _taps(
     if attributes["mode"] == "nearest":
         rounding = _ROUNDINGS[attributes["nearest_mode"]]
         return nearest(position, drift, lambda at: np.clip(rounding(at), 0, extent - 1))
+    if attributes["mode"] == "linear" and not attributes.get("antialias"):
+        position = np.clip(position, 0, extent - 1)  # the same result, by other neighbours
     taps = filtered(
         position,
         drift + drift_of(1, _UNIT),

@@ -1,11 +1,11 @@
-"""GridSample, DeformConv and Col2Im, over which `onnx.reference` takes seconds."""
+"""GridSample, AffineGrid, DeformConv and Col2Im, over which `onnx.reference` takes seconds."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import correction, undefined
+from autoscan.oracle.corrections import Undefined, correction, left_open, undefined
 from autoscan.oracle.precision import DType, is_real, precision_of
 from autoscan.oracle.taps import Taps, Weigh, at_points, drift_of, filtered, nearest
 from autoscan.values import Array
@@ -51,6 +51,7 @@ def _grid_taps(normalised: Array, extent: int, unit: float, attributes: dict[str
         # Just outside, it matters whether the position or each tap is moved to the border.
         taps = taps.opened((padding == "border") & (outside > 0) & (outside < 1))
     else:
+        position = np.clip(position, 0, extent - 1) if padding == "border" else position
         taps = filtered(position, drift_of(size + 1, unit))
     if padding == "zeros":
         return taps.zero_padded(extent)
@@ -59,6 +60,22 @@ def _grid_taps(normalised: Array, extent: int, unit: float, attributes: dict[str
     period = max(2 * (extent - aligned), 1)
     index = taps.index % period
     return taps._replace(index=np.where(index < extent, index, period - index - (1 - aligned)))
+
+
+@correction("AffineGrid")
+def affine_grid(theta: Array, size: Array, *, align_corners: int) -> Array:
+    extents = size.tolist()[2:]
+    if align_corners and 1 in extents:
+        raise Undefined("a lone pixel cannot be both corners")
+    lines = [(2 * np.arange(n) + 1 - n) / (n - align_corners) for n in extents]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extents)], axis=-1)
+    return np.asarray(np.einsum("nij,...j->n...i", theta, points))
+
+
+@left_open("AffineGrid")
+def infinity_at_the_centre(theta: Array, *, result: Array) -> Array:
+    """The centre's coordinate may or may not round to 0, which makes NaN of an infinity."""
+    return np.isinf(theta).any(-1).reshape(len(theta), *[1] * (result.ndim - 2), -1)
 
 
 def _window_positions(
