@@ -32,12 +32,12 @@ def key_of(*parts: bytes | str) -> str:
 
 def cached(key: str, build: Callable[[], Build]) -> Build:
     """The stored build, else a new one. A cache that cannot be used costs only time."""
-    if (entry := _read(key)) is not None:
+    if (entry := read(key)) is not None:
         header, _, payload = entry.partition(b"\n")
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(header).items()}
         return payload, Evidence(**fields)
     payload, evidence = build()
-    _write(key, json.dumps(dataclasses.asdict(evidence)).encode() + b"\n" + payload)
+    write(key, json.dumps(dataclasses.asdict(evidence)).encode() + b"\n" + payload)
     return payload, evidence
 
 
@@ -48,10 +48,10 @@ def identity_of(files: Iterable[Path]) -> str:
     stamp = key_of(
         *(f"{p} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for p, s in stats)
     )
-    if (known := _read(stamp)) is not None:
+    if (known := read(stamp)) is not None:
         return known.decode()
     identity = key_of(*map(_content_hash, paths))
-    _write(stamp, identity.encode())
+    write(stamp, identity.encode())
     return identity
 
 
@@ -91,7 +91,7 @@ def _checksum(key: str, content: bytes) -> bytes:
     return bytes.fromhex(key_of(key, content))
 
 
-def _read(key: str) -> bytes | None:
+def read(key: str) -> bytes | None:
     if (path := _path_of(key)) is None:
         return None
     try:
@@ -106,7 +106,7 @@ def _read(key: str) -> bytes | None:
     return content
 
 
-def _write(key: str, content: bytes) -> None:
+def write(key: str, content: bytes) -> None:
     if (path := _path_of(key)) is None or len(content) + _CHECKSUM_BYTES > _shard_limit():
         return
     with contextlib.suppress(OSError):
