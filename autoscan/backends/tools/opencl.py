@@ -106,7 +106,9 @@ def _pocl(say: Say) -> str:
 def _intel(say: Say) -> str:
     if not find_driver("intel"):
         say(f"Intel's OpenCL runtime is not open source: using it means accepting {INTEL_LICENCE}")
-    install_packages(INTEL, ["intel-opencl-rt"], say, lambda prefix: bool(_intel_in(prefix)))
+    # Later builds of TBB need a newer libstdc++ than the system's, which Python has loaded by then.
+    specs = ["intel-opencl-rt 2024.2.*", "tbb 2022.0.*"]
+    install_packages(INTEL, specs, say, lambda prefix: bool(_intel_in(prefix)))
     return _with_shim(f"{_device_of('intel')}, under {INTEL_LICENCE}", say)
 
 

@@ -1,21 +1,34 @@
 """What TVM's GPU targets share, and the backend for Metal and CUDA."""
 
-import tempfile
+import functools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import onnx
 import tvm
 
+from autoscan.backends import cache
 from autoscan.backends.protocol import BuildOptions, CompiledOnly, Evidence, Run
-from autoscan.backends.tvm import running
+from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
 from autoscan.backends.tvm.evidence import merged
 from autoscan.backends.tvm.lowering import lower
 from autoscan.errors import UsageError
 from autoscan.places import Place, Table
 from autoscan.values import Feeds
+
+# What code is generated for when there is no device to ask.
+ABSENT_DEVICES = {"cuda": {"arch": "sm_80"}}
+_RUN = """
+
+def run(model, inputs):
+    executable = compile_model(model)
+    device = tvm.device({kind!r}, {index})
+    if not device.exist:
+        print("The model compiles now. Running it needs a {kind} device.")
+        raise SystemExit(0)
+    return call(load(executable, device), device, model, inputs)
+"""
 
 
 def schedule_gpu(mod: tvm.IRModule, problems: list[str]) -> tvm.IRModule:
@@ -41,21 +54,28 @@ def has_runtime(kind: str) -> bool:
     return tvm.get_global_func(f"device_api.{kind}", allow_missing=True) is not None
 
 
-def device_source(executable: Any, kind: str) -> str:
-    modules = executable.mod._collect_from_import_tree(lambda module: module.kind == kind)
-    return "\n".join(module.inspect_source() for module in modules)
+def device_module(executable: Any, kind: str) -> Any:
+    """None if the program has no kernel."""
+    return next(iter(executable.mod._collect_from_import_tree(lambda m: m.kind == kind)), None)
 
 
-def to_bytes(executable: Any) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        executable.export_library(f"{folder}/a.so")
-        return Path(folder, "a.so").read_bytes()
+def to_bytes(executable: Any, kind: str) -> bytes:
+    """The kernels as TVM saves them, then the host code and the bytecode."""
+    saved = b""
+    if module := device_module(executable, kind):
+        tree = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module).numpy().tobytes()
+        # The tree's one module comes last: its kind, its length and its bytes.
+        saved = tree[tree.index(kind.encode()) + len(kind) + 8 :]
+    return len(saved).to_bytes(8) + saved + library.to_bytes(executable, library.host_linker())
 
 
-def from_bytes(payload: bytes) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "a.so").write_bytes(payload)
-        return tvm.runtime.load_module(f"{folder}/a.so")
+def from_bytes(payload: bytes, kind: str) -> Any:
+    saved, rest = library.split(payload)
+    module = library.from_bytes(rest)
+    if saved:
+        kernels = tvm.get_global_func(f"ffi.Module.load_from_bytes.{kind}")(saved)
+        module.imports[0].import_module(kernels)
+    return module
 
 
 @dataclass(frozen=True)
@@ -81,11 +101,46 @@ class SourceOnly:
 
 
 class GpuBackend(TvmBackend):
-    def __init__(self, table: Table) -> None:
-        super().__init__(table)
-        self.kind = table.target.value
+    @functools.cached_property
+    def kind(self) -> str:
+        return str(self.table.target.value)
+
+    @functools.cached_property
+    def device(self) -> Any:
+        """None unless this TVM has the runtime, and that finds the device."""
+        device = tvm.device(self.kind, int(self.table.settings["device_id"]))
+        return device if has_runtime(self.kind) and device.exist else None
+
+    @functools.cached_property
+    def target_options(self) -> dict[str, Any]:
+        if self.device is None:
+            return target_config(self.table, **ABSENT_DEVICES.get(self.kind, {}))
+        attributes = dict(tvm.target.Target.from_device(self.device).attrs)
+        plain = {key: value for key, value in attributes.items() if isinstance(value, str | int)}
+        return target_config(self.table, **plain)
 
     def compile(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> GpuExecutable | SourceOnly:
-        raise NotImplementedError
+        target = tvm.target.Target(self.target_options)
+
+        def build() -> cache.Build:
+            lowered = lower(model, place, options, target, schedule=schedule_gpu)
+            executable = lowered.build()
+            if self.device is not None:
+                return to_bytes(executable, self.kind), lowered.evidence
+            module = device_module(executable, self.kind)
+            return (module.inspect_source() if module else "").encode(), lowered.evidence
+
+        runs = f"runs: {self.device is not None}"
+        payload, evidence = self.cached(model, place, options, build, str(target), runs)
+        if self.device is None:
+            lack = "device was found" if has_runtime(self.kind) else "runtime is in this TVM"
+            return SourceOnly(payload.decode(), f"Source was generated, but no {self.kind} {lack}.")
+        vm = running.load(from_bytes(payload, self.kind), self.device)
+        return GpuExecutable(vm, self.device, model, evidence)
+
+    def repro_source(self, place: Place, options: BuildOptions) -> str:
+        lowering = repro.lowering_source(place, options, self.target_options, "schedule_gpu")
+        run = _RUN.format(kind=self.kind, index=int(self.table.settings["device_id"]))
+        return repro.assemble(schedule_gpu, run=lowering + run)

@@ -1,7 +1,7 @@
 """Choosing an OpenCL device, and a part of it for each thread count."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -44,9 +44,12 @@ def has_threads(device: Any) -> bool:
     return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
 
 
-def part_of(device: Any, threads: int) -> Any:
-    """A sub-device with that many compute units, or the whole device if there can be none."""
-    if has_threads(device) and threads < device.max_compute_units:
-        with contextlib.suppress(cl.Error):
-            return device.create_sub_devices([cl.device_partition_property.EQUALLY, threads])[0]
-    return device
+def parts_of(device: Any, counts: Iterable[int]) -> dict[int, Any]:
+    """A sub-device for each count of compute units below the device's own, if it can be split."""
+    parts = {}
+    for count in counts:
+        if has_threads(device) and count < device.max_compute_units:
+            with contextlib.suppress(cl.Error):
+                equally = [cl.device_partition_property.EQUALLY, count]
+                parts[count] = device.create_sub_devices(equally)[0]
+    return parts

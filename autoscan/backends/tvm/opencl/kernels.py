@@ -1,6 +1,7 @@
 """Reading TVM's saved OpenCL module: the source, and how each kernel is launched."""
 
 import io
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class Signature:
     # A type code and a width for each argument. One extent for each tag follows the arguments.
     types: tuple[tuple[int, int], ...]
     tags: tuple[str, ...]
+    # The positions of the arguments that are images.
+    images: tuple[int, ...]
 
     def work_sizes(self, extents: Sequence[int]) -> tuple[list[int], list[int]]:
         """The global and the local size. Like TVM's runtime, it takes an extent of 0 for 1."""
@@ -54,13 +57,19 @@ def read_module(saved: bytes) -> tuple[str, list[Signature]]:
 
     if (form := text()) != "cl":
         raise ValueError(f"autoscan runs OpenCL C, and this module holds {form!r}.")
-    signatures = []
+    kernels = []
     for _ in range(count()):
         name, _ = text(), text()
         types = tuple(struct.unpack("<BBxx", stream.read(4)) for _ in range(count()))
-        signatures.append(Signature(name, types, tuple(text() for _ in range(count()))))
+        kernels.append((name, types, tuple(text() for _ in range(count()))))
         stream.read(4 * count())  # tags that only CUDA uses
     source = text()
     if stream.read():
         raise ValueError("autoscan does not know how this TVM saves OpenCL modules.")
-    return source, signatures
+    return source, [Signature(*each, image_parameters(source, each[0])) for each in kernels]
+
+
+def image_parameters(source: str, kernel: str) -> tuple[int, ...]:
+    declared = re.search(rf"\bvoid {re.escape(kernel)}\((.*?)\)", source)
+    parameters = declared[1].split(",") if declared else []
+    return tuple(at for at, text in enumerate(parameters) if "image2d_array_t " in text)

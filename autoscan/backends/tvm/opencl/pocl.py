@@ -4,14 +4,22 @@ import functools
 import re
 from pathlib import Path
 
+import psutil
+
+PLATFORM = "Portable Computing Language"
 # pocl parses Clang's opencl-c.h for every program, which takes most of the time of a build.
 # These options make it skip the file.
 SKIP_HEADER = "-D_OPENCL_H_ -DSKIP_HEADER_INCLUDE"
 
 
-def find_header(library: Path) -> Path | None:
-    candidates = (folder / "share/pocl/include/opencl-c.h" for folder in library.parents)
-    return next((header for header in candidates if header.is_file()), None)
+def find_header() -> Path | None:
+    """The header of the pocl that this process has loaded."""
+    if not hasattr(psutil.Process, "memory_maps"):
+        return None
+    mapped = (Path(region.path) for region in psutil.Process().memory_maps())
+    folders = (up for path in mapped if path.name.startswith("libpocl.") for up in path.parents)
+    headers = (folder / "share/pocl/include/opencl-c.h" for folder in folders)
+    return next((header for header in headers if header.is_file()), None)
 
 
 @functools.cache

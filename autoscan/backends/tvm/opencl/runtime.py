@@ -8,9 +8,8 @@ import ctypes
 import functools
 import itertools
 import math
-import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ import pyopencl as cl
 import tvm
 import tvm_ffi
 
-from autoscan.backends.tvm.opencl.devices import part_of
+from autoscan.backends.tvm.opencl.devices import parts_of
 from autoscan.backends.tvm.opencl.kernels import HANDLE_CODE, Signature, read_module
 from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
 
@@ -55,20 +54,28 @@ def image_limits(device: Any) -> tuple[int, int, int]:
 
 def build_source(context: Any, source: str, options: str) -> Any:
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        return cl.Program(context, source).build(options, cache_dir=False)
+        # What is built for a device serves its sub-devices too.
+        return cl.Program(context, source).build(options, context.devices[:1], cache_dir=False)
 
 
 class Runtime:
-    """`build` turns source into a program; `check` raises if a launch has done wrong."""
+    """Runs on any of the thread `counts`.
+
+    `build` turns source into a program, and `check` raises if a launch has done wrong.
+    """
 
     def __init__(
         self,
         device: Any,
+        counts: Iterable[int],
         build: Callable[[Any, str], Any],
         check: Callable[[], None] = lambda: None,
     ) -> None:
         self.device, self.build, self.check = device, build, check
-        self.context = cl.Context([device])
+        self.parts = parts_of(device, counts)
+        self.context = cl.Context([device, *self.parts.values()])
+        # pocl crashes on a copy to an image in a sub-device's queue.
+        self.transfers = cl.CommandQueue(self.context, device)
         self.queues: dict[int, Any] = {}
         self.memory: dict[int, Any] = {}
         self.handles = itertools.count(1 << 20, 1 << 20)
@@ -91,7 +98,8 @@ class Runtime:
     def start(self, threads: int) -> None:
         """Begin a run on that many compute units, with an empty list of launches."""
         if threads not in self.queues:
-            self.queues[threads] = cl.CommandQueue(self.context, part_of(self.device, threads))
+            part = self.parts.get(threads, self.device)
+            self.queues[threads] = cl.CommandQueue(self.context, part)
         self.queue = self.queues[threads]
         self.launches: list[Launch] = []
 
@@ -115,7 +123,7 @@ class Runtime:
         handle = next(self.handles)
         self.memory[handle] = memory
         if math.prod(shape):
-            cl.enqueue_copy(self.queue, memory, poison, **_window(memory, dst_offset=0))
+            cl.enqueue_copy(self.transfers, memory, poison, **_window(memory, dst_offset=0))
         return handle
 
     def new_image(self, size: tuple[int, int, int], dtype: str) -> Any:
@@ -123,8 +131,9 @@ class Runtime:
             raise DeviceLimit(f"{self.device.name} has no image of {size} texels.")
         description = cl.ImageDescriptor()
         description.image_type = cl.mem_object_type.IMAGE2D_ARRAY
-        width, height, description.array_size = (max(extent, 1) for extent in size)
+        width, height, layers = (max(extent, 1) for extent in size)
         description.shape, description.pitches = (width, height), (0, 0)
+        description.array_size = layers  # after the shape, which overwrites it
         description.num_mip_levels, description.num_samples, description.buffer = 0, 0, None
         texel = cl.ImageFormat(cl.channel_order.RGBA, CHANNEL_TYPES[dtype])
         return cl.Image(self.context, cl.mem_flags.READ_WRITE, texel, desc=description)
@@ -146,12 +155,12 @@ class Runtime:
             ctypes.memmove(staging.ctypes.data, src + src_at, size)
         else:
             memory = self.memory[src]
-            cl.enqueue_copy(self.queue, staging, memory, **_window(memory, src_offset=src_at))
+            cl.enqueue_copy(self.transfers, staging, memory, **_window(memory, src_offset=src_at))
         if to_host:
             ctypes.memmove(dst + dst_at, staging.ctypes.data, size)
         else:
             memory = self.memory[dst]
-            cl.enqueue_copy(self.queue, memory, staging, **_window(memory, dst_offset=dst_at))
+            cl.enqueue_copy(self.transfers, memory, staging, **_window(memory, dst_offset=dst_at))
 
     def load(self, saved: bytes) -> Any:
         source, signatures = read_module(bytes(saved))
@@ -159,17 +168,16 @@ class Runtime:
             if f"#ifdef {extension}" in source and extension not in self.device.extensions:
                 raise DeviceLimit(f"The kernels need {extension}, which {self.device.name} lacks.")
         program = self.build(self.context, source)
-        launchers = {}
-        for each in signatures:
-            declared = re.search(rf"\bvoid {re.escape(each.name)}\((.*?)\)", source)
-            images = ["image2d" in part for part in declared[1].split(",")] if declared else []
-            kernel = cl.Kernel(program, each.name)
-            launchers[each.name] = functools.partial(self.launch, program, kernel, each, images)
-        return self.shim.new_module(launchers)
+        return self.shim.new_module(
+            {
+                each.name: functools.partial(
+                    self.launch, program, cl.Kernel(program, each.name), each
+                )
+                for each in signatures
+            }
+        )
 
-    def launch(
-        self, program: Any, kernel: Any, signature: Signature, images: list[bool], *given: Any
-    ) -> None:
+    def launch(self, program: Any, kernel: Any, signature: Signature, *given: Any) -> None:
         """`program` is here to live as long as its kernels."""
         memories = []
         for position, (code, _) in enumerate(signature.types):
@@ -178,8 +186,8 @@ class Runtime:
                 continue
             memory = self.memory.get(given[position].value)
             # Given the wrong kind, pocl would crash instead of saying so.
-            if not isinstance(memory, cl.Image if images[position] else cl.Buffer):
-                wanted = "an image" if images[position] else "a buffer"
+            if not isinstance(memory, cl.Image if position in signature.images else cl.Buffer):
+                wanted = "an image" if position in signature.images else "a buffer"
                 raise TypeError(f"Argument {position} of {signature.name} is not {wanted}.")
             kernel.set_arg(position, memory)
             memories.append(memory)

@@ -20,8 +20,8 @@ from autoscan.errors import UsageError, suggest
 from autoscan.places import Table
 
 SHIM_SOURCE = Path(__file__).with_name("shim.cc")
-# The threads that a CPU driver starts, unless the table lists more. A run uses a part of them.
-POOL_THREADS = 8
+# Unless the table lists its own. A CPU driver starts the most, and a run uses a part of them.
+THREAD_COUNTS = tuple(range(1, 9))
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,19 @@ class Choice:
     platform: str
     device: str
     build_options: str
-    pool_threads: int
+    thread_counts: tuple[int, ...]
 
     @classmethod
     def of(cls, table: Table) -> "Choice":
         platform, device, options = (
             table.settings[key] for key in ("platform", "device", "build_options")
         )
-        threads = max((POOL_THREADS, *(table.threads or ())))
-        return cls(_vendors(table), platform, device, options, threads)
+        return cls(_vendors(table), platform, device, options, table.threads or THREAD_COUNTS)
+
+    def environment(self) -> dict[str, str]:
+        # The number of threads for pocl 4 and later, for older pocl, and for Intel's runtime.
+        names = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT", "DPCPP_CPU_NUM_CUS")
+        return dict.fromkeys(names, str(max(self.thread_counts)))
 
 
 def _vendors(table: Table) -> str:
@@ -54,12 +58,6 @@ def _vendors(table: Table) -> str:
             + suggest(driver, ADVICE)
         )
     return str(path)
-
-
-def driver_environment(pool_threads: int) -> dict[str, str]:
-    """The pool's size for pocl 4 and later, for older pocl, and for Intel's runtime."""
-    names = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT", "DPCPP_CPU_NUM_CUS")
-    return dict.fromkeys(names, str(pool_threads))
 
 
 def shim_library() -> Path | None:
@@ -94,14 +92,15 @@ class Session:
     def __init__(self, choice: Choice) -> None:
         self.choice = choice
         library = shim_library()
-        log = OclgrindLog()
-        self.programs = Programs(choice.vendors, choice.build_options)
-        os.environ[VENDORS_VARIABLE] = choice.vendors
-        os.environ.update(driver_environment(choice.pool_threads))
+        self.check = OclgrindLog().check
+        self.programs = Programs(choice.build_options)
+        os.environ.update({VENDORS_VARIABLE: choice.vendors, **choice.environment()})
         self.device = devices.choose_device(choice.platform, choice.device)
-        self.check = log.check
-        self.runtime = Runtime(self.device, self.programs.build, log.check) if library else None
-        if self.runtime and library:
+        self.runtime = None
+        if library:
+            self.runtime = Runtime(
+                self.device, choice.thread_counts, self.programs.build, self.check
+            )
             self.runtime.install(library)
         self.tvm_device = self._tvm_device()
 
