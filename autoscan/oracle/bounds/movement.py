@@ -3,7 +3,7 @@
 import numpy as np
 
 from autoscan.oracle.bounds.call import Call, rule
-from autoscan.oracle.bounds.sampled import sampled
+from autoscan.oracle.bounds.scatters import scattered_with_reduction
 from autoscan.oracle.estimate import Datum, each, estimates_in
 
 _ALL = range(1 << 30)
@@ -33,7 +33,7 @@ def moved(call: Call) -> list[Datum]:
     if call.op_type == "Identity":
         return [call.operands[0]]
     if call.named.get("reduction", "none") != "none":
-        return sampled(call)
+        return scattered_with_reduction(call)
     data = [index for index in range(len(call.operands)) if index in _DATA[call.op_type]]
     sources = [item for index in data for item in estimates_in(call.operands[index])]
     traits = {

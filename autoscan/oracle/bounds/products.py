@@ -96,25 +96,22 @@ def matmul(call: Call) -> Estimate:
 @rule("Gemm")
 @_for_floats
 def gemm(call: Call) -> Estimate:
-    named = call.named
+    alpha, beta = abs(call.named["alpha"]), call.named["beta"]
+    transposed = call.named["transA"] and call.args[0].ndim > 1
 
     def product(a: Array, b: Array) -> Array:
-        return (a.T if named["transA"] else a) @ (b.T if named["transB"] else b)
+        return (a.swapaxes(-1, -2) if transposed else a) @ (b.T if call.named["transB"] else b)
 
-    alpha, beta = abs(named["alpha"]), named["beta"]
-    a, b, c = call.args[0], call.args[1], call.arg(2)
-    count = a.shape[0 if named["transA"] else 1]
+    count = call.args[0].shape[-2 if transposed else -1]
+    bias = None if call.arg(2) is None or beta == 0 else np.asarray(beta * call.args[2])
+    bias_error = None if bias is None or call.error(2) is None else abs(beta) * call.error(2)
     if alpha == 1:
-        bias_error = None if call.error(2) is None else abs(beta) * call.error(2)
-        return _sum_of_products(
-            call, product, 2, count, None if c is None else beta * c, bias_error
-        )
-    inner = _sum_of_products(call.with_result(product(a, b)), product, 2, count)
-    error = alpha * inner.radius + call.rounding(alpha * magnitude(inner.value), 3)
-    if c is not None:
-        error = error + call.rounding(magnitude(beta * c), 3 * math.sqrt(count + 1))
-        error = error + abs(beta) * call.operands[2].radius
-    return call.estimate(error, terms=count)
+        return _sum_of_products(call, product, 2, count, bias, bias_error)
+    inner = _sum_of_products(call.with_result(product(*call.args[:2])), product, 2, count)
+    own = alpha * inner.radius + call.rounding(alpha * magnitude(inner.value), 3)
+    if bias is not None:
+        own = own + call.rounding(magnitude(bias), 3 * math.sqrt(count + 1))
+    return call.estimate(call.combine([own, bias_error]), terms=count)
 
 
 @rule("Conv", "ConvTranspose")

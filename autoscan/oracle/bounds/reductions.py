@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -127,18 +127,40 @@ def log_sum(call: Call, axes: Axes) -> Array:
 
 @_reduction("ReduceProd")
 def product(call: Call, axes: Axes) -> Array:
-    size, precision = magnitude(call.args[0]), call.precision
-    count = math.prod(size.shape[axis] for axis in axes)
-    prod = functools.partial(np.prod, axis=axes, keepdims=True)
-    error = prod(size) * precision.unit * min(count, 4 * math.sqrt(count))
-    if call.error(0) is not None:
-        error = error + prod(size + call.error(0)) - prod(size)
+    return product_error(call, (0,), functools.partial(np.prod, axis=axes, keepdims=True))
+
+
+@rule("CumProd")
+def running_product(call: Call) -> Estimate | list[Datum]:
+    if not call.is_real or call.error(1) is not None:
+        return sampled(call)
+    return call.estimate(product_error(call, (0,), lambda x: call.rerun({0: x})[0]))
+
+
+def product_error(call: Call, operands: Sequence[int], multiply: Callable[..., Array]) -> Array:
+    """For an operator that multiplies elements of these operands together, in any order."""
+    precision = call.precision
+
+    def over(function: Callable[[Array, Array], Any]) -> Array:
+        pairs = ((call.args[index], call.operands[index].radius) for index in operands)
+        return multiply(*(np.asarray(function(x, radius), np.float64) for x, radius in pairs))
+
+    size = over(lambda x, _: magnitude(x))
+    # Multiplied together, factors just over 1 count themselves.
+    steps = np.rint(np.log(over(lambda x, _: np.full(x.shape, 1 + 2**-20))) * 2**20) - 1
+    steps = np.maximum(steps, 0)
+    error = size * precision.unit * np.minimum(2 * steps, 4 * np.sqrt(steps))
+    if call.inexact:
+        error = error + over(lambda x, radius: magnitude(x) + radius) - size
     # In some order, the small factors underflow before the large ones come, or the reverse.
-    large, small = prod(np.maximum(size, 1.0)), prod(np.where(size > 0, np.minimum(size, 1.0), 1))
-    underflows = small * precision.unit < precision.underflow
-    error = error + np.where(underflows, count * precision.underflow * large, 0.0)
-    special = ~np.isfinite(call.args[0]).all(axes, keepdims=True)
-    return np.where((large > precision.largest) | (underflows & special), np.inf, error)
+    large = over(lambda x, _: np.maximum(magnitude(x), 1))
+    small = over(lambda x, _: np.where(magnitude(x) > 0, np.minimum(np.abs(x), 1), 1))
+    underflows = (small * precision.unit < precision.underflow) & (steps > 0)
+    error = error + np.where(
+        underflows & (over(lambda x, _: x != 0) > 0), steps * precision.underflow * large, 0.0
+    )
+    infinite = over(lambda x, _: ~np.isinf(x)) == 0
+    return np.where((large > precision.largest) | (underflows & infinite), np.inf, error)
 
 
 def _exponentials(call: Call, x: Array, radius: Array, axes: Axes) -> tuple[Array, ...]:

@@ -116,18 +116,10 @@ def _radii(call: Call, relative: float) -> dict[int, Array]:
     return radii
 
 
-def _on_a_lattice(call: Call) -> bool:
-    """Whether the coordinates are such round numbers that a backend decides ties as we do."""
-    index = _COORDINATES.get(call.op_type)
-    return index is not None and not call.inexact and bool((call.args[index] * 8 % 1 == 0).all())
-
-
 def _shake(call: Call, radii: dict[int, Array]) -> list[Array] | None:
     """The most that each result moves as operands move by their radii; None if its shape does."""
     moves = [np.zeros(np.shape(result)) for result in call.results]
     random = np.random.default_rng(0)
-    # Of two opposite shifts, only one crosses a jump.
-    of_pair = np.minimum if _on_a_lattice(call) else np.maximum
     for _ in range(_PAIRS if radii else 0):
         shifts = {i: np.where(random.random(r.shape) < 0.5, r, -r) for i, r in radii.items()}
         up, down = (
@@ -138,7 +130,7 @@ def _shake(call: Call, radii: dict[int, Array]) -> list[Array] | None:
             if not np.shape(up[index]) == np.shape(down[index]) == np.shape(old):
                 return None
             if old is not None and not is_text(old.dtype):
-                move = of_pair(distance(up[index], old), distance(down[index], old))
+                move = np.maximum(distance(up[index], old), distance(down[index], old))
                 moves[index] = np.maximum(moves[index], move)
     return moves
 
@@ -149,6 +141,9 @@ def _pooled(call: Call, index: int, move: Array, unit: float) -> Array:
     own = move + _ROUNDINGS * unit * (size + (0.25 if call.op_type in _SATURATING else 0.0))
     moved = own[np.isfinite(own) & (own > 0)]
     typical = float(np.median(moved)) if moved.size else 0.0
-    if call.op_type in ("DFT", "STFT"):  # the rounding of its sines mixes all results
-        typical = max(typical, _ROUNDINGS * unit * size.max(initial=0.0))
+    if call.op_type in ("DFT", "STFT"):
+        # The angles grow to 2πn, and their rounding mixes all results. Narrow types use float32.
+        length = max(*size.shape, *call.args[0].shape)
+        angles = min(call.precision.unit, precision_of(FLOAT32).unit) * length
+        typical = max(typical, (_ROUNDINGS * unit + angles) * size.max(initial=0.0))
     return _MARGIN * (own + typical) + precision_of(call.dtypes[index]).underflow * (size > 0)

@@ -1,24 +1,28 @@
-"""Random operators give their mean here. `autoscan.oracle.bounds.chance` judges real samples."""
-
-from typing import Any
+"""Random operators give one fixed sample. `autoscan.oracle.bounds.chance` judges any other."""
 
 import numpy as np
 
-from autoscan.oracle.corrections import correction, left_open, undefined
+from autoscan.oracle.corrections import Undefined, correction, left_open, undefined
 from autoscan.values import Array
 
 
-@correction("RandomUniform", "RandomNormal", "RandomUniformLike", "RandomNormalLike")
-def mean_of_distribution(like: Array | None = None, *, attributes: dict[str, Any]) -> Array:
-    mean = (
-        attributes["mean"] if "mean" in attributes else (attributes["low"] + attributes["high"]) / 2
-    )
-    return np.full(attributes["shape"] if like is None else like.shape, mean)
+def _random() -> np.random.Generator:
+    return np.random.default_rng(0)
+
+
+@correction("RandomUniform", "RandomUniformLike")
+def uniform(like: Array | None = None, *, low: float, high: float, shape: list[int]) -> Array:
+    return low + (high - low) * _random().random(shape if like is None else like.shape)
+
+
+@correction("RandomNormal", "RandomNormalLike")
+def normal(like: Array | None = None, *, mean: float, scale: float, shape: list[int]) -> Array:
+    return mean + scale * _random().standard_normal(shape if like is None else like.shape)
 
 
 @correction("Bernoulli")
 def bernoulli(chances: Array) -> Array:
-    return np.rint(chances)
+    return _random().random(chances.shape) < chances
 
 
 @undefined("Bernoulli")
@@ -28,7 +32,9 @@ def probability_out_of_range(chances: Array) -> bool:
 
 @correction("Multinomial")
 def multinomial(logits: Array, *, sample_size: int) -> Array:
-    return logits.argmax(1, keepdims=True).repeat(sample_size, 1)
+    ends = np.exp(logits - logits.max(1, keepdims=True)).cumsum(1)
+    points = _random().random((len(logits), sample_size, 1)) * ends[:, None, -1:]
+    return (ends[:, None, :] <= points).sum(2)
 
 
 @undefined("Multinomial")
@@ -37,8 +43,16 @@ def logits_give_no_distribution(logits: Array) -> bool:
 
 
 @correction("Dropout", since=7)
-def dropout(x: Array) -> tuple[Array, Array]:
-    return x, np.ones(x.shape, bool)
+def dropout(
+    x: Array, ratio: Array | None = None, training: Array | None = None
+) -> tuple[Array, Array]:
+    if training is None or not training.item():
+        return x, np.ones(x.shape, bool)
+    dropped = 0.5 if ratio is None else float(ratio.item())
+    if not 0 <= dropped < 1:
+        raise Undefined("the ratio is not in [0, 1)")
+    mask = _random().random(x.shape) >= dropped
+    return np.where(mask, x / (1 - dropped), 0.0), mask
 
 
 @left_open("Dropout", until=11)

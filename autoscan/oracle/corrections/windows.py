@@ -102,17 +102,6 @@ def conv(x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, An
     return _with_bias(y, b)
 
 
-@left_open("Conv")
-def infinite_weight_on_padding(x: Array, w: Array, *, attributes: dict[str, Any]) -> Array | None:
-    """Padding may be multiplied, which gives NaN, or skipped."""
-    if np.isfinite(w).all():
-        return None
-    ones = np.ones((1, *x.shape[1:]))
-    special = (~np.isfinite(w)).astype(np.float64)
-    total = special.reshape(len(w), -1).sum(axis=1).reshape(-1, *[1] * (w.ndim - 2))
-    return conv(ones, special, attributes=attributes) < total
-
-
 @correction("ConvTranspose")
 def conv_transpose(
     x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, Any]
@@ -151,10 +140,29 @@ def _crop(i: int, whole: int, same: int, rank: int, attributes: dict[str, Any]) 
     return pads[i], whole - pads[i] - pads[rank + i]
 
 
-@left_open("ConvTranspose")
-def infinite_weight_between_inputs(x: Array, w: Array, *, result: Array) -> Array | None:
-    """As a convolution over an input spread out with zeros, it gives NaN in more places."""
-    return None if np.isfinite(w).all() else np.ones(result.shape, bool)
+@left_open("Conv", "ConvTranspose")
+def infinite_weight_on_padding(
+    x: Array, w: Array, *, attributes: dict[str, Any], op_type: str
+) -> Array | None:
+    """Padding, and the zeros that spread a transposed input, may be multiplied or skipped."""
+    if np.isfinite(w).all():
+        return None
+    special = (~np.isfinite(w)).astype(np.float64)
+    per_channel = special.sum(tuple(range(2, w.ndim)))
+    if op_type == "Conv":
+        function, total = conv, per_channel.sum(1)
+    else:
+        function, total = (
+            conv_transpose,
+            per_channel.reshape(attributes["group"], -1, w.shape[1]).sum(1),
+        )
+    met = function(np.ones((1, *x.shape[1:])), special, attributes=attributes)
+    return met < total.reshape(-1, *[1] * (w.ndim - 2))
+
+
+@correction("GlobalAveragePool")
+def global_average_pool(x: Array) -> Array:
+    return x.sum(tuple(range(2, x.ndim)), keepdims=True) / math.prod(x.shape[2:])
 
 
 def _per_window(axes: list[_Axis], counts: list[Array]) -> Array:
