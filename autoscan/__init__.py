@@ -1,1 +1,47 @@
 """Property-based tests of ONNX programs on every place that they claim to support."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from autoscan.errors import UsageError as UsageError
+    from autoscan.ops import operator_programs as operator_programs
+    from autoscan.places import DataLayoutType as DataLayoutType
+    from autoscan.places import Place as Place
+    from autoscan.places import PrecisionType as PrecisionType
+    from autoscan.places import TargetType as TargetType
+    from autoscan.programs.config import OpConfig as OpConfig
+    from autoscan.programs.config import ProgramConfig as ProgramConfig
+    from autoscan.programs.config import TensorConfig as TensorConfig
+    from autoscan.programs.data import Values as Values
+    from autoscan.testing.base import AutoScanTest as AutoScanTest
+    from autoscan.testing.declaring import CxxConfig as CxxConfig
+    from autoscan.testing.ignoring import IgnoreReasons as IgnoreReasons
+    from autoscan.testing.operators import OperatorTest as OperatorTest
+    from autoscan.testing.passes import FusePassAutoScanTest as FusePassAutoScanTest
+
+# Imported on first use: pytest loads this package in every run, also in unrelated ones.
+_MODULE_OF = {
+    "AutoScanTest": "testing.base",
+    "CxxConfig": "testing.declaring",
+    "DataLayoutType": "places",
+    "FusePassAutoScanTest": "testing.passes",
+    "IgnoreReasons": "testing.ignoring",
+    "OpConfig": "programs.config",
+    "OperatorTest": "testing.operators",
+    "Place": "places",
+    "PrecisionType": "places",
+    "ProgramConfig": "programs.config",
+    "TargetType": "places",
+    "TensorConfig": "programs.config",
+    "UsageError": "errors",
+    "Values": "programs.data",
+    "operator_programs": "ops",
+}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'autoscan' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"autoscan.{_MODULE_OF[name]}"), name)

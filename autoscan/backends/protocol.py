@@ -66,7 +66,7 @@ class Backend(ABC):
     """One instance serves one table of places.toml, for as long as its worker lives."""
 
     # What known issues call it; by default, the table's name.
-    name: ClassVar[str] = ""
+    name = ""
     # True if the thread count is fixed once the runtime starts: each count gets its own worker.
     fixed_threads: ClassVar[bool] = False
 

@@ -18,10 +18,21 @@ class Selection:
         table = self.config.tables.get(place.table)
         enabled = table is None or table.enabled
         matching = [
-            p for p in self.patterns if _matches(p, place) and (enabled or _names(p, place))
+            p for p in self.patterns if _matches(p, place) and (enabled or _asks_for(p, place))
         ]
         self._used.update(matching)
         return bool(matching) if self.patterns else enabled
+
+    def require_possible_patterns(self) -> None:
+        """Catch a misspelt target or variant before any test is collected."""
+        for pattern in self.patterns:
+            head = pattern.partition("-")[0]
+            is_plain = not set(head) & set("*?[")
+            # A test may name a device that is not configured here.
+            if is_plain and head not in self._names() and not head.startswith("nnadapter."):
+                raise UsageError(
+                    f"--place {pattern} selects nothing. {suggest(head, self._names())}"
+                )
 
     def require_every_pattern_used(self, offered: Iterable[Place]) -> None:
         """Call it after `selects` has seen all of `offered`."""
@@ -45,8 +56,11 @@ class Selection:
         self.require_every_pattern_used(listed)
         return selected
 
+    def _names(self) -> dict[str, None]:
+        return dict.fromkeys([*(target.value for target in TargetType), *self.config.tables])
+
     def _why(self, pattern: str, offered: Iterable[Place]) -> str:
-        names = dict.fromkeys([*(target.value for target in TargetType), *self.config.tables])
+        names = self._names()
         if pattern in names:
             return "Nothing here declares or enables it."
         return suggest(pattern, sorted({p.id for p in offered}) if "-" in pattern else names)
@@ -57,7 +71,7 @@ def _matches(pattern: str, place: Place) -> bool:
     return any(fnmatchcase(name, pattern) for name in names)
 
 
-def _names(pattern: str, place: Place) -> bool:
+def _asks_for(pattern: str, place: Place) -> bool:
     """`arm.sve*` names arm.sve256; `arm`, `arm*` and `*-fp32-*` do not."""
     head = pattern.partition("-")[0]
     return head == place.table or "." in head

@@ -75,13 +75,15 @@ def _floats(
     values: Values, size: int, dtype: np.dtype[Any], fill: Fill, rng: np.random.Generator
 ) -> tuple[Array, list[float]]:
     low, high = values.low, values.high
+    # Drawn before the elements, so that they stay the same while the shape shrinks.
+    style, drawn = rng.integers(5), _SPECIALS[rng.integers(len(_SPECIALS))]
     data = rng.standard_normal(size, np.float64 if dtype == np.float64 else np.float32)
     if fill in ("zeros", "ones"):
         data[:] = fill == "ones"
     elif values.deviation is not None:
         data *= values.deviation
         data += values.mean
-    elif fill == "edges" and (style := rng.integers(5)) < 2:
+    elif fill == "edges" and style < 2:
         data = rng.choice(_TIES[: rng.integers(2, len(_TIES) + 1)], size)
     elif math.isfinite(high - low):
         data = rng.uniform(low, high, size)
@@ -94,7 +96,6 @@ def _floats(
             data = low + np.abs(data) if math.isfinite(low) else high - np.abs(data)
     if math.isfinite(low) or math.isfinite(high):
         data = np.clip(data, low, high)
-    drawn = _SPECIALS[rng.integers(len(_SPECIALS))]
     specials = [value for value in drawn if math.isnan(value) or low <= value <= high]
     return data.astype(dtype, copy=False), specials
 

@@ -2,8 +2,10 @@
 
 import copy
 import math
+import random
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +23,20 @@ from autoscan.values import Array, Feeds
 
 FILLS: tuple[Fill, ...] = ("plain", "edges", "special")
 _SYMBOL_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33)
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Tests may use the global generators of numpy and Python, and still repeat exactly."""
+    numpy_state: Any = np.random.get_state()
+    python_state = random.getstate()
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 class Instance:
@@ -115,12 +131,8 @@ class Instance:
     def _given_data(self, name: str, tensor: TensorConfig, index: int) -> Array:
         if tensor.data is not None or tensor.data_gen is None:
             return np.asarray(tensor.data)
-        outer_state: Any = np.random.get_state()
-        np.random.seed([self.seed % 2**32, index, zlib.crc32(name.encode())])
-        try:
+        with seeded_globals(zlib.crc32(f"{self.seed} {index} {name}".encode())):
             return np.array(tensor.data_gen())
-        finally:
-            np.random.set_state(outer_state)
 
     def _generator(self, name: str, index: int) -> np.random.Generator:
         """One stream per tensor, so that shrinking one tensor leaves the others' data alone."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,11 @@ def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
     return inferred
 
 
+def lacks_rank(info: onnx.ValueInfoProto) -> bool:
+    may_be_tensor = info.type.WhichOneof("value") in (None, "tensor_type")
+    return may_be_tensor and not info.type.tensor_type.HasField("shape")
+
+
 def opset_in(model: onnx.ModelProto) -> int:
     return next((e.version for e in model.opset_import if e.domain in ("", "ai.onnx")), 1)
 
@@ -93,6 +99,19 @@ def names_read_by(node: onnx.NodeProto) -> list[str]:
 
 def operators_in(model: onnx.ModelProto) -> list[str]:
     return list(dict.fromkeys(node.op_type for node in model.graph.node))
+
+
+def types_in(model: onnx.ModelProto) -> set[str]:
+    """numpy's names for the types of its inputs, outputs and weights."""
+    graph = model.graph
+    codes = {weight.data_type for weight in graph.initializer}
+    codes.update(info.type.tensor_type.elem_type for info in (*graph.input, *graph.output))
+    return {_type_name(code) for code in codes if code}
+
+
+@cache
+def _type_name(code: int) -> str:
+    return str(helper.tensor_dtype_to_np_dtype(code).name)
 
 
 def to_text(model: onnx.ModelProto, *, max_elements: int = 12, max_nodes: int = 24) -> str:

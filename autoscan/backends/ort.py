@@ -1,0 +1,156 @@
+"""ONNX Runtime: the host target, and any of its execution providers as a device."""
+
+import inspect
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+
+from autoscan.backends import ort_session
+from autoscan.backends.ort_session import CPU, open_session, run_session
+from autoscan.backends.protocol import Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.places import DataLayoutType, Place, Table
+from autoscan.programs.models import types_in
+from autoscan.values import Feeds
+
+_REFUSALS = re.compile(
+    r": NOT_IMPLEMENTED :"
+    r"|is under development and support for this is limited"  # an opset that is too new
+    r"|Unsupported model IR version"
+    r"|No Op registered for \w+ with domain_version"
+)
+_INSERTED_CAST = "InsertedPrecisionFreeCast"
+
+
+class OrtBackend(Backend):
+    name = "onnxruntime"
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table)
+        self.provider = table.settings.get("provider") or CPU
+        self.provider_options: Mapping[str, Any] = table.settings["options"]
+        if self.provider != CPU:
+            self.name = table.name  # the CPU provider's issues and gaps are not its own
+        onnxruntime.disable_telemetry_events()
+        onnxruntime.set_default_logger_severity(4)
+
+    def version(self) -> str:
+        return str(onnxruntime.__version__)
+
+    def why_unavailable(self, place: Place) -> str | None:
+        present = onnxruntime.get_available_providers()
+        if self.provider in present:
+            return None
+        return (
+            f"this ONNX Runtime has no {self.provider}, only {', '.join(present)}: "
+            "install a build that has it"
+        )
+
+    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "OrtProgram":
+        return OrtProgram(model, place, options, self.session_settings(options))
+
+    def session_settings(self, options: BuildOptions) -> dict[str, Any]:
+        return {
+            "optimize": options.optimize,
+            "disabled": list(options.without_passes),
+            "provider": self.provider,
+            "provider_options": dict(self.provider_options),
+        }
+
+    def repro_source(self, place: Place, options: BuildOptions) -> str:
+        return (
+            f"{inspect.getsource(ort_session)}\n\n"
+            "def run(model, inputs):\n"
+            f"    settings = {self.session_settings(options)!r}\n"
+            f"    session = open_session(model.SerializeToString(), {place.threads}, **settings)\n"
+            "    return run_session(session, inputs)\n"
+        )
+
+
+class OrtProgram:
+    """A session's thread count is fixed, so each count gets its own."""
+
+    def __init__(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions, settings: dict[str, Any]
+    ) -> None:
+        self._model = model.SerializeToString()
+        self._settings = settings
+        self._sessions: dict[int, Any] = {}
+        has_precision = place.precision.dtype_name in types_in(model)
+        evidence = Evidence(
+            not_applicable=() if has_precision else ("precision",),
+            facts={"provider": settings["provider"], "dtypes": sorted(types_in(model))},
+        )
+        fallback = {}
+        if place.layout is not DataLayoutType.NCHW:
+            fallback["layout"] = "ONNX Runtime chooses its own layouts"
+        may_be_widened = has_precision and place.precision.dtype_name in ("float16", "bfloat16")
+        if options.report_ops or may_be_widened:
+            nodes = self._optimised_nodes(place.threads)
+            if may_be_widened and (widened := _run_in_float32(nodes)):
+                fallback["precision"] = f"{widened} ran in float32, between inserted Casts"
+            names = tuple(node.op_type for node in nodes if _INSERTED_CAST not in node.name)
+            evidence = replace(evidence, native_ops=names, onnx_ops=_as_onnx(nodes))
+        if on_cpu := self._nodes_on_cpu(self._session(place.threads)):
+            fallback["variant"] = f"{on_cpu} ran on the CPU, not on {settings['provider']}"
+        self._evidence = replace(evidence, fallback=fallback)
+
+    def run(self, inputs: Feeds, threads: int) -> Run:
+        session = self._session(threads)
+        try:
+            outputs = run_session(session, inputs)
+        except Exception as error:
+            _raise_if_refusal(error)
+            raise
+        facts = {"threads": session.get_session_options().intra_op_num_threads}
+        return Run(outputs, replace(self._evidence, facts={**self._evidence.facts, **facts}))
+
+    def _session(self, threads: int, save_to: str = "") -> Any:
+        if threads not in self._sessions:
+            try:
+                session = open_session(self._model, threads, save_to=save_to, **self._settings)
+            except Exception as error:
+                _raise_if_refusal(error)
+                raise
+            self._sessions[threads] = session
+        return self._sessions[threads]
+
+    def _optimised_nodes(self, threads: int) -> list[onnx.NodeProto]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "optimised.onnx")
+            self._session(threads, save_to=str(path))
+            return list(onnx.load_model_from_string(path.read_bytes()).graph.node)
+
+    def _nodes_on_cpu(self, session: Any) -> str:
+        if self._settings["provider"] == CPU:
+            return ""
+        parts = session.get_provider_graph_assignment_info()
+        ops = [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
+        return ", ".join(dict.fromkeys(ops))
+
+
+def _raise_if_refusal(error: Exception) -> None:
+    if isinstance(error, NotImplementedError) or _REFUSALS.search(str(error)):
+        raise Unsupported(str(error)) from error
+
+
+def _run_in_float32(nodes: list[onnx.NodeProto]) -> str:
+    touching = (
+        node.op_type
+        for node in nodes
+        if node.op_type != "Cast"
+        and any(name.startswith(_INSERTED_CAST) for name in (*node.input, *node.output))
+    )
+    return ", ".join(dict.fromkeys(touching))
+
+
+def _as_onnx(nodes: list[onnx.NodeProto]) -> tuple[str, ...]:
+    """A fused operator goes by the one that it absorbed the others into."""
+    own = [node for node in nodes if _INSERTED_CAST not in node.name]
+    names = (node.op_type.removeprefix("Fused") for node in own)
+    return tuple(name for name in names if not name.startswith("Reorder"))

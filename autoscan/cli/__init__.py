@@ -1,0 +1,43 @@
+"""The autoscan command. Each module here is one subcommand, and its docstring is the help."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from autoscan.errors import UsageError
+
+COMMANDS = ("setup", "places", "scan", "check", "replay", "known")
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 nothing failed, 1 something did, 2 a wrong call or nothing compared."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="autoscan", description="Test ONNX programs on places.")
+    parser.add_argument("--version", action="version", version=metadata.version("autoscan-matrix"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    modules = {}
+    for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
+        module = modules[name] = importlib.import_module(f"autoscan.cli.{name}")
+        description = module.__doc__ or ""
+        module.add_arguments(
+            commands.add_parser(name, help=description.partition("\n")[0], description=description)
+        )
+    if words[:1] == ["scan"] and words[1:] not in (["-h"], ["--help"]):
+        arguments = argparse.Namespace(command="scan", pytest_arguments=words[1:])
+    else:
+        arguments = parser.parse_args(words)
+    try:
+        return int(modules[arguments.command].run(arguments))
+    except UsageError as error:
+        print(f"autoscan: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("autoscan: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

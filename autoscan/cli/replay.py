@@ -1,0 +1,84 @@
+"""Run a saved failure again."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from autoscan.cli.common import add_place_options, exit_status
+from autoscan.engine.core import Engine
+from autoscan.engine.filing import file_failure
+from autoscan.engine.tally import Tally
+from autoscan.errors import UsageError
+from autoscan.findings.folders import SavedFailure, load_failure
+from autoscan.findings.screen import describe
+from autoscan.places import Config, Place, Selection, load_config
+from autoscan.report.results import ResultsFile
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    add_place_options(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="also write results and failures")
+    parser.add_argument("--no-known", action="store_true", help="known issues fail too")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    saved = load_failure(arguments.folder)
+    config = _config(arguments.config, saved)
+    if objects := saved.facts.get("options", {}).get("pass_objects"):
+        raise UsageError(
+            f"It needs the test's own pass {objects[0]}: rerun {saved.facts.get('test')} "
+            f"with run_and_statis(reproduce={str(arguments.folder)!r})."
+        )
+    use_known = not arguments.no_known and saved.facts.get("use_known", True)
+    places = _places(config, arguments.place, saved.place)
+    tallies = [Tally(f"replay {arguments.folder}", place) for place in places]
+    with Engine(config, use_known=use_known) as engine:
+        for tally in tallies:
+            _replay(engine, saved, tally, arguments.out)
+    if arguments.out:
+        with ResultsFile(arguments.out, {"command": "replay"}) as results:
+            for tally in tallies:
+                results.add(tally.record())
+    return exit_status(tallies)
+
+
+def _config(path: Path | None, saved: SavedFailure) -> Config:
+    config = load_config(path)
+    recorded = saved.facts.get("config")
+    is_missing = path is None and saved.place.table not in config.tables
+    if is_missing and isinstance(recorded, str) and Path(recorded).is_file():
+        return load_config(recorded)
+    return config
+
+
+def _places(config: Config, patterns: list[str], original: Place) -> list[Place]:
+    """On other places the model keeps its types, so only those of its precision make sense."""
+    if not patterns:
+        return [original]
+    listed = Selection(config, patterns).listed_places()
+    for axes in (("precision", "layout", "threads"), ("precision",)):
+        same = {axis: getattr(original, axis) for axis in axes}
+        if alike := [place for place in listed if replace(place, **same) == place]:
+            return alike
+    raise UsageError(f"--place selects no place of this failure's precision, {original.precision}.")
+
+
+def _replay(engine: Engine, saved: SavedFailure, tally: Tally, out: Path | None) -> None:
+    place = tally.place
+    if reason := engine.pool.why_unavailable(place):
+        tally.unavailable = reason
+        print(f"{place} cannot run: {reason}")
+        return
+    check = engine.check(saved.case, place, saved.inputs)
+    tally.add_program([check])
+    if check.failed and out:
+        tally.failures.append(file_failure(engine, check, out, test=tally.test))
+    if check.failed:
+        print(describe(check, str(engine.pool.info(place))))
+    else:
+        print(
+            f"{check.verdict} on {place}",
+            ", ".join(check.known) or check.message,
+            sep=": " if check.message else "",
+        )

@@ -1,0 +1,80 @@
+"""Drawing many programs, and choosing the ones that add features and pairs of features."""
+
+import hashlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from random import Random
+
+from autoscan.engine.drawing import ChoiceSequence, draw_random
+from autoscan.ops.choices import Draw
+from autoscan.programs.features import features_of
+from autoscan.programs.instance import Instance
+
+Sample = Callable[[Draw, int], Instance]  # from the draw function, and the seed of the data
+
+_CANDIDATES, _FIRST_CANDIDATES = 3, 12
+_PATIENCE = 400  # draws in a row that bring nothing new, before the strategy counts as used up
+_MAX_PAIRED_FEATURES = 24
+
+
+@dataclass(frozen=True)
+class Chosen:
+    instance: Instance
+    choices: ChoiceSequence
+    features: frozenset[str]
+
+
+def seed_from(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
+
+
+def chosen_programs(sample: Sample, seed: int) -> Iterator[Chosen]:
+    """The sequence depends on the seed alone, not on how much of it is taken."""
+    random = Random(seed)
+    taken: set[int] = set()
+    counts: Counter[str] = Counter()
+    pairs: set[int] = set()
+
+    def candidate() -> Chosen | None:
+        for _ in range(_PATIENCE):
+            data_seed = random.getrandbits(32)
+            drawn = draw_random(lambda draw: sample(draw, data_seed), random)  # noqa: B023
+            if drawn and hash(repr(drawn.choices)) not in taken:
+                return Chosen(drawn.value, drawn.choices, features_of(drawn.value))
+        return None
+
+    def novelty(chosen: Chosen) -> float:
+        # Shares, not sums: the program with the most oddities is the likeliest to be refused.
+        own_pairs = _pairs(chosen.features)
+        rarity = math.fsum(1 / (1 + counts[feature]) ** 2 for feature in chosen.features)
+        return rarity / len(chosen.features) + len(own_pairs - pairs) / (1 + len(own_pairs))
+
+    while True:
+        count = _CANDIDATES if taken else _FIRST_CANDIDATES
+        candidates = list(itertools.islice(iter(candidate, None), count))
+        if not candidates:
+            return
+        best = max(candidates, key=novelty if taken else _is_ordinary)
+        taken.add(hash(repr(best.choices)))
+        counts.update(best.features)
+        pairs |= _pairs(best.features)
+        yield best
+
+
+def _pairs(features: frozenset[str]) -> set[int]:
+    return set(map(hash, itertools.combinations(sorted(features)[:_MAX_PAIRED_FEATURES], 2)))
+
+
+def _is_ordinary(chosen: Chosen) -> tuple[bool, bool, bool, bool]:
+    """The first program may be the only one, so it should compute on real data at run time."""
+    program = chosen.instance.program
+    shapes = [tensor.shape for tensor in program.inputs.values()]
+    return (
+        bool(shapes) and not any(0 in tensor.shape for tensor in program.tensors.values()),
+        all(tensor.data is None for tensor in program.inputs.values()),
+        any(math.prod(size if isinstance(size, int) else 2 for size in s) > 8 for s in shapes),
+        chosen.instance.opset <= 22,
+    )

@@ -1,0 +1,87 @@
+"""Running one check and giving it a verdict, before known issues have their say."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from autoscan.backends.protocol import Evidence
+from autoscan.engine.pool import Pool
+from autoscan.engine.workers import RequestFailed
+from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.oracle import Expectation, arbitrate, compare
+from autoscan.places import Place
+from autoscan.values import Feeds, Value
+
+# The second runtime's outputs, or None if it has none that can be trusted.
+Witness = Callable[[], list[Value] | None]
+
+
+def judge(
+    pool: Pool,
+    case: Case,
+    place: Place,
+    inputs: Feeds,
+    witness: Witness | None,
+    special_values: bool,
+) -> Check:
+    """`witness` is None when the backend is the witness, which must not vote on itself."""
+    check = Check(case, place, inputs, Verdict.MATCH, built=False)
+    options = replace(case.options, report_ops=True) if case.expected_ops else case.options
+    try:
+        seconds = pool.compile(case, place, options)
+        expectation = case.expect(inputs)
+        check = replace(check, built=True, compile_seconds=seconds, expectation=expectation)
+        if expectation.undefined:
+            return replace(check, verdict=Verdict.DISPUTED, message=expectation.disputed or "")
+        run, seconds = pool.run(place, inputs)
+    except RequestFailed as failure:
+        return _without_outputs(check, failure, witness)
+    outputs = list(run.outputs)
+    tolerance = case.tolerance
+    comparison = compare(expectation, outputs, tolerance=tolerance, special_values=special_values)
+    if comparison.verdict != "match":
+        comparison = arbitrate(
+            expectation,
+            outputs,
+            comparison,
+            witness,
+            tolerance=tolerance,
+            special_values=special_values,
+        )
+    check = replace(
+        check, outputs=outputs, comparison=comparison, evidence=run.evidence, run_seconds=seconds
+    )
+    if comparison.verdict == "mismatch" and (difference := comparison.difference):
+        return replace(
+            check, verdict=Verdict.MISMATCH, message=difference.message, symptom=difference.symptom
+        )
+    if complaint := _wrong_operators(case, run.evidence):
+        return replace(check, verdict=Verdict.MISMATCH, message=complaint, symptom="ops")
+    if comparison.verdict != "match":
+        return replace(check, verdict=Verdict.DISPUTED, message=comparison.reason)
+    if fallback := run.evidence.fallback:
+        message = "; ".join(f"{axis}: {instead}" for axis, instead in fallback.items())
+        return replace(check, verdict=Verdict.FALLBACK, message=message)
+    return check
+
+
+def _without_outputs(check: Check, failure: RequestFailed, witness: Witness | None) -> Check:
+    check = replace(check, verdict=failure.verdict, message=failure.message, detail=failure.detail)
+    if not check.failed:
+        return check
+    expectation: Expectation = check.expectation or check.case.expect(check.inputs)
+    check = replace(check, expectation=expectation)
+    nobody_ran_it = not expectation.outputs and (witness is None or witness() is None)
+    if check.verdict is Verdict.ERROR and nobody_ran_it:
+        message = f"the program may be invalid: {expectation.disputed}; {failure.message}"
+        return replace(check, verdict=Verdict.DISPUTED, message=message)
+    return check
+
+
+def _wrong_operators(case: Case, evidence: Evidence) -> str | None:
+    if not (expected := case.expected_ops):
+        return None
+    left = evidence.native_ops if expected.native else evidence.onnx_ops
+    if left is not None and (missing := Counter(expected.names) - Counter(left)):
+        return f"The optimised graph lacks {list(missing.elements())}. It has {list(left)}."
+    return None

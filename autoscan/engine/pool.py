@@ -1,0 +1,111 @@
+"""One long-lived worker for each table in use, restarted when it dies."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from autoscan.backends.protocol import BuildOptions, Run
+from autoscan.engine.workers import Forker, RequestFailed, Worker
+from autoscan.findings.checks import Case
+from autoscan.places import Config, Place
+from autoscan.values import Feeds
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    name: str
+    version: str
+    fixed_threads: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".removesuffix(" 0")
+
+
+class Pool:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._forkers: dict[str, Forker] = {}
+        self._workers: dict[tuple[str, int], Worker] = {}
+        self._info: dict[str, BackendInfo] = {}
+        self._unavailable: dict[Place, str | None] = {}
+
+    def why_unavailable(self, place: Place) -> str | None:
+        if place not in self._unavailable:
+            self._unavailable[place] = self._config.why_unlisted(place) or self._ask(place)
+        return self._unavailable[place]
+
+    def _ask(self, place: Place) -> str | None:
+        table = self._config.tables[place.table]
+        if not table.backend:
+            return f"there is no backend for {place.table}"
+        try:
+            reason: str | None = self._worker(place).request("why_unavailable", place)
+        except RequestFailed as failure:
+            return f"{table.backend} does not start: {failure.message}"
+        return reason
+
+    def info(self, place: Place) -> BackendInfo:
+        if place.table not in self._info:
+            self._worker(place)
+        return self._info[place.table]
+
+    def compile(self, case: Case, place: Place, options: BuildOptions) -> float:
+        """Make it the program that `run` runs on this place. Returns the seconds that it took."""
+        worker = self._worker(place)
+        key = f"{case.digest} {place.precision} {place.layout} {_fingerprint(options)}"
+        if worker.loaded_key == key:
+            return 0.0
+        worker.loaded_key = ""
+        model = case.model.SerializeToString()
+        seconds: float = self.request(place, "compile", key, model, place, options)
+        worker.loaded_key = key
+        return seconds
+
+    def run(self, place: Place, inputs: Feeds) -> tuple[Run, float]:
+        key = self._worker(place).loaded_key
+        run, seconds = self.request(place, "run", key, inputs, place.threads)
+        return run, seconds
+
+    def request(self, place: Place, method: str, *arguments: Any) -> Any:
+        timeout = self._config.tables[place.table].timeout
+        return self._worker(place).request(method, *arguments, timeout=timeout)
+
+    def restart(self, place: Place) -> None:
+        """The next request goes to a process that no earlier program has touched."""
+        if worker := self._workers.pop(self._key(place), None):
+            worker.stop()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+        for forker in self._forkers.values():
+            forker.close()
+        self._workers.clear()
+        self._forkers.clear()
+
+    def _key(self, place: Place) -> tuple[str, int]:
+        info = self._info.get(place.table)
+        return place.table, place.threads if info and info.fixed_threads else 0
+
+    def _worker(self, place: Place) -> Worker:
+        worker = self._workers.get(self._key(place))
+        if worker and worker.is_alive:
+            return worker
+        table = self._config.tables[place.table]
+        forker = self._forkers.get(table.backend)
+        if not forker or not forker.is_alive:
+            if forker:
+                forker.close()
+            forker = self._forkers[table.backend] = Forker(table)
+        worker = Worker(forker, table)
+        self._info[place.table] = BackendInfo(*worker.description)
+        self._workers[self._key(place)] = worker
+        return worker
+
+
+def _fingerprint(options: BuildOptions) -> str:
+    if all(isinstance(name, str) for name in (*options.passes, *options.without_passes)):
+        return repr(options)
+    return hashlib.sha256(cloudpickle.dumps(options)).hexdigest()

@@ -1,0 +1,248 @@
+"""One test on one place: choose programs, check them, shrink and file what fails."""
+
+import base64
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hypothesis.database import ExampleDatabase, choices_from_bytes, choices_to_bytes
+
+from autoscan.engine import drawing
+from autoscan.engine.choosing import Chosen, chosen_programs, seed_from
+from autoscan.engine.core import Engine
+from autoscan.engine.filing import file_failure
+from autoscan.engine.shrinking import fails_alike, repeats, shrink_values
+from autoscan.engine.tally import Tally
+from autoscan.engine.trials import Recipe, Trial
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.ops.choices import Draw
+from autoscan.programs.config import ProgramConfig
+from autoscan.programs.features import features_in_schema, features_of
+from autoscan.programs.instance import Instance, seeded_globals
+from autoscan.programs.nodes import required_schema
+
+DEFAULT_SHRINK_SECONDS = 20.0
+# While too few programs have matched, a few more than were asked for may run.
+_SPARE_PROGRAMS, _SPARE_WHEN_DISPUTED = 2, 8
+_THOROUGH_DATA_SETS = 15
+_INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 200, 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path
+    seed: int = 0
+    keep_going: bool = False
+    shrink_seconds: float = DEFAULT_SHRINK_SECONDS
+    earlier_failures: ExampleDatabase | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A test, as the engine sees it."""
+
+    name: str  # seeds its draws, so it must not depend on where the test is run from
+    sample: Callable[[Draw], ProgramConfig]
+    recipe: Recipe
+    programs: int
+    is_valid: Callable[[ProgramConfig], bool] = lambda _: True
+    # Gives the case its passes, tolerance, expected operators and excuses.
+    complete: Callable[[Case, ProgramConfig], Case] = lambda case, _: case
+    pinned: Sequence[ProgramConfig] = ()  # run before the drawn ones
+    reproduce: str | None = None  # run this one alone
+
+
+class Scan:
+    def __init__(self, engine: Engine, settings: Settings, subject: Subject, tally: Tally) -> None:
+        self.engine, self.settings, self.subject, self.tally = engine, settings, subject, tally
+        self.place = subject.recipe.place
+        self._key = f"{tally.test} {self.place}".encode()
+        self._digests: set[str] = set()
+        self._causes: list[tuple[tuple[str, str], frozenset[str]]] = []
+
+    def run(self) -> None:
+        try:
+            if self.subject.reproduce is None:
+                self._try_earlier_failures()
+            programs = self._programs()
+            while not self._must_stop and (chosen := next(programs, None)):
+                self._try(chosen)
+        finally:
+            self.tally.remarks |= dict.fromkeys(self.engine.excuser.remarks)
+            self.engine.excuser.remarks.clear()
+
+    @property
+    def _must_stop(self) -> bool:
+        return bool(self._causes) and not self.settings.keep_going
+
+    def _programs(self) -> Iterator[Chosen]:
+        subject, tally = self.subject, self.tally
+        if subject.reproduce is not None:
+            if (chosen := self._restore(_decode(subject.reproduce))) is None:
+                raise UsageError("reproduce= does not fit this test's draws any more.")
+            tally.min_matches = 1
+            yield chosen
+            return
+        first_count = tally.programs
+        for index, program in enumerate(subject.pinned):
+            instance = subject.recipe.instance(
+                program, seed_from(self.settings.seed, index) % 2**32
+            )
+            yield Chosen(instance, (), features_of(instance))
+        wanted = first_count + len(subject.pinned) + subject.programs
+        seed = seed_from(self.settings.seed, subject.name, str(self.place.precision))
+        stream = chosen_programs(self._sample, seed)
+        for _ in range((subject.programs + _SPARE_WHEN_DISPUTED) * _INVALID_PER_PROGRAM):
+            if not subject.programs or self._has_run_enough(wanted):
+                return
+            if (chosen := next(stream, None)) is None:
+                # The test has no more distinct programs than these.
+                tally.min_matches = min(tally.min_matches, tally.programs)
+                return
+            yield chosen
+
+    def _has_run_enough(self, wanted: int) -> bool:
+        tally = self.tally
+        is_settled = tally.failures or tally.checks[Verdict.COMPILED]
+        if is_settled or tally.matched_programs >= tally.min_matches:
+            return tally.programs >= wanted
+        spare = _SPARE_WHEN_DISPUTED if tally.checks[Verdict.DISPUTED] else _SPARE_PROGRAMS
+        return tally.programs >= wanted + max(spare, tally.min_matches)
+
+    def _try_earlier_failures(self) -> None:
+        database = self.settings.earlier_failures
+        for stored in sorted(database.fetch(self._key)) if database else ():
+            chosen = self._restore(stored)
+            failures = len(self.tally.failures)
+            if chosen and self.subject.is_valid(chosen.instance.program):
+                checks = self._checks(self._trial(chosen.instance, thorough=True))
+                # One that passes now is not counted, so that this run is like any other.
+                if checks[-1].failed:
+                    self._count(chosen, checks)
+            if database and len(self.tally.failures) == failures:
+                database.delete(self._key, stored)
+            if self._must_stop:
+                return
+
+    def _restore(self, stored: bytes) -> Chosen | None:
+        seed, *choices = choices_from_bytes(stored) or (None,)
+        if not isinstance(seed, int) or seed < 0:
+            return None
+        drawn = drawing.draw_again(lambda draw: self._sample(draw, seed), tuple(choices))
+        return Chosen(drawn.value, drawn.choices, features_of(drawn.value)) if drawn else None
+
+    def _sample(self, draw: Draw, seed: int) -> Instance:
+        with seeded_globals(seed):
+            return self.subject.recipe.instance(self.subject.sample(draw), seed)
+
+    def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
+        """A smaller shape has other data, so shrinking tries more of it before giving up on one."""
+        recipe = self.subject.recipe
+        trial = (replace(recipe, data_sets=_THOROUGH_DATA_SETS) if thorough else recipe).trial(
+            instance
+        )
+        return replace(trial, case=self.subject.complete(trial.case, instance.program))
+
+    def _checks(self, trial: Trial) -> list[Check]:
+        if trial.note:
+            self.tally.notes[trial.note] = None
+        return list(self.engine.checks(trial.case, self.place, trial.data_sets))
+
+    def _try(self, chosen: Chosen) -> None:
+        if not self.subject.is_valid(chosen.instance.program):
+            self.tally.checks[Verdict.INVALID] += 1
+            return
+        trial = self._trial(chosen.instance, thorough=self.subject.reproduce is not None)
+        if (digest := trial.digest) not in self._digests:
+            self._digests.add(digest)
+            self._count(chosen, self._checks(trial))
+
+    def _count(self, chosen: Chosen, checks: list[Check]) -> None:
+        tally, instance = self.tally, chosen.instance
+        if tally.add_program(checks):
+            tally.features_covered |= chosen.features
+        tally.features_wanted |= chosen.features
+        if len(ops := instance.program.ops) == 1:
+            tally.features_wanted |= features_in_schema(
+                required_schema(ops[0].type, instance.opset)
+            )
+        failure = checks[-1]
+        if failure.failed and self._is_new(failure, chosen.features):
+            self._file(chosen, failure)
+
+    def _is_new(self, check: Check, features: frozenset[str]) -> bool:
+        return len(self._causes) < _MAX_DISTINCT_FAILURES and not any(
+            signature == check.signature and (not check.symptom or needed <= features)
+            for signature, needed in self._causes
+        )
+
+    def _file(self, chosen: Chosen, check: Check) -> None:
+        deadline = time.monotonic() + self.settings.shrink_seconds
+        timeout = self.engine.config.tables[self.place.table].timeout
+        too_slow = check.verdict is Verdict.TIMEOUT and timeout > self.settings.shrink_seconds
+        flaky = not too_slow and not repeats(self.engine, check)
+        shrunk = False
+        if not (flaky or too_slow) and self.settings.shrink_seconds:
+            chosen, check = self._shrunk(chosen, check, deadline)
+            check = shrink_values(self.engine, check, deadline + self.settings.shrink_seconds / 4)
+            shrunk = True
+        needed = frozenset(feature for feature in chosen.features if _may_be_the_cause(feature))
+        self._causes.append((check.signature, needed))
+        stored = choices_to_bytes((chosen.instance.seed, *chosen.choices))
+        if self.settings.earlier_failures:
+            self.settings.earlier_failures.save(self._key, stored)
+        failure = file_failure(
+            self.engine,
+            check,
+            self.settings.out,
+            test=self.tally.test,
+            seed=self.settings.seed,
+            reproduce=base64.b64encode(stored).decode(),
+            flaky=flaky,
+            shrunk=shrunk,
+        )
+        if failure not in self.tally.failures:
+            self.tally.failures.append(failure)
+
+    def _shrunk(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
+        if not chosen.choices:
+            return chosen, check
+        outcomes: dict[str, Check | None] = {self._trial(chosen.instance).digest: check}
+
+        def outcome(instance: Instance) -> Check | None:
+            if not self.subject.is_valid(instance.program):
+                return None
+            trial = self._trial(instance, thorough=True)
+            if (digest := trial.digest) not in outcomes:
+                last = self._checks(trial)[-1]
+                outcomes[digest] = last if fails_alike(last, check) else None
+            return outcomes[digest]
+
+        def still_fails(instance: Instance) -> bool:
+            try:
+                return outcome(instance) is not None
+            except UsageError:  # a fault of the test must not cost us the failure in hand
+                return False
+
+        seed = chosen.instance.seed
+        best = drawing.shrink(
+            lambda draw: self._sample(draw, seed), chosen.choices, still_fails, deadline
+        )
+        if best and (smaller := outcome(best.value)):
+            return Chosen(best.value, best.choices, features_of(best.value)), smaller
+        return chosen, check
+
+
+def _may_be_the_cause(feature: str) -> bool:
+    """Shrinking ends at these whatever the cause, so they say nothing about it."""
+    plainest = ("left out", "at run time", " rank ", "an axis of 1", ": version ", " 0", " 1")
+    return not any(mark in feature for mark in plainest)
+
+
+def _decode(blob: str) -> bytes:
+    try:
+        return base64.b64decode(blob, validate=True)
+    except ValueError:
+        raise UsageError("reproduce= takes a failure's folder, or its `reproduce` text.") from None

@@ -1,0 +1,196 @@
+"""The worker's side. Run as a program, it imports one backend and forks workers on request.
+
+Forking makes a restart after a crash cheap, and leaves one process that outlives its workers:
+when the engine goes away, however that happens, this one kills them with all their children.
+"""
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import pkgutil
+import resource
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections import OrderedDict
+from importlib import metadata
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import onnx
+
+from autoscan.backends.protocol import (
+    Backend,
+    BuildOptions,
+    CompiledOnly,
+    DeviceCrashed,
+    Executable,
+    Run,
+    Unsupported,
+)
+from autoscan.errors import UsageError, suggest
+from autoscan.places import Place, Table
+from autoscan.values import Feeds
+
+ENTRY_POINTS = "autoscan.backends"
+_KEPT_PROGRAMS = 32
+_KEPT_MODEL_BYTES = 1 << 20
+_OUTCOMES: tuple[tuple[type[BaseException], str], ...] = (
+    (UsageError, "usage"),
+    (Unsupported, "unsupported"),
+    (CompiledOnly, "compiled"),
+    (DeviceCrashed, "crash"),
+    (MemoryError, "crash"),
+)
+
+
+def backend_class(name: str) -> type[Backend]:
+    """An entry point's name, or `module:Class`."""
+    if ":" in name:
+        return pkgutil.resolve_name(name)
+    entries = metadata.entry_points(group=ENTRY_POINTS)
+    if name not in entries.names:
+        raise UsageError(f"No backend is registered as {name!r}. {suggest(name, entries.names)}")
+    return entries[name].load()
+
+
+class Server:
+    """Each public method is a request."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._programs: OrderedDict[str, Executable] = OrderedDict()
+
+    def describe(self) -> tuple[str, str, bool]:
+        backend = self._backend
+        return backend.name or backend.table.name, backend.version(), backend.fixed_threads
+
+    def why_unavailable(self, place: Place) -> str | None:
+        return self._backend.why_unavailable(place)
+
+    def repro_source(self, place: Place, options: BuildOptions) -> str | None:
+        return self._backend.repro_source(place, options)
+
+    def compile(self, key: str, model: bytes, place: Place, options: BuildOptions) -> float:
+        started = time.perf_counter()
+        if len(model) > _KEPT_MODEL_BYTES:
+            self._programs.clear()
+        if key not in self._programs:
+            parsed = onnx.ModelProto.FromString(model)
+            self._programs[key] = self._backend.compile(parsed, place, options)
+        self._programs.move_to_end(key)
+        if len(self._programs) > _KEPT_PROGRAMS:
+            self._programs.popitem(last=False)
+        return time.perf_counter() - started
+
+    def run(self, key: str, inputs: Feeds, threads: int) -> tuple[Run, float]:
+        started = time.perf_counter()
+        return self._programs[key].run(inputs, threads), time.perf_counter() - started
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        """For tests of a backend's own internals, which may crash like any compile."""
+        return function(*arguments)
+
+
+def _failure(error: BaseException) -> tuple[str, str, str]:
+    outcome = next((name for kind, name in _OUTCOMES if isinstance(error, kind)), "error")
+    message = str(error)
+    if outcome == "error" or isinstance(error, MemoryError):
+        message = f"{type(error).__name__}: {message}"
+    return outcome, message.strip(), "".join(traceback.format_exception(error))
+
+
+def _serve(connection: Connection, backend: type[Backend] | BaseException) -> NoReturn:
+    server: Any = None
+    try:
+        while True:
+            request = connection.recv_bytes()
+            try:
+                method, arguments = pickle.loads(request)
+                if method != "start":
+                    reply = pickle.dumps(("ok", getattr(server, method)(*arguments), ""))
+                elif isinstance(backend, BaseException):
+                    reply = pickle.dumps(_failure(backend))
+                else:
+                    table: Table = arguments[0]
+                    sys.path[:] = arguments[1]
+                    server = Server(backend(table))
+                    reply = pickle.dumps(("ok", server.describe(), ""))
+            except Exception as error:
+                reply = pickle.dumps(_failure(error))
+            connection.send_bytes(reply)
+    except SystemExit as stop:
+        os._exit(stop.code if isinstance(stop.code, int) else 1)
+    finally:
+        os._exit(1)
+
+
+def _fork(control: socket.socket, descriptors: list[int], backend: Any) -> int:
+    channel, log = descriptors
+    if (pid := os.fork()) == 0:
+        os.setpgid(0, 0)
+        control.close()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.set_inheritable(channel, False)
+        faulthandler.enable(all_threads=False)
+        _serve(Connection(channel), backend)
+    os.setpgid(pid, pid)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return pid
+
+
+def _reap(pid: int) -> int:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(ChildProcessError):
+        while True:  # its children, which fell to us
+            os.waitpid(-pid, 0)
+    return status
+
+
+def _adopt_orphans() -> None:
+    """So that a worker's children are waited for, and their CPU time is accounted to the run."""
+    if sys.platform == "linux":
+        import ctypes
+
+        set_child_subreaper = 36
+        ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+
+
+def main(descriptor: int, name: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _adopt_orphans()
+    backend: type[Backend] | BaseException
+    try:
+        backend = backend_class(name)
+        backend.preload()
+    except Exception as error:
+        backend = error
+    workers: set[int] = set()
+    control = socket.socket(fileno=descriptor)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        while True:
+            message, descriptors, _, _ = socket.recv_fds(control, 32, 2)
+            if not message:
+                return
+            if descriptors:
+                workers.add(answer := _fork(control, descriptors, backend))
+            else:
+                workers.remove(int(message))
+                answer = _reap(int(message))
+            control.sendall(b"%d" % answer)
+    finally:
+        for pid in workers:
+            _reap(pid)
+        os._exit(0)  # unloading a compiler takes longer than all else here
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,121 @@
+"""What one test found on one place, and the status that follows from it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from autoscan.findings.checks import GAPS, Check, Verdict
+from autoscan.findings.folders import Failure
+from autoscan.places import Place
+from autoscan.programs.models import operators_in
+
+Status = Literal["passed", "failed", "xfailed", "skipped"]
+_NOT_EXECUTED = frozenset({*GAPS, Verdict.COMPILED})
+
+
+@dataclass
+class Tally:
+    test: str
+    place: Place
+    min_matches: int = 1
+    unavailable: str | None = None
+    ops: dict[str, None] = field(default_factory=dict)
+    programs: int = 0
+    matched_programs: int = 0
+    known_programs: int = 0
+    failed_checks: int = 0
+    checks: Counter[Verdict] = field(default_factory=Counter)
+    known: Counter[str] = field(default_factory=Counter)
+    # The first message of each verdict that is neither a match nor a failure.
+    reasons: dict[Verdict, str] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    remarks: dict[str, None] = field(default_factory=dict)
+    evidence: dict[str, Any] = field(default_factory=dict)
+    not_applicable: Counter[str] = field(default_factory=Counter)
+    compared: int = 0
+    masked: int = 0
+    worst_error: float = 0.0
+    features_covered: set[str] = field(default_factory=set)
+    features_wanted: set[str] = field(default_factory=set)
+    # Further keys for results.json.
+    extra: dict[str, Any] = field(default_factory=dict)
+    _disputed_fallbacks: int = 0
+
+    def add_program(self, checks: Sequence[Check]) -> bool:
+        """Count one program's checks. True if it matched."""
+        self.programs += 1
+        self.ops |= dict.fromkeys(operators_in(checks[0].case.model))
+        for check in checks:
+            self._add(check)
+        verdicts = {check.verdict for check in checks}
+        matched = Verdict.MATCH in verdicts and not any(check.failed for check in checks)
+        self.matched_programs += matched
+        self.known_programs += not matched and Verdict.KNOWN in verdicts
+        return matched
+
+    def _add(self, check: Check) -> None:
+        self.checks[check.verdict] += 1
+        self.failed_checks += check.failed
+        self.known.update(check.known)
+        if check.verdict in (*_NOT_EXECUTED, Verdict.DISPUTED):
+            self.reasons.setdefault(check.verdict, check.message.partition("\n")[0][:300])
+        if check.verdict is Verdict.DISPUTED and check.evidence and check.evidence.fallback:
+            self._disputed_fallbacks += 1
+        if check.verdict is Verdict.MATCH and check.evidence and check.comparison:
+            self.evidence = self.evidence or dict(check.evidence.facts)
+            self.not_applicable.update(check.evidence.not_applicable)
+            self.compared += check.comparison.compared
+            self.masked += check.comparison.masked
+            self.worst_error = max(self.worst_error, float(check.comparison.worst_error))
+
+    def conclusion(self) -> tuple[Status, str]:
+        if self.failures:
+            return "failed", "\n\n".join(failure.text for failure in self.failures)
+        if self.unavailable:
+            return "skipped", self.unavailable
+        if self.matched_programs >= max(self.min_matches, 1):
+            return "passed", ""
+        explained = self.matched_programs + self.known_programs >= self.min_matches
+        if self.known and (explained or not self.matched_programs):
+            return "xfailed", f"known: {', '.join(self.known)}"
+        ran = self.checks.total() - self.checks[Verdict.INVALID] - self._disputed_fallbacks
+        why = "; ".join(f"{verdict}: {reason}" for verdict, reason in self.reasons.items())
+        if 0 < ran == sum(self.checks[verdict] for verdict in _NOT_EXECUTED):
+            return "skipped", why
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in self.checks.items())
+        if self.matched_programs:
+            lead = f"Only {self.matched_programs} programs matched; min_success_num is {self.min_matches}"
+        else:
+            lead = "Nothing was compared"
+        return "failed", f"{lead} ({counts or 'no program was run'}). {why}".strip()
+
+    def record(self) -> dict[str, Any]:
+        """Its entry in results.json."""
+        status, reason = self.conclusion()
+        optional = {
+            "reason": "" if self.failures else reason,
+            "matched_programs": self.matched_programs,
+            "known": dict(self.known),
+            "reasons": {str(verdict): text for verdict, text in self.reasons.items()},
+            "notes": list(self.notes),
+            "remarks": list(self.remarks),
+            "evidence": self.evidence,
+            "not_applicable": dict(self.not_applicable),
+            "elements": {"compared": self.compared, "masked": self.masked} if self.compared else {},
+            "worst_error": self.worst_error,
+            "covered": sorted(self.features_covered),
+            "not_covered": sorted(self.features_wanted - self.features_covered),
+            **self.extra,
+        }
+        return {
+            "test": self.test,
+            "place": self.place.id,
+            "status": status,
+            "ops": list(self.ops),
+            "programs": self.programs,
+            "checks": {str(verdict): count for verdict, count in self.checks.items()},
+            "failures": [failure.relative_path for failure in self.failures],
+            **{key: value for key, value in optional.items() if value},
+        }

@@ -1,0 +1,110 @@
+"""From a drawn program to what a place runs: a case and its data sets."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autoscan.findings.checks import Case
+from autoscan.places import Place, PrecisionType
+from autoscan.programs.config import ProgramConfig, as_dtype
+from autoscan.programs.dynamic import with_symbolic_dimensions
+from autoscan.programs.instance import FILLS, Instance
+from autoscan.programs.models import digest_of
+from autoscan.programs.nodes import required_schema
+from autoscan.programs.quantise import quantised
+from autoscan.values import Feeds
+
+DYNAMIC_DATA_SETS = 36
+_QUANTISED_TYPES = (PrecisionType.INT8, PrecisionType.UINT8)
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    data_sets: list[Feeds]
+    note: str | None = None  # what the place was taken to mean, where that is not plain
+    given: tuple[str, ...] = ()  # the inputs whose content the test fixed
+
+    @property
+    def digest(self) -> str:
+        """Equal for the same program with other generated data."""
+        if not self.given:
+            return self.case.digest
+        return digest_of(self.case.model, {name: self.data_sets[0][name] for name in self.given})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    place: Place
+    special_values: bool = True
+    quant: bool = False
+    dynamic: bool = False
+    data_sets: int = len(FILLS)
+
+    def instance(self, program: ProgramConfig, seed: int) -> Instance:
+        precision = self.place.precision
+        if self.quant and precision in _QUANTISED_TYPES:
+            precision = PrecisionType.FP32
+        instance = Instance(program, precision, seed)
+        if precision is PrecisionType.INT8 and _lacks_int8(instance):
+            return Instance(program, PrecisionType.FP32, seed)
+        return instance
+
+    def trial(self, instance: Instance) -> Trial:
+        is_quantised = self.quant or instance.precision is not self.place.precision
+        trial = self._quantised(instance) if is_quantised else self._plain(instance)
+        inputs = instance.program.inputs
+        given = [
+            name
+            for name in trial.data_sets[0]
+            if name not in inputs or inputs[name].data is not None
+        ]
+        return replace(trial, given=tuple(given))
+
+    def _plain(self, instance: Instance) -> Trial:
+        special = self.special_values
+        if self.dynamic and not instance.symbols:
+            instance, sizes = with_symbolic_dimensions(instance, DYNAMIC_DATA_SETS, _is_sound)
+            if instance.symbols:
+                data_sets = [
+                    instance.data_set(index, special_values=special, sizes=each)
+                    for index, each in enumerate(sizes)
+                ]
+                return Trial(
+                    Case(instance.model(special_values=special)), data_sets, "dynamic shapes"
+                )
+        count = DYNAMIC_DATA_SETS if instance.symbols else self.data_sets
+        indices = range(1 if instance.has_one_data_set else count)
+        data_sets = [instance.data_set(index, special_values=special) for index in indices]
+        note = "dynamic shapes" if instance.symbols else None
+        if self.dynamic and not note:
+            note = "some programs had no dimension that could vary"
+        return Trial(Case(instance.model(special_values=special)), data_sets, note)
+
+    def _quantised(self, instance: Instance) -> Trial:
+        model = instance.model(special_values=False)
+        count = 1 if instance.has_one_data_set else len(FILLS)
+        # Plain data only: one scale cannot serve values of very different sizes.
+        data_sets = [
+            instance.data_set(index * len(FILLS), special_values=False) for index in range(count)
+        ]
+        reference = Case(model).reference
+        precision = self.place.precision
+        dtype = as_dtype(precision if precision in _QUANTISED_TYPES else PrecisionType.INT8)
+        calibration = [reference.trace(inputs) for inputs in data_sets]
+        model = quantised(model, calibration, dtype, per_channel=bool(instance.seed % 2))
+        return Trial(Case(model), data_sets, f"quantised to {dtype}")
+
+
+def _lacks_int8(instance: Instance) -> bool:
+    """Whether some operator is defined for no int8 operand or result at all."""
+    schemas = (required_schema(op.type, instance.opset) for op in instance.program.ops)
+    return any(
+        all(np.int8 not in formal.dtypes for formal in (*schema.inputs, *schema.outputs))
+        for schema in schemas
+    )
+
+
+def _is_sound(instance: Instance) -> bool:
+    expectation = Case(instance.model()).expect(instance.data_set(0))
+    return bool(expectation.outputs) and not expectation.undefined

@@ -1,0 +1,177 @@
+"""The engine's side of a worker process: requests with a deadline and a memory limit."""
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import psutil
+
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Verdict
+from autoscan.places import Table
+
+START_SECONDS = 300.0
+_POLL_SECONDS = 0.1
+_LOG_TAIL_BYTES = 4000
+
+
+class RequestFailed(Exception):
+    def __init__(self, verdict: Verdict, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.verdict, self.message, self.detail = verdict, message, detail
+
+
+def _import_path(table: Table) -> list[str]:
+    return list(dict.fromkeys([*sys.path, str(table.folder), os.getcwd()]))  # noqa: PTH109
+
+
+class Forker:
+    """The process that has imported one backend, and forks its workers."""
+
+    def __init__(self, table: Table) -> None:
+        self._control, theirs = socket.socketpair()
+        self._control.settimeout(START_SECONDS)
+        # OpenBLAS's threads would not survive the fork.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+        environment["PYTHONPATH"] = os.pathsep.join(_import_path(table))
+        command = ["-P", "-m", "autoscan.engine.serving", str(theirs.fileno()), table.backend]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, *command],
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # it must survive Ctrl-C to clean up
+            )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def fork(self, channel: int, log: int) -> int:
+        socket.send_fds(self._control, [b"fork"], [channel, log])
+        return int(self._control.recv(32))
+
+    def reap(self, pid: int) -> int:
+        """Kill a worker and its children, and return its exit status."""
+        try:
+            self._control.sendall(b"%d" % pid)
+            return int(self._control.recv(32))
+        except (OSError, ValueError):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+            return -signal.SIGKILL
+
+    def close(self) -> None:
+        self._control.close()
+        try:
+            self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+class Worker:
+    def __init__(self, forker: Forker, table: Table) -> None:
+        self._forker = forker
+        total_mb = psutil.virtual_memory().total / 2**20
+        self._memory_mb = table.memory_mb or total_mb / 2
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        self._poller = select.poll()
+        self._poller.register(self._connection, select.POLLIN)
+        try:
+            with theirs:
+                self.pid = forker.fork(theirs.fileno(), self._log.fileno())
+        except (OSError, ValueError):
+            self._release()
+            raise RequestFailed(Verdict.CRASH, "importing it killed or hung the process") from None
+        self.is_alive = True
+        self.loaded_key = ""
+        try:
+            self.description = self.request("start", table, _import_path(table))
+        except (RequestFailed, UsageError):
+            self.stop()
+            raise
+
+    def request(self, method: str, *arguments: Any, timeout: float = START_SECONDS) -> Any:
+        # Plain pickle is quicker, but cannot send what a test file defines.
+        dumps = pickle.dumps if method == "run" else cloudpickle.dumps
+        request = dumps((method, arguments))
+        log_start = os.fstat(self._log.fileno()).st_size
+        try:
+            self._connection.send_bytes(request)
+            self._wait(method, timeout, log_start)
+            outcome, result, detail = self._connection.recv()
+        except (EOFError, OSError):
+            output = self._output_since(log_start)
+            raise RequestFailed(Verdict.CRASH, _cause_of_death(self.stop()), output) from None
+        except BaseException:
+            self.stop()  # its answer would be taken for that of the next request
+            raise
+        if outcome == "ok":
+            return result
+        if outcome == "usage":
+            raise UsageError(result)
+        if outcome == "crash":
+            detail = self._output_since(log_start) or detail
+            self.stop()
+        raise RequestFailed(Verdict(outcome), result, detail)
+
+    def _wait(self, method: str, timeout: float, log_start: int) -> None:
+        deadline = time.monotonic() + timeout
+        while not self._poller.poll(_POLL_SECONDS * 1000):
+            if (used := self._resident_mb()) > self._memory_mb:
+                message = f"out of memory: {used:,.0f} MB, over memory_mb = {self._memory_mb:,.0f}"
+                raise RequestFailed(Verdict.CRASH, message)
+            if time.monotonic() > deadline:
+                message = f"no answer to {method} in {timeout:g} s"
+                raise RequestFailed(Verdict.TIMEOUT, message, self._output_since(log_start))
+
+    def _resident_mb(self) -> float:
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_ZOMBIE and not self._poller.poll(0):
+                raise EOFError  # a child of it holds the channel open
+            family = (process, *process.children(recursive=True))
+            return float(sum(member.memory_info().rss for member in family) / 2**20)
+        except psutil.NoSuchProcess:
+            return 0.0
+
+    def _output_since(self, start: int) -> str:
+        if self._log.closed:
+            return ""
+        end = os.fstat(self._log.fileno()).st_size
+        start = max(start, end - _LOG_TAIL_BYTES)
+        return os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
+
+    def stop(self) -> int:
+        if not self.is_alive:
+            return 0
+        self.is_alive = False
+        status = self._forker.reap(self.pid)
+        self._release()
+        return status
+
+    def _release(self) -> None:
+        self._connection.close()
+        self._log.close()
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"the process exited with status {status}"
+    return f"the process died of {signal.Signals(-status).name}"

@@ -1,0 +1,1 @@
+"""Verdicts, known issues and failure folders."""

@@ -1,0 +1,109 @@
+"""A check: one program, with one set of input data, on one place."""
+
+import enum
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx
+
+from autoscan.backends.protocol import BuildOptions, Evidence
+from autoscan.oracle import Comparison, Expectation, Reference, Tolerance
+from autoscan.places import Place
+from autoscan.programs.models import digest_of
+from autoscan.values import Feeds, Value
+
+
+class Verdict(enum.StrEnum):
+    MATCH = "match"
+    MISMATCH = "mismatch"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    KNOWN = "known"
+    UNSUPPORTED = "unsupported"
+    FALLBACK = "fallback"
+    COMPILED = "compiled"
+    INVALID = "invalid"
+    DISPUTED = "disputed"
+
+
+FAILURES = frozenset({Verdict.MISMATCH, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT})
+GAPS = frozenset({Verdict.UNSUPPORTED, Verdict.FALLBACK})
+# The oracle's symptoms, and "ops": the optimised graph lacks the expected operators.
+SYMPTOMS = ("count", "dtype", "shape", "value", "special", "ops")
+
+
+@dataclass(frozen=True)
+class ExpectedOps:
+    """The operators that must remain after optimisation."""
+
+    names: tuple[str, ...]
+    native: bool = False  # the backend's own names, not ONNX's
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A model, and how to build and judge it."""
+
+    model: onnx.ModelProto
+    options: BuildOptions = field(default_factory=BuildOptions)
+    tolerance: Tolerance | None = None
+    expected_ops: ExpectedOps | None = None
+    # A test's own known issues: the note of the one that describes this check, if any.
+    excuse: Callable[["Check"], str | None] | None = None
+    _last: list[tuple[Feeds, Expectation]] = field(default_factory=list, init=False, repr=False)
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.model)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.model)
+
+    def expect(self, inputs: Feeds) -> Expectation:
+        """The last answer is kept, since one set of inputs goes to several places in turn."""
+        if not self._last or self._last[0][0] is not inputs:
+            self._last[:] = [(inputs, self.reference.expect(inputs))]
+        return self._last[0][1]
+
+    def rebuilt(self, options: BuildOptions) -> "Case":
+        """The same model and expected results, built another way and judged on values alone."""
+        other = Case(self.model, options, self.tolerance)
+        vars(other).update(reference=self.reference, digest=self.digest, _last=self._last)
+        return other
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    case: Case
+    place: Place
+    inputs: Feeds
+    verdict: Verdict
+    message: str = ""
+    symptom: str | None = None
+    detail: str = ""  # a traceback, or a dead process's last output
+    built: bool = True  # False if it ended while compiling, so that other data changes nothing
+    lost_coverage: bool = False  # unsupported or fallback, and not among the backend's gaps
+    known: tuple[str, ...] = ()  # the issues that explain it
+    expectation: Expectation | None = None
+    outputs: list[Value] | None = None
+    comparison: Comparison | None = None
+    evidence: Evidence | None = None
+    compile_seconds: float = 0.0
+    run_seconds: float = 0.0
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES or self.lost_coverage
+
+    @property
+    def signature(self) -> tuple[str, str]:
+        """What stays the same while a failure shrinks."""
+        if self.symptom or self.verdict is Verdict.TIMEOUT:
+            return self.verdict, self.symptom or ""
+        first_line = self.message.partition("\n")[0]
+        unvarying = re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|0x\w+|-?\d[\d.]*", "", first_line)
+        return self.verdict, " ".join(re.findall(r"[A-Za-z_]+", unvarying)[:12])

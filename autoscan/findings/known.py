@@ -1,0 +1,205 @@
+"""Known issues and gaps, from the packaged files and the user's. See docs/known-issues.md."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import onnx
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from autoscan.errors import UsageError, suggest
+from autoscan.findings.checks import FAILURES, GAPS, SYMPTOMS, Check, Verdict
+from autoscan.findings.predicates import NodeView, Predicate
+from autoscan.places import Place
+from autoscan.places.config import read_toml
+from autoscan.programs.loading import inputs_for, parse_model
+from autoscan.programs.schemas import require_operator
+from autoscan.values import Feeds
+
+FORMAT = 1
+PACKAGED = Path(__file__).with_name("recorded")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """Which checks an issue or a gap describes. A gap is no more than this."""
+
+    title: str
+    backend: str
+    kinds: frozenset[Verdict]
+    versions: SpecifierSet = field(default_factory=SpecifierSet)
+    places: tuple[str, ...] = ()
+    ops: frozenset[str] = frozenset()
+    symptoms: frozenset[str] = frozenset()
+    message: re.Pattern[str] | None = None
+    when: Predicate | None = None
+
+    def covers_backend(self, name: str, version: str, place: Place) -> bool:
+        if self.backend not in (name, place.table):
+            return False
+        names = (place.id, place.table, place.target.value)
+        if self.places and not any(fnmatchcase(n, p) for n in names for p in self.places):
+            return False
+        try:
+            # A developer's 0.27.dev5 counts as 0.27.
+            return Version(Version(version).base_version) in self.versions
+        except InvalidVersion:
+            return not self.versions
+
+    def covers_failure(self, check: Check) -> bool:
+        if check.verdict not in self.kinds:
+            return False
+        if check.verdict is Verdict.MISMATCH:
+            return check.symptom in self.symptoms
+        return not self.message or bool(self.message.search(f"{check.message}\n{check.detail}"))
+
+    def covers_node(self, node: NodeView, place: Place) -> bool:
+        if self.ops and node.op not in self.ops:
+            return False
+        return not self.when or self.when.holds(node, place)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Issue(Rule):
+    id: str
+    reproducer: str
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    place: Place | None = None  # where the reproducer fails
+    passes: tuple[str, ...] = ()
+    cause: str = ""
+    upstream: str = ""
+
+    def load_reproducer(self) -> tuple[onnx.ModelProto, Feeds]:
+        try:
+            model = parse_model(self.reproducer, "its reproducer")
+            return model, inputs_for(model, self.inputs)
+        except UsageError as error:
+            raise UsageError(f"Known issue {self.id}: {error}") from None
+
+
+@dataclass(frozen=True)
+class KnownIssues:
+    issues: tuple[Issue, ...]
+    gaps: tuple[Rule, ...]
+
+
+def load_known_issues(user_files: Iterable[Path] = ()) -> KnownIssues:
+    issues: dict[str, Issue] = {}
+    gaps: list[Rule] = []
+    for path in (*sorted(PACKAGED.glob("*.toml")), *user_files):
+        document = read_toml(path)
+        where = "the top"
+        try:
+            _require_keys(document, ("format",), ("issue", "gap"))
+            if document["format"] != FORMAT:
+                raise UsageError(
+                    f"this autoscan reads format {FORMAT}, not {document['format']!r}."
+                )
+            for number, entry in enumerate(_entries(document, "issue"), 1):
+                where = f"issue {entry.get('id', number)}"
+                issue = _issue(entry)
+                if issues.setdefault(issue.id, issue) is not issue:
+                    raise UsageError("another issue has this id.")
+            for number, entry in enumerate(_entries(document, "gap"), 1):
+                where = f"gap {number}"
+                gaps.append(_gap(entry))
+        except UsageError as error:
+            raise UsageError(f"{path}, at {where}: {error}") from None
+    return KnownIssues(tuple(issues.values()), tuple(gaps))
+
+
+_RULE_KEYS = ("versions", "places", "ops", "message", "when")
+
+
+def _issue(entry: dict[str, Any]) -> Issue:
+    required = ("id", "title", "backend", "kind", "reproducer")
+    optional = ("symptoms", "inputs", "place", "passes", "cause", "upstream")
+    _require_keys(entry, required, (*_RULE_KEYS, *optional))
+    rule = _rule_fields(entry, FAILURES)
+    if Verdict.MISMATCH in rule["kinds"] and not rule["symptoms"]:
+        raise UsageError(f"a mismatch needs symptoms, from: {', '.join(SYMPTOMS)}.")
+    if Verdict.ERROR in rule["kinds"] and not rule["message"]:
+        raise UsageError("an error needs a message to match.")
+    if not rule["ops"] and not rule["when"]:
+        raise UsageError("it needs ops or when, or it would describe every program.")
+    if not isinstance(entry.get("inputs", {}), dict):
+        raise UsageError("inputs must be a table of values by input name.")
+    return Issue(
+        **rule,
+        **{key: _text(entry, key) for key in ("id", "reproducer", "cause", "upstream")},
+        inputs=entry.get("inputs", {}),
+        place=Place.parse(_text(entry, "place")) if "place" in entry else None,
+        passes=_texts(entry, "passes"),
+    )
+
+
+def _gap(entry: dict[str, Any]) -> Rule:
+    _require_keys(entry, ("title", "backend"), ("kind", *_RULE_KEYS))
+    return Rule(**_rule_fields({"kind": "unsupported"} | entry, GAPS))
+
+
+def _rule_fields(entry: dict[str, Any], kinds: Iterable[Verdict]) -> dict[str, Any]:
+    ops = _texts(entry, "ops")
+    for op in ops:
+        require_operator(op)
+    try:
+        versions = SpecifierSet(_text(entry, "versions"))
+        message = re.compile(_text(entry, "message")) if "message" in entry else None
+    except InvalidSpecifier:
+        raise UsageError('versions must look like ">=0.27,<0.28".') from None
+    except re.error as error:
+        raise UsageError(f"message is no regular expression: {error}.") from None
+    return {
+        "title": _text(entry, "title"),
+        "backend": _text(entry, "backend").lower(),
+        "kinds": frozenset(map(Verdict, _among(entry, "kind", sorted(map(str, kinds))))),
+        "versions": versions,
+        "places": tuple(pattern.lower() for pattern in _texts(entry, "places")),
+        "ops": frozenset(ops),
+        "symptoms": frozenset(_among(entry, "symptoms", SYMPTOMS)),
+        "message": message,
+        "when": Predicate(_text(entry, "when"), ops) if "when" in entry else None,
+    }
+
+
+def _entries(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    entries = document.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise UsageError(f"begin each entry with [[{key}]].")
+    return entries
+
+
+def _require_keys(entry: dict[str, Any], required: Iterable[str], optional: Iterable[str]) -> None:
+    allowed = (*required, *optional)
+    for key in entry:
+        if key not in allowed:
+            raise UsageError(f"there is no key {key!r}. {suggest(key, allowed)}")
+    for key in required:
+        if key not in entry:
+            raise UsageError(f"the key {key!r} is missing.")
+
+
+def _text(entry: dict[str, Any], key: str) -> str:
+    value = entry.get(key, "")
+    if not isinstance(value, str):
+        raise UsageError(f"{key} must be text in quotes, not {value!r}.")
+    return value
+
+
+def _texts(entry: dict[str, Any], key: str) -> tuple[str, ...]:
+    value = entry.get(key, [])
+    return tuple(
+        _text({key: item}, key) for item in (value if isinstance(value, list) else [value])
+    )
+
+
+def _among(entry: dict[str, Any], key: str, choices: Iterable[str]) -> tuple[str, ...]:
+    values = tuple(value.lower() for value in _texts(entry, key))
+    for value in values:
+        if value not in choices:
+            raise UsageError(f"{key} cannot be {value!r}. {suggest(value, choices)}")
+    return values

@@ -1,0 +1,167 @@
+"""The `when` of a known issue: a Python expression about one node, its data and its place."""
+
+import ast
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import simpleeval
+
+from autoscan.errors import UsageError, suggest
+from autoscan.places import Place
+from autoscan.programs.models import opset_in
+from autoscan.programs.schemas import operator_names, schema_of, versions_of
+from autoscan.programs.surgery import constant_names
+from autoscan.values import Array, Value, is_float, tensors_in
+
+_BUILTINS = (abs, all, any, bool, enumerate, float, int, len, max, min, range, round, sorted, sum)
+_FUNCTIONS: dict[str, Any] = {
+    function.__name__: function  # type: ignore[attr-defined]
+    for function in (
+        *_BUILTINS,
+        *(list, set, tuple, zip, math.ceil, math.floor, math.prod),
+        *(np.isinf, np.isnan, np.isfinite, np.signbit),
+    )
+}
+_NODE_NAMES = ("op", "opset", "version", "inputs", "outputs", "dtype")
+_NODE_FUNCTIONS = ("attr", "given")
+_PLACE_NAMES = ("target", "variant", "precision", "layout", "threads")
+
+
+class GraphView:
+    def __init__(self, model: onnx.ModelProto, trace: Mapping[str, Value]) -> None:
+        self.trace = trace
+        self.opset = opset_in(model)
+        self.constants = constant_names(model)
+        self.output_names = {output.name for output in model.graph.output}
+        self.nodes = [NodeView(node, self) for node in model.graph.node]
+
+
+class TensorView:
+    def __init__(self, name: str, graph: GraphView) -> None:
+        self.name = name
+        self._graph = graph
+        self.constant = name in graph.constants
+        self.is_output = name in graph.output_names
+        value = graph.trace.get(name)
+        self.is_sequence = isinstance(value, list)
+        self.tensors = tensors_in(value)
+        self.data: Array = self.tensors[0] if self.tensors else np.zeros(0, np.float32)
+        self.shape, self.rank, self.size = list(self.data.shape), self.data.ndim, self.data.size
+        self.dtype, self.is_float = self.data.dtype.name, is_float(self.data.dtype)
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self.data.ravel().tolist())
+
+    @property
+    def has_nan(self) -> bool:
+        return self.is_float and bool(np.isnan(self.data).any())
+
+    @property
+    def has_inf(self) -> bool:
+        return self.is_float and bool(np.isinf(self.data).any())
+
+    @property
+    def has_zero(self) -> bool:
+        return bool((self.data == 0).any())
+
+    @property
+    def has_negative_zero(self) -> bool:
+        return self.is_float and bool((np.signbit(self.data) & (self.data == 0)).any())
+
+    @property
+    def producer(self) -> "NodeView | None":
+        return next((node for node in self._graph.nodes if self.name in node.proto.output), None)
+
+    @property
+    def consumers(self) -> list["NodeView"]:
+        return [node for node in self._graph.nodes if self.name in node.proto.input]
+
+
+class NodeView:
+    def __init__(self, proto: onnx.NodeProto, graph: GraphView) -> None:
+        self.proto = proto
+        self._graph = graph
+        self.op, self.opset = proto.op_type, graph.opset
+        self._schema = schema_of(self.op, self.opset)
+        self.version = self._schema.version if self._schema else self.opset
+
+    @cached_property
+    def inputs(self) -> list[TensorView]:
+        return [TensorView(name, self._graph) for name in self.proto.input if name]
+
+    @cached_property
+    def outputs(self) -> list[TensorView]:
+        return [TensorView(name, self._graph) for name in self.proto.output if name]
+
+    @property
+    def dtype(self) -> str:
+        return (self.inputs or self.outputs)[0].dtype
+
+    @cached_property
+    def operands(self) -> dict[str, TensorView]:
+        if not self._schema:
+            return {}
+        pairs = (
+            *zip(self._schema.outputs, self.proto.output, strict=False),
+            *zip(self._schema.inputs, self.proto.input, strict=False),
+        )
+        return {formal.name: TensorView(name, self._graph) for formal, name in pairs if name}
+
+    def given(self, name: str) -> bool:
+        return name in self.operands or any(a.name == name for a in self.proto.attribute)
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """The attribute, or the input of that name, or `default`, or the schema's default."""
+        found = next((a for a in self.proto.attribute if a.name == name), None)
+        if found is None and name in self.operands:
+            return self.operands[name].data.tolist()
+        if found is None and default is None and self._schema and name in self._schema.attributes:
+            found = self._schema.attributes[name].default_value
+        if found is None or not found.type:
+            return default
+        value = onnx.helper.get_attribute_value(found)
+        if isinstance(value, onnx.TensorProto):
+            return onnx.numpy_helper.to_array(value)
+        if found.type == onnx.AttributeProto.STRINGS:
+            return [item.decode() for item in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+
+class Predicate:
+    def __init__(self, text: str, ops: Iterable[str]) -> None:
+        self.text = text
+        try:
+            self._tree = ast.parse(f"({text}\n)", mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError) as error:
+            raise UsageError(f"when is no Python expression: {error}") from None
+        names = [node for node in ast.walk(self._tree) if isinstance(node, ast.Name)]
+        defined = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        defined.update(_FUNCTIONS, _NODE_NAMES, _NODE_FUNCTIONS, _PLACE_NAMES)
+        self._operands = {name.id for name in names} - defined
+        if self._operands:
+            formals = _formal_names(list(ops) or operator_names())
+            for name in self._operands - formals:
+                raise UsageError(
+                    f"when: {name!r} is not defined. {suggest(name, formals | defined)}"
+                )
+        self._operands |= {"min", "max"}  # Clip's operands; a call still finds the functions
+
+    def holds(self, node: NodeView, place: Place) -> bool:
+        names: dict[str, Any] = {name: node.operands.get(name) for name in self._operands}
+        names |= {name: getattr(node, name) for name in _NODE_NAMES}
+        names |= {name: str(getattr(place, name) or "") for name in _PLACE_NAMES}
+        names["threads"] = place.threads
+        functions = _FUNCTIONS | {name: getattr(node, name) for name in _NODE_FUNCTIONS}
+        evaluator = simpleeval.EvalWithCompoundTypes(names=names, functions=functions)
+        with np.errstate(all="ignore"):
+            return bool(evaluator.eval(self.text, self._tree))
+
+
+def _formal_names(ops: Iterable[str]) -> set[str]:
+    schemas = (schema_of(op, version) for op in ops for version in versions_of(op))
+    return {f.name for schema in schemas if schema for f in (*schema.inputs, *schema.outputs)}

@@ -1,0 +1,91 @@
+"""The pytest plugin. pytest loads this in every run, so the rest is imported only when needed."""
+
+import sys
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from autoscan.plugin import options
+
+if TYPE_CHECKING:
+    from autoscan.plugin.collecting import Collection
+    from autoscan.plugin.reporting import Reporter
+
+pytest_addoption = options.add_options
+_COLLECTION = pytest.StashKey["Collection"]()
+_REPORTER = pytest.StashKey["Reporter"]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Starter(config), "autoscan-starter")
+    options.resolve(config)
+    if options.any_given(config):
+        collection_of(config).require_valid_options()
+        if not hasattr(config, "workerinput"):
+            _reporter_of(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["scan_seed"] = node.config.option.scan_seed
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> Any:
+    base = sys.modules.get("autoscan.testing.base")
+    if base and isinstance(obj, type) and issubclass(obj, base.AutoScanTest):
+        return collection_of(collector.config).collector_for(collector, name, obj)
+    return None
+
+
+@pytest.fixture
+def scan_place(request: pytest.FixtureRequest) -> Any:
+    """The place of the running autoscan item."""
+    return request.param
+
+
+def collection_of(config: pytest.Config) -> "Collection":
+    if _COLLECTION not in config.stash:
+        from autoscan.plugin.collecting import Collection
+        from autoscan.plugin.running import Runner
+
+        collection = config.stash[_COLLECTION] = Collection(config)
+        config.pluginmanager.register(collection, "autoscan-collection")
+        config.pluginmanager.register(Runner(config, collection), "autoscan-runner")
+    return config.stash[_COLLECTION]
+
+
+def _reporter_of(config: pytest.Config) -> "Reporter":
+    if _REPORTER not in config.stash:
+        from autoscan.plugin.reporting import Reporter
+
+        config.stash[_REPORTER] = Reporter(config)
+        config.pluginmanager.register(config.stash[_REPORTER], "autoscan-reporter")
+    return config.stash[_REPORTER]
+
+
+class _Starter:
+    """xdist's controller collects nothing, and learns of autoscan items from their reports."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "autoscan") and not hasattr(self._config, "workerinput"):
+            _reporter_of(self._config).add(report.autoscan)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if news := getattr(node, "workeroutput", {}).get("autoscan"):
+            _reporter_of(self._config).hear(news)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        if _COLLECTION in self._config.stash:
+            news = self._config.stash[_COLLECTION].news()
+            if hasattr(self._config, "workeroutput"):
+                self._config.workeroutput["autoscan"] = news
+            else:
+                _reporter_of(self._config).hear(news)
+        return (yield)

@@ -1,0 +1,82 @@
+"""The plugin's command-line options, and the profiles."""
+
+import argparse
+import math
+import os
+
+import pytest
+
+# Programs per item. Under smoke, each table's smoke_programs.
+PROFILES = {"smoke": None, "dev": 10, "ci": 25, "nightly": 200}
+DEFAULT_PROFILE = "dev"
+
+
+def add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("autoscan").addoption
+    add(
+        "--place",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="run only this target, variant or glob over place ids; repeatable",
+    )
+    add("--scan-profile", choices=PROFILES, help=f"how much to run (default: {DEFAULT_PROFILE})")
+    add("--scan-examples", type=_count, metavar="N", help="programs per item")
+    add("--scan-seed", type=int, metavar="N", help="seed of the draws (default: 0)")
+    add("--scan-out", metavar="DIR", help="for results.json and failures (default: autoscan-out)")
+    add("--scan-config", metavar="FILE", help="use this in place of places.toml")
+    add("--scan-shard", type=_shard, metavar="I/N", help="run the I-th of N parts, from 1")
+    add(
+        "--scan-require-places",
+        action="store_true",
+        help="fail if a selected place that places.toml lists cannot run, or if nothing matched",
+    )
+    add("--scan-no-known", action="store_true", help="known issues fail too")
+    add("--scan-keep-going", action="store_true", help="report every distinct failure of an item")
+    add(
+        "--scan-shrink-seconds",
+        type=_seconds,
+        metavar="S",
+        help="time for shrinking each failure (default: 20)",
+    )
+
+
+def any_given(config: pytest.Config) -> bool:
+    option = config.option
+    return bool(
+        option.place
+        or option.scan_config
+        or option.scan_shard
+        or option.scan_require_places
+        or option.scan_out
+    )
+
+
+def resolve(config: pytest.Config) -> None:
+    option = config.option
+    if hasattr(config, "workerinput"):
+        option.scan_seed = config.workerinput["scan_seed"]
+    elif option.scan_seed is None:
+        option.scan_seed = int.from_bytes(os.urandom(4)) if option.scan_profile == "nightly" else 0
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected seconds, from 0 up, not {text!r}")
+
+
+def _shard(text: str) -> list[int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not {text!r}")
+    return [int(index), int(count)]

@@ -1,0 +1,83 @@
+"""Gathering the records of a pytest run, in the one process that sees them all."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from autoscan.errors import UsageError
+from autoscan.plugin.options import DEFAULT_PROFILE
+from autoscan.report.results import DEFAULT_OUT, Record, ResultsFile
+from autoscan.report.terminal import summary
+
+
+def out_folder(config: pytest.Config) -> Path:
+    return Path(config.invocation_params.dir, config.option.scan_out or DEFAULT_OUT)
+
+
+class Reporter:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._left_out = 0
+        self._problem: str | None = None
+
+    @cached_property
+    def _file(self) -> ResultsFile:
+        option = self._config.option
+        run = {
+            "seed": option.scan_seed,
+            "profile": option.scan_profile or DEFAULT_PROFILE,
+            "examples": option.scan_examples,
+            "places": option.place,
+            "shard": option.scan_shard,
+            "use_known": not option.scan_no_known,
+        }
+        try:
+            file = ResultsFile(out_folder(self._config), run)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+        self._config.add_cleanup(file.close)
+        return file
+
+    def hear(self, news: dict[str, Any]) -> None:
+        self._left_out = max(self._left_out, news["left_out"])
+        self._problem = self._problem or news["problem"]
+        if not self._config.option.collectonly and not self._problem:
+            _ = self._file  # so that an earlier run's results cannot pass for this one's
+
+    def add(self, record: Record) -> None:
+        self._file.add(record)
+
+    def pytest_report_header(self) -> str:
+        option = self._config.option
+        return (
+            f"autoscan: profile {option.scan_profile or DEFAULT_PROFILE}, seed {option.scan_seed}"
+        )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        option, codes = self._config.option, pytest.ExitCode
+        if self._problem:
+            session.exitstatus = codes.USAGE_ERROR
+        elif session.exitstatus not in (codes.OK, codes.NO_TESTS_COLLECTED) or option.collectonly:
+            return
+        elif option.scan_require_places and not any(
+            record["checks"].get("match") for record in self._file.records
+        ):
+            self._problem = "nothing matched, and --scan-require-places is given."
+            session.exitstatus = codes.TESTS_FAILED
+        elif option.scan_shard and option.scan_shard[1] > 1:
+            session.exitstatus = codes.OK  # a small suite leaves some shards empty
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        write = terminalreporter.write_line
+        if "_file" in vars(self) and self._file.records:
+            terminalreporter.section("autoscan")
+            for line in summary(self._file.records):
+                write(line)
+            if self._left_out:
+                write(f"The smoke profile left out {self._left_out:,} items; dev runs them all.")
+            write(f"Seed {self._config.option.scan_seed}. Results: {self._file.path}")
+        if self._problem:
+            write(f"ERROR: {self._problem}", red=True)

@@ -1,0 +1,136 @@
+"""Running an item: its engine, its outcome, and its record."""
+
+from collections.abc import Generator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from autoscan.errors import UsageError
+from autoscan.places import Place
+from autoscan.plugin.collecting import Collection, place_of
+from autoscan.plugin.options import DEFAULT_PROFILE, PROFILES
+from autoscan.plugin.reporting import out_folder
+from autoscan.report.results import plain
+
+if TYPE_CHECKING:
+    from autoscan.engine.core import Engine
+    from autoscan.engine.scan import Settings
+    from autoscan.engine.tally import Tally
+
+_TALLY = pytest.StashKey["Tally"]()
+
+
+class Runner:
+    """The engine is imported on first use, which xdist's controller never makes."""
+
+    def __init__(self, config: pytest.Config, collection: Collection) -> None:
+        self._pytest = config
+        self._collection = collection
+
+    @cached_property
+    def engine(self) -> "Engine":
+        from autoscan.engine.core import Engine
+
+        try:
+            engine = Engine(
+                self._collection.config, use_known=not self._pytest.option.scan_no_known
+            )
+        except UsageError as error:
+            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        self._pytest.add_cleanup(engine.close)
+        return engine
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from hypothesis.database import DirectoryBasedExampleDatabase
+
+        from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS, Settings
+
+        option, out = self._pytest.option, out_folder(self._pytest)
+        cache = getattr(self._pytest, "cache", None)
+        earlier = cache.mkdir("autoscan") if cache else out / ".earlier-failures"
+        seconds = option.scan_shrink_seconds
+        return Settings(
+            out=out,
+            seed=option.scan_seed,
+            keep_going=option.scan_keep_going,
+            shrink_seconds=DEFAULT_SHRINK_SECONDS if seconds is None else seconds,
+            earlier_failures=DirectoryBasedExampleDatabase(earlier),
+        )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        if (place := place_of(pyfuncitem)) is None:
+            return (yield)
+        from autoscan.testing.base import ScanFailed
+
+        tally = self._tally(pyfuncitem, place)
+        try:
+            self._start(pyfuncitem, tally)
+            result = yield
+        except UsageError as error:
+            status, message = "failed", f"{pyfuncitem.nodeid}: {error}"
+        except ScanFailed as error:
+            status, message = "failed", str(error)
+        else:
+            status, message = tally.conclusion()
+        if status == "failed":
+            pytest.fail(message, pytrace=False)
+        if status == "skipped":
+            pytest.skip(message)
+        if status == "xfailed":
+            pytest.xfail(message)
+        return result
+
+    def _start(self, item: pytest.Function, tally: "Tally") -> None:
+        from autoscan.testing.base import Item
+
+        place, option, config = tally.place, self._pytest.option, self._collection.config
+        table = config.tables.get(place.table)
+        reason = config.why_unlisted(place)
+        if not reason and not self._collection.selection.selects(place):
+            reason = f"[{place.table}] has enabled = false; --place {place.table} runs it"
+        programs = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
+        is_fixed = bool(option.scan_examples or option.scan_profile)
+        count = programs or (table.smoke_programs if table else 1)
+        item.instance.start_item(Item(self.engine, self.settings, tally, count, is_fixed))
+        if table and not reason and (reason := self.engine.pool.why_unavailable(place)):
+            tally.extra["unavailable"] = True
+            if option.scan_require_places and place.precision in table.precisions:
+                pytest.fail(f"{place} is required, and cannot run: {reason}", pytrace=False)
+        if reason:
+            tally.unavailable = reason
+            pytest.skip(reason)
+
+    def _tally(self, item: pytest.Item, place: Place) -> "Tally":
+        from autoscan.engine.tally import Tally
+
+        if _TALLY not in item.stash:
+            name = item.nodeid.replace(f"[{place.id}]", "").replace(f"[{place.id}-", "[")
+            item.stash[_TALLY] = Tally(name.replace(f"-{place.id}]", "]"), place)
+        return item.stash[_TALLY]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        is_last_word = report.when == "call" or (report.when == "setup" and not report.passed)
+        if is_last_word and (place := place_of(item)):
+            record = self._tally(item, place).record()
+            del item.stash[_TALLY]
+            # A mark, a fixture or the test's own code may have decided otherwise.
+            status = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+            if not record["failures"] and (status != record["status"] or report.failed):
+                record |= {"status": status, "reason": _reason(report)}
+            report.autoscan = plain(
+                record | {"status": status, "seconds": round(report.duration, 3)}
+            )
+        return report
+
+
+def _reason(report: pytest.TestReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    text = getattr(report, "wasxfail", None) or (crash.message if crash else report.longreprtext)
+    return str(text).removeprefix("Failed: ")[:2000]

@@ -1,0 +1,78 @@
+"""Cutting nodes out of a graph, with the values that really flowed there."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from autoscan.programs.models import names_read_by, tensor_info
+from autoscan.values import Feeds, Value
+
+
+def constant_names(model: onnx.ModelProto) -> set[str]:
+    """The weights, and all that is computed from weights alone."""
+    names = {weight.name for weight in model.graph.initializer}
+    for node in model.graph.node:
+        if not node.op_type.startswith("Random") and names.issuperset(names_read_by(node)):
+            names.update(node.output)
+    return names
+
+
+def keep_nodes(
+    model: onnx.ModelProto, kept: Collection[int], trace: Mapping[str, Value]
+) -> tuple[onnx.ModelProto, Feeds]:
+    """The graph of the nodes at these positions, and its inputs.
+
+    What the other nodes gave them comes from `trace`; what they gave the others is an output.
+    """
+    graph = model.graph
+    nodes = [node for position, node in enumerate(graph.node) if position in kept]
+    written = [name for node in nodes for name in node.output if name]
+    read = dict.fromkeys(name for node in nodes for name in names_read_by(node))
+    wanted = {output.name for output in graph.output}
+    for position, node in enumerate(graph.node):
+        if position not in kept:
+            wanted.update(names_read_by(node))
+    constants = constant_names(model)
+    declared = {info.name: info for info in graph.input}
+    feeds: Feeds = {}
+    weights = []
+    for name in (name for name in read if name not in set(written)):
+        value = trace[name]
+        # A computed shape was static for the backend, and many accept it in no other way.
+        is_static = name in constants or (name not in declared and _looks_like_a_shape(value))
+        if is_static and isinstance(value, np.ndarray):
+            weights.append(onnx.numpy_helper.from_array(value, name))
+        else:
+            feeds[name] = value
+    inputs = [declared.get(name) or value_info(name, value) for name, value in feeds.items()]
+    outputs = [
+        value_info(name, trace[name]) for name in written if name in wanted or name not in read
+    ]
+    if any(dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim):
+        for output in outputs:
+            for dim in output.type.tensor_type.shape.dim:
+                dim.Clear()
+    part = helper.make_model(
+        helper.make_graph(nodes, graph.name, inputs, outputs, weights),
+        opset_imports=model.opset_import,
+        ir_version=max(model.ir_version, 4),
+        functions=model.functions,
+    )
+    return part, feeds
+
+
+def value_info(name: str, value: Value) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    if value is None:
+        return onnx.ValueInfoProto(name=name)
+    return tensor_info(name, value.dtype, value.shape)
+
+
+def _looks_like_a_shape(value: Value) -> bool:
+    if not isinstance(value, np.ndarray):
+        return False
+    return value.dtype == np.int64 and value.ndim <= 1 and value.size <= 8

@@ -1,0 +1,229 @@
+"""AutoScanTest."""
+
+import numbers
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from autoscan.backends.protocol import BuildOptions
+from autoscan.engine.core import Engine
+from autoscan.engine.scan import Scan, Settings, Subject
+from autoscan.engine.tally import Tally
+from autoscan.engine.trials import Recipe
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Case, Check
+from autoscan.findings.folders import load_failure
+from autoscan.places import Config, Place
+from autoscan.programs.config import ProgramConfig
+from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
+from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
+from autoscan.testing.predictors import for_target, predictor_for, read_predictors
+
+Teller = Callable[[ProgramConfig, CxxConfig], bool]
+
+
+class ScanFailed(AssertionError):
+    """Its message is the whole report."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """What the pytest plugin gives a test, for one place."""
+
+    engine: Engine
+    settings: Settings
+    tally: Tally
+    programs: int
+    programs_are_fixed: bool  # by an option, which beats the test's own max_examples
+
+
+class AutoScanTest:
+    # One build with symbolic dimensions, run on many shapes.
+    dynamic_shapes: ClassVar[bool] = False
+
+    _item: Item | None = None
+    _devices: list[str] | None = None
+    # Tuples, so that a subclass may declare before it calls our __init__, or without.
+    _declarations: tuple[tuple[Any, ...], ...] = ()
+    _ignored: tuple[tuple[Teller, IgnoreReasons, str], ...] = ()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """It accepts and ignores any arguments, as tests pass theirs on."""
+
+    # What a test writes.
+
+    def sample_program_configs(self, draw: Any) -> ProgramConfig:
+        raise UsageError("The test must define sample_program_configs(self, draw).")
+
+    def is_program_valid(self, program_config: ProgramConfig, predictor_config: CxxConfig) -> bool:
+        return True
+
+    def sample_predictor_configs(self) -> Any:
+        return None
+
+    def add_ignore_pass_case(self) -> None:
+        """Call `add_ignore_check_case` here."""
+
+    def pinned_programs(self) -> Sequence[ProgramConfig]:
+        """Programs that always run, before the drawn ones."""
+        return ()
+
+    def test(self) -> None:
+        self.run_and_statis()
+
+    # What a test calls.
+
+    def enable_testing_on_place(
+        self,
+        target: Any = None,
+        precision: Any = None,
+        layout: Any = None,
+        thread: Any = None,
+        places: Any = None,
+    ) -> None:
+        # pytest makes an instance for every item, so they are expanded only when asked for.
+        arguments = (target, precision, layout, thread, places)
+        self._declarations += (tuple(a[:] if isinstance(a, list) else a for a in arguments),)
+
+    def enable_devices_on_nnadapter(self, device_names: str | Iterable[str]) -> None:
+        names = [device_names] if isinstance(device_names, str) else list(device_names)
+        for name in names:
+            if not isinstance(name, str) or not re.fullmatch(r"\w+", name, re.ASCII):
+                raise UsageError(f"A device's name has letters, digits and underscores: {name!r}.")
+        self._devices = [*(self._devices or []), *map(str.lower, names)]
+
+    def add_ignore_check_case(self, teller: Teller, reason: IgnoreReasons, note: str = "") -> None:
+        if not callable(teller) or not isinstance(reason, IgnoreReasons):
+            raise UsageError("add_ignore_check_case takes a function and one of IgnoreReasons.")
+        self._ignored += ((teller, reason, str(note) or reason.name),)
+
+    @property
+    def place(self) -> Place:
+        """That of the running item."""
+        return self._running().tally.place
+
+    def get_predictor_configs(self) -> list[CxxConfig]:
+        return [CxxConfig(self.place)] if self._item else list(map(CxxConfig, self._declared()))
+
+    def get_target(self) -> str:
+        """Such as "ARM". It compares equal to that text in any case, and to TargetType.ARM."""
+        return _TargetName(self.place.target.name)
+
+    def get_nnadapter_device_name(self) -> str | None:
+        return self.place.variant if self.place.target.value == "nnadapter" else None
+
+    def run_and_statis(
+        self,
+        quant: bool = False,
+        max_examples: int | None = None,
+        reproduce: str | os.PathLike[str] | None = None,
+        min_success_num: int = 1,
+        passes: Any = None,
+    ) -> None:
+        item = self._running()
+        programs = item.programs
+        if max_examples is not None:
+            asked = _count("max_examples", max_examples, least=1)
+            programs = programs if item.programs_are_fixed else asked
+        wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
+        item.tally.min_matches = item.tally.matched_programs + wanted
+        subject = self._subject(programs, quant, for_target(passes, self.place.target))
+        Scan(
+            item.engine, item.settings, replace(subject, reproduce=_blob(reproduce)), item.tally
+        ).run()
+        status, message = item.tally.conclusion()
+        if status == "failed":
+            raise ScanFailed(message)
+
+    # What the plugin calls.
+
+    def collect_places(self, config: Config) -> list[Place]:
+        declared = self._declared() or [
+            place
+            for predictor in read_predictors(self.sample_predictor_configs())
+            for place in predictor.places
+        ]
+        if not declared:
+            raise UsageError("It declares no place. Call enable_testing_on_place in __init__.")
+        return list(dict.fromkeys(with_variants(declared, self._devices, config)))
+
+    @property
+    def named_devices(self) -> list[str]:
+        return self._devices or []
+
+    def start_item(self, item: Item) -> None:
+        self._item = item
+        self.add_ignore_pass_case()
+
+    def _running(self) -> Item:
+        if self._item is None:
+            raise UsageError("No place is running yet: ask this in a hook, under pytest.")
+        return self._item
+
+    def _declared(self) -> list[Place]:
+        places = (
+            place for arguments in self._declarations for place in declared_places(*arguments)
+        )
+        return list(dict.fromkeys(places))
+
+    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+        place, config = self.place, CxxConfig(self.place)
+        predictor = predictor_for(read_predictors(self.sample_predictor_configs()), place)
+        expected_ops = predictor.expected_ops(place.target)
+        options = BuildOptions(passes=passes)
+
+        def complete(case: Case, program: ProgramConfig) -> Case:
+            def excuse(check: Check) -> str | None:
+                needed = reason_that_excuses(check)
+                fitting = (
+                    (teller, note) for teller, reason, note in self._ignored if reason is needed
+                )
+                return next((note for teller, note in fitting if teller(program, config)), None)
+
+            return Case(case.model, options, predictor.tolerance, expected_ops, excuse)
+
+        table = self._running().engine.config.tables[place.table]
+        return Subject(
+            name=stable_name(type(self)),
+            sample=self.sample_program_configs,
+            recipe=Recipe(place, table.special_values, bool(quant), self.dynamic_shapes),
+            programs=programs,
+            is_valid=lambda program: bool(self.is_program_valid(program, config)),
+            complete=complete,
+            pinned=self.pinned_programs(),
+        )
+
+
+def stable_name(test_class: type) -> str:
+    """The same wherever the test is installed, and whichever folder pytest starts in."""
+    return f"{test_class.__module__.rpartition('.')[2]}.{test_class.__qualname__}"
+
+
+class _TargetName(str):
+    def __eq__(self, other: object) -> bool:
+        return self.lower() == str(other).lower()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def _count(name: str, value: Any, *, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= sys.maxsize:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def _blob(reproduce: Any) -> str | None:
+    if reproduce is None:
+        return None
+    if not isinstance(reproduce, str | os.PathLike):
+        raise UsageError("reproduce= takes a failure's folder, or its `reproduce` text.")
+    if os.path.isdir(reproduce):  # noqa: PTH112  (Path.is_dir raises on a long text)
+        return str(load_failure(Path(reproduce)).facts.get("reproduce"))
+    return str(reproduce)

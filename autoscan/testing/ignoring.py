@@ -1,0 +1,33 @@
+"""A test's own known issues."""
+
+import enum
+
+from autoscan.findings.checks import Check, Verdict
+
+
+class IgnoreReasons(enum.Enum):
+    ACCURACY_ERROR = "accuracy"
+    OP_FUSION_ERROR = "fusion"
+    BACKEND_NOT_SUPPORT = "backend"
+    PADDLELITE_NOT_SUPPORT = "backend"
+    REFERENCE_NOT_SUPPORT = "reference"
+    PADDLE_NOT_SUPPORT = "reference"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
+_BY_VERDICT = {
+    Verdict.MISMATCH: IgnoreReasons.ACCURACY_ERROR,
+    Verdict.ERROR: IgnoreReasons.BACKEND_NOT_SUPPORT,
+    Verdict.DISPUTED: IgnoreReasons.REFERENCE_NOT_SUPPORT,
+    Verdict.CRASH: IgnoreReasons.CRASH,
+    Verdict.TIMEOUT: IgnoreReasons.TIMEOUT,
+}
+
+
+def reason_that_excuses(check: Check) -> IgnoreReasons | None:
+    if check.lost_coverage:
+        return IgnoreReasons.BACKEND_NOT_SUPPORT
+    if check.symptom == "ops":
+        return IgnoreReasons.OP_FUSION_ERROR
+    return _BY_VERDICT.get(check.verdict)

@@ -1,0 +1,49 @@
+"""OperatorTest: a test of one operator's spec, on every place where the operator is valid."""
+
+from typing import Any, ClassVar
+
+from autoscan.ops import IMAGE_LAYOUTS, spec_of
+from autoscan.places import Config, Place, PrecisionType, TargetType
+from autoscan.programs.config import ProgramConfig
+from autoscan.testing.base import AutoScanTest, Item
+
+_FLOATS = (PrecisionType.FP32, PrecisionType.FP16)
+_CPUS = (TargetType.X86, TargetType.ARM)
+
+
+class OperatorTest(AutoScanTest):
+    """Set `operator`. A subclass that declares places of its own runs on those alone."""
+
+    operator: ClassVar[str] = ""
+
+    def sample_program_configs(self, draw: Any) -> ProgramConfig:
+        return spec_of(self.operator).draw_program(draw, self.place.precision, self.place.layout)
+
+    def collect_places(self, config: Config) -> list[Place]:
+        if not self._declarations:
+            self._declare_every_valid_place(config)
+        return super().collect_places(config)
+
+    def start_item(self, item: Item) -> None:
+        item.tally.ops[self.operator] = None
+        item.tally.extra["subject"] = self.operator
+        super().start_item(item)
+
+    def _declare_every_valid_place(self, config: Config) -> None:
+        spec = spec_of(self.operator)
+        precisions = [*spec.precisions, *([PrecisionType.INT8] if spec.quantised else [])]
+        targets = [TargetType.Host, *_CPUS, TargetType.OpenCL]
+        self.enable_testing_on_place(targets, precisions, thread=[1, 4])
+        devices = [
+            table for table in config.tables.values() if table.target is TargetType.NNAdapter
+        ]
+        others = [TargetType.Metal, TargetType.CUDA, *([TargetType.NNAdapter] if devices else [])]
+        self.enable_testing_on_place(others, precisions)
+        # A layout moves elements whatever their type, so two widths show all that it does.
+        widths = [p for p in precisions if p in _FLOATS] or precisions[:1]
+        for layout in spec.layouts:
+            if layout in IMAGE_LAYOUTS:
+                if widths[0] in _FLOATS:
+                    self.enable_testing_on_place(TargetType.OpenCL, widths, layout)
+            else:
+                self.enable_testing_on_place(_CPUS, widths, layout, thread=[1, 4])
