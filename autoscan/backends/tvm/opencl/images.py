@@ -1,5 +1,6 @@
 """Keeping packed tensors in image objects, with a schedule that writes whole texels."""
 
+import itertools
 from typing import Any
 
 import tvm
@@ -21,6 +22,10 @@ def kernel_called(value: Any) -> str:
     return str(value.args[0].name_hint) if operator_of(value) == "call_tir" else ""
 
 
+def role_of(value: Any) -> str:
+    return kernel_called(value).rstrip("0123456789")
+
+
 def holds_texels(value: Any) -> bool:
     shape = shape_of(value)
     return shape is not None and len(shape) == 5 and str(value.ty.dtype) in CHANNEL_TYPES
@@ -30,7 +35,7 @@ def packed_tensors(bindings: list[Any]) -> set[Any]:
     """What is computed from a pack kernel's result, up to the next unpack kernel."""
     packed: set[Any] = set()
     for binding in bindings:
-        role = kernel_called(binding.value).rstrip("0123456789")
+        role = role_of(binding.value)
         operands = relax.analysis.free_vars(binding.value)
         if role == "pack" or (role != "unpack" and packed.intersection(operands)):
             packed.add(binding.var)
@@ -65,30 +70,42 @@ def why_unfit(tensor: Any, scope: str, limits: tuple[int, int, int]) -> str | No
 
 @relax.expr_functor.mutator
 class ImagePlacer(relax.PyExprMutator):
-    """Gives each call that involves packed tensors its own kernel, whose parameters can differ."""
+    """Gives each call that involves packed tensors its own kernel, whose parameters can differ.
 
-    def __init__(self, mod: tvm.IRModule, packed: set[Any], images: set[Any], place: Any) -> None:
+    Pack and unpack kernels keep to buffers, and the driver copies to and from the image. So a
+    kernel that addresses texels wrongly cannot cancel out, and there is less to compile.
+    """
+
+    def __init__(self, mod: tvm.IRModule, packed: set[Any], images: set[Any]) -> None:
         super().__init__(mod)
-        self.mod, self.packed, self.images, self.place = mod, packed, images, place
+        self.mod, self.packed, self.images = mod, packed, images
+        self.in_buffer, self.in_image = mod.global_infos["vdevice"]
+        self.calls = itertools.count()
 
     def visit_var_binding_(self, binding: Any) -> None:
         call, builder = binding.value, self.builder_
         name = kernel_called(call)
-        if not name or not self.packed.intersection([binding.var, *call.args[1].fields]):
+        involved = self.packed.intersection([binding.var, *call.args[1].fields]) if name else None
+        if not involved:
             super().visit_var_binding_(binding)
             return
-        result = call.ty_args[0]
-        if binding.var in self.images:
-            result = relax.TensorType(result.shape, result.dtype, self.place)
-        own = self.mod[name].with_attr("packed_call", f"{name} {len(builder.get().functions)}")
-        if any(map(holds_texels, self.packed.intersection([binding.var, *call.args[1].fields]))):
-            own = own.with_attr("wants_images", True)
-        operands = [self.visit_expr(operand) for operand in call.args[1:]]
-        moved = relax.Call(call.op, [builder.add_func(own, name), *operands], call.attrs, [result])
-        emit = builder.emit
-        if builder.current_block_is_dataflow() and not isinstance(binding.var, relax.DataflowVar):
-            emit = builder.emit_output
-        self.set_var_remap(binding.var, emit(moved))
+        kernel = self.mod[name].with_attr("packed_call", next(self.calls))
+        operands, result = self.visit_expr(call.args[1]), call.ty_args[0]
+        if role_of(call) == "unpack" and involved <= self.images:
+            copied = builder.emit(relax.op.to_vdevice(operands[0], self.in_buffer))
+            operands = relax.Tuple([copied, *operands.fields[1:]])
+        elif role_of(call) not in ("pack", "unpack") and any(map(holds_texels, involved)):
+            kernel = kernel.with_attr("wants_images", True)
+            if binding.var in self.images:
+                result = relax.TensorType(result.shape, result.dtype, self.in_image)
+        arguments = [builder.add_func(kernel, name), operands, *call.args[2:]]
+        value = relax.Call(call.op, arguments, call.attrs, [result])
+        if role_of(call) == "pack" and binding.var in self.images:
+            value = relax.op.to_vdevice(builder.emit(value), self.in_image)
+        leaves_block = builder.current_block_is_dataflow() and type(binding.var) is relax.Var
+        self.set_var_remap(
+            binding.var, (builder.emit_output if leaves_block else builder.emit)(value)
+        )
 
 
 def spread(sch: Any, loops: list[Any]) -> Any:
@@ -151,7 +168,7 @@ def move_to_images(
     mod = mod.clone()
     mod.update_global_info("vdevice", places)
     images = choose_images(bindings, packed, scope, limits, problems)
-    placer = ImagePlacer(mod, packed, images, places[1])
+    placer = ImagePlacer(mod, packed, images)
     placer.builder_.update_func(mod.get_global_var("main"), placer.visit_expr(mod["main"]))
     mod = relax.transform.DeadCodeElimination()(placer.builder_.get())
     mod = relax.transform.SpecializePrimFuncBasedOnCallSite()(mod)
