@@ -28,9 +28,12 @@ REFUSALS = (
     r"affine_grid legalization requires static target_shape",
     # Attributes, ranks and types that it lacks.
     r"(Quantize|Dequantize)Linear .* is not supported yet",
+    r"Unsupported output datatype attribute for operation",
     r"Scatter is deprecated in ONNX 11",
     r"Only .* reductions are supported",
     r"Unsupported PRelu slope shape",
+    r"unknown dtype `object`",
+    r"not supported for (isnan op|finiteness ops)",
     r"Types .* are supported only, but",
     r"is not currently supported",
     r"Only resize1d/resize2d/resize3d are supported",
