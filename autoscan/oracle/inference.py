@@ -114,7 +114,8 @@ def infer_outputs(model: onnx.ModelProto, inputs: Feeds) -> list[Inferred]:
     except Exception:
         graph = onnx.GraphProto()
     found = {info.name: read_type(info.type) for info in (*graph.input, *graph.value_info)}
-    return [
-        Inferred(read_type(info.type).dtype, found.get(info.name, Inferred()).shape)
-        for info in source.output
-    ]
+    outputs = []
+    for info in source.output:
+        inferred, dtype = found.get(info.name, Inferred()), read_type(info.type).dtype
+        outputs.append(inferred if dtype is None else Inferred(dtype, inferred.shape))
+    return outputs

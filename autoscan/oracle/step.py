@@ -1,11 +1,13 @@
 """Evaluates one node: its values, their check against shape inference, and their bounds."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx
 
+from autoscan.oracle.batches import batched_operands, in_batches
 from autoscan.oracle.bounds import Call, derive
 from autoscan.oracle.corrections import Undefined
 from autoscan.oracle.estimate import Datum, Estimate, estimates_in, update, wide
@@ -14,6 +16,7 @@ from autoscan.oracle.kernel import Kernel
 from autoscan.oracle.precision import FLOAT64, DType, is_real, is_text, wide_type
 from autoscan.values import Array, Value, tensors_in
 
+BATCH_ELEMENTS = 1 << 18
 _NOTHING_TO_GET_WRONG = frozenset({"Constant", "Identity"})
 
 
@@ -39,7 +42,11 @@ class Step:
 
     def __call__(self, operands: list[Datum], run: Run) -> list[Datum]:
         try:
-            return [update(Estimate.rounded, output) for output in self._evaluate(operands, run)]
+            large = any(isinstance(o, Estimate) and o.value.size > BATCH_ELEMENTS for o in operands)
+            if large and (batched := batched_operands(self.kernel, operands)):
+                evaluate = functools.partial(self._rounded, run=run)
+                return [in_batches(evaluate, operands, batched, BATCH_ELEMENTS)]
+            return self._rounded(operands, run)
         except Undefined as error:
             raise Undefined(f"{self.kernel.op_type}: {error}") from None
         except Exception as error:
@@ -48,6 +55,9 @@ class Step:
             raise ReferenceFailure(
                 f"the reference failed on {self.kernel.op_type}: {type(cause).__name__}: {said}"
             ) from error
+
+    def _rounded(self, operands: list[Datum], run: Run) -> list[Datum]:
+        return [update(Estimate.rounded, output) for output in self._evaluate(operands, run)]
 
     def _evaluate(self, operands: list[Datum], run: Run) -> list[Datum]:
         kernel = self.kernel

@@ -71,7 +71,10 @@ _SIZES: dict[str, Callable[[Call, Array, Array], Any]] = {
 }
 
 
-@rule(*_EXACT, *_ROUNDED_ONCE, *_SIZES)
+ELEMENTWISE = frozenset({*_EXACT, *_ROUNDED_ONCE, *_SIZES})
+
+
+@rule(*ELEMENTWISE)
 def elementwise(call: Call) -> Estimate:
     carried = carry(call)
     if not call.is_real:

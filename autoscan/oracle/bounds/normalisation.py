@@ -1,7 +1,7 @@
 """Normalisations: statistics, then a scale and a bias."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -124,10 +124,15 @@ def group_normalisation(call: Call) -> Estimate:
 @rule("MeanVarianceNormalization")
 def mean_variance_normalisation(call: Call) -> Estimate:
     x, error = call.args[0], call.error(0)
-    stats = _statistics(call, x, error, tuple({axis % x.ndim for axis in call.named["axes"]}))
-    size, error = _standardised(call, x, error, stats)
-    # Its function body adds 1e-9 to the deviation, and its formula does not.
-    return call.estimate(error + size * 2e-9 / np.sqrt(stats.variance))
+    axes = tuple({axis % x.ndim for axis in call.named["axes"] or range(x.ndim)})
+    stats = _statistics(call, x, error, axes)
+    # Its epsilon is added after the root, where it only damps errors. Old opsets have one in
+    # their function body, and none in their formula.
+    bare = replace(call, named=call.named | {"epsilon": 0.0})
+    size, error = _standardised(bare, x, error, stats)
+    return call.estimate(
+        error + size * 2e-9 / np.sqrt(stats.variance) * ("epsilon" not in call.named)
+    )
 
 
 @rule("BatchNormalization")

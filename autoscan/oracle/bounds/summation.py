@@ -68,7 +68,7 @@ def from_terms(precision: Precision, terms: Array, axes: tuple[int, ...]) -> Arr
         _DEVIATIONS / math.sqrt(12) * norm_of(steps), _WANDERING * unit * math.sqrt(count) * norm
     )
     if count > 16:
-        error += np.minimum(_bias(rows, steps.max(1, keepdims=True)), _MOST_LOST * peak)
+        error += np.minimum(_bias(rows, steps, peak), _MOST_LOST * peak)
     error += np.minimum(peak, precision.underflow)
     # In another order, terms of one sign may meet first.
     if not math.sqrt(count) * norm.max() < precision.largest:
@@ -87,12 +87,14 @@ def norm_of(rows: Array) -> Array:
     return norm
 
 
-def _bias(rows: Array, ulp: Array) -> Array:
+def _bias(rows: Array, steps: Array, peak: Array) -> Array:
     """What the terms lose together on the accumulator's grid, beyond what chance explains."""
-    ulp = np.maximum(ulp, 1e-300)
-    worst = np.zeros(len(rows))
-    for grid in (ulp, ulp / 2):
+    ulp, count = np.maximum(steps.max(1, keepdims=True), 1e-300), rows.shape[1]
+    losses = []
+    for grid in (ulp, ulp / 2):  # a finer grid loses no more than the second
         scaled = rows / grid
-        lost = np.abs((np.rint(scaled) - scaled).sum(1)) - math.sqrt(rows.shape[1] / 12)
-        worst = np.maximum(worst, lost * grid[:, 0])
-    return worst
+        lost = np.abs((np.rint(scaled) - scaled).sum(1)) - math.sqrt(count / 12)
+        losses.append(np.maximum(lost, 0.0) * grid[:, 0])
+    # The coarsest grid holds for the last steps only, or longer if a large term comes earlier.
+    share = (steps == ulp).mean(1) + 2 * np.abs(rows).max(1) / np.maximum(peak, 1e-300)
+    return losses[1] + np.minimum(share, 1.0) * np.maximum(losses[0] - losses[1], 0.0)

@@ -1,0 +1,148 @@
+import itertools
+
+import numpy as np
+import onnx.parser
+import pytest
+from oracle_support import expect, floats, model_of, normal, run_ort
+
+from autoscan.oracle import Reference, compare, step
+
+WINDOWS = [
+    'auto_pad="SAME_UPPER", strides=[2,1]',
+    'auto_pad="SAME_LOWER", strides=[2,2]',
+    'auto_pad="VALID", strides=[1,3]',
+    "pads=[1,0,2,1], strides=[2,3], dilations=[2,1]",
+]
+NODES = [
+    *(
+        f"y = {op}<{window}, group=2>(x, w, b)"
+        for op, window in itertools.product(("Conv", "ConvTranspose"), WINDOWS)
+        if (op, window) != ("ConvTranspose", WINDOWS[2])
+    ),
+    "y = ConvTranspose<strides=[2,2], output_shape=[14,16], group=2>(x, w)",
+    "y = ConvTranspose<strides=[3,2], output_padding=[2,1], pads=[1,0,0,1]>(x, w)",
+    *(
+        f"{node}, {window}, kernel_shape=[3,2]>(x)"
+        for node in (
+            "y, i = MaxPool<storage_order=1",
+            "y, i = MaxPool<ceil_mode=1",
+            "y = AveragePool<ceil_mode=1, count_include_pad=1",
+            "y = AveragePool<count_include_pad=0",
+            "y = LpPool<p=3",
+        )
+        for window in WINDOWS
+        if "ceil" not in node or "auto_pad" not in window
+    ),
+    "y, m, v = BatchNormalization<training_mode=1>(x, b, b, b, b)",
+]
+
+
+@pytest.mark.parametrize("node", NODES)
+def test_corrections_agree_with_onnx_runtime(node):
+    inputs = {"x": normal(2, 4, 7, 8), "w": normal(4, 2, 3, 3), "b": np.abs(normal(4))}
+    model = model_of(node, inputs, node.split("=")[0].replace(",", ""))
+    comparison = compare(Reference(model).expect(inputs), run_ort(model, inputs))
+    assert (comparison.verdict, comparison.masked) == ("match", 0), comparison
+
+
+def test_slice_clamps_a_backward_start_to_the_first_element():
+    start, end, axis, step = (np.array([value]) for value in (-9, -99, 0, -1))
+    expectation = expect("y = Slice(x, s, e, a, t)", x=floats(5, 6), s=start, e=end, a=axis, t=step)
+    assert expectation.outputs[0].tolist() == [5]
+
+
+def test_softmax_spans_the_later_axes_before_opset_13():
+    x = np.zeros((1, 2, 2), np.float32)
+    assert (expect("y = Softmax<axis=1>(x)", opset=12, x=x).outputs[0] == 0.25).all()
+    assert (expect("y = Softmax<axis=1>(x)", opset=13, x=x).outputs[0] == 0.5).all()
+
+
+@pytest.mark.parametrize(("a", "b"), [(1, 0), (-(2**31), -1)])
+def test_an_undefined_division_is_not_to_be_run(a, b):
+    expectation = expect("y = Div(a, b)", a=np.array(a, np.int32), b=np.array(b, np.int32))
+    assert expectation.undefined
+    assert "Div" in expectation.disputed
+
+
+def test_shapes_come_from_the_inputs_and_trace_keeps_declared_types():
+    reference = Reference(
+        onnx.parser.parse_model(
+            """<ir_version: 10, opset_import: ["" : 21]> g (float[N] x) => (float16[7] y)
+            <float w = {3}> { m = Mul(x, w) y = Cast<to=10>(m) }"""
+        )
+    )
+    for size in (1, 4):
+        expectation = reference.expect({"x": normal(size)})
+        assert (expectation.disputed, expectation.outputs[0].shape) == (None, (size,))
+    types = {name: value.dtype.name for name, value in reference.trace({"x": normal(2)}).items()}
+    assert types == {"x": "float32", "w": "float32", "m": "float32", "y": "float16"}
+
+
+def test_bounds_pass_through_loops_and_branches():
+    body = """
+        y, z = Loop<body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t, float[3] u) {
+            on = Identity(go)
+            t = If<then_branch = p () => (float[3] a) { a = Sin(s) },
+                   else_branch = q () => (float[3] e) { e = Neg(s) }>(c)
+            u = Add(t, x)
+        }>(n, c, x)"""
+    inputs = {"x": normal(3), "n": np.array(4), "c": np.array(True)}
+    model = model_of(body, inputs, "y z")
+    expectation, (y, z) = Reference(model).expect(inputs), run_ort(model, inputs)
+    assert compare(expectation, [y, z]).verdict == "match"
+    assert compare(expectation, [y, z * np.float32(1.001)]).verdict == "mismatch"
+
+
+def test_a_shape_that_rounding_decides_is_disputed():
+    body = "r = Sqrt(x) s = Mul(r, r) d = Sub(s, x) y = NonZero(d)"
+    assert "NonZero" in expect(body, x=floats(2, 3)).disputed
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["y = Softmax(x)", "e = Exp(x) y = Add(e, b)", "y = Softmax<axis=0>(x)", "y = Mul(b, x)"],
+)
+def test_large_tensors_give_the_same_in_batches(body, monkeypatch):
+    inputs = {"x": normal(6, 6), "b": normal(6)}
+    whole = expect(body, **inputs)
+    monkeypatch.setattr(step, "BATCH_ELEMENTS", 12)
+    batched = expect(body, **inputs)
+    np.testing.assert_array_equal(batched.outputs[0], whole.outputs[0])
+    np.testing.assert_array_equal(batched.bounds[0], whole.bounds[0])
+
+
+RANDOM = {
+    "y = RandomUniformLike<low=1.0, high=3.0>(x)": [lambda y: y + 0.1, lambda y: 1 + (y - 1) / 2],
+    "y = RandomNormalLike<mean=1.0, scale=2.0>(x)": [
+        lambda y: y - 1,
+        lambda y: y / 2,
+        np.zeros_like,
+    ],
+    "y = Multinomial<sample_size=2000>(l)": [lambda y: y + 1, lambda y: 2 - y],
+    "y = Dropout(x, r, t)": [lambda y: y * 0.75, np.zeros_like],
+}
+
+
+@pytest.mark.parametrize("node", RANDOM)
+def test_random_operators_are_held_to_their_law(node):
+    inputs = {
+        "x": normal(4000),
+        "l": floats(0, 1, 2)[None],
+        "r": np.array(0.25, np.float32),
+        "t": np.array(True),
+    }
+    model = model_of(node, inputs)
+    expectation, (y,) = Reference(model).expect(inputs), run_ort(model, inputs)
+    assert compare(expectation, [y]).verdict == "match"
+    assert compare(expectation, expectation.outputs).verdict == "match"
+    for fault in RANDOM[node]:
+        assert compare(expectation, [fault(y)]).verdict == "mismatch"
+
+
+def test_bernoulli_upside_down_is_caught_and_what_follows_chance_is_masked():
+    chances = np.random.default_rng(1).random(2000, np.float32)
+    expectation = expect("y = Bernoulli(p) z = Exp(y)", "y z", p=chances)
+    y, z = expectation.outputs
+    assert expectation.masks[1].all()
+    assert compare(expectation, [y, z + 5]).verdict == "match"
+    assert compare(expectation, [1 - y, z]).verdict == "mismatch"
