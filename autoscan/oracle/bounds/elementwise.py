@@ -66,6 +66,7 @@ _SIZES: dict[str, Callable[[Call, Array, Array], Any]] = {
     **dict.fromkeys(_names("Gelu Mish Swish HardSwish Mod"), _gate),
     **dict.fromkeys(_names("Elu Selu Celu"), _exp_minus_one),
     **dict.fromkeys(_names("Sum Mean"), _operands),
+    **dict.fromkeys(_names("GeGLU SwiGLU"), lambda call, x, y: y + x * magnitude(call.args[1]) / 4),
     "HardSigmoid": lambda call, x, y: (y > 0) * abs(call.named["beta"]) + _one(call, x, y),
     "Shrink": lambda call, x, y: y + (y > 0) * abs(call.named["bias"]),
 }
@@ -103,8 +104,11 @@ def _own(call: Call, carried: Array | None) -> Array | None:
         return None
     size = magnitude(result)
     if call.op_type not in _ROUNDED_ONCE:
+        if call.op_type == "Mod" and call.named["fmod"]:  # the spec calls it exact
+            return None
         size = _SIZES[call.op_type](call, magnitude(call.args[0]), size)
-        return call.rounding(size, call.function_roundings)
+        constants = size * 2.0**-22 if _has_float32_constants(call) else 0.0
+        return call.rounding(size, call.function_roundings) + constants
     terms = max(operand.terms for operand in call.operands)
     if terms > 1 and call.op_type in ("Add", "Sub"):
         # Fused into the sum before it, the other operand is rounded with every term.
@@ -115,6 +119,15 @@ def _own(call: Call, carried: Array | None) -> Array | None:
         fits = (result.astype(call.dtypes[0]) == result) & (size > call.precision.underflow)
         return np.where(fits, 0.0, error)
     return error
+
+
+def _has_float32_constants(call: Call) -> bool:
+    """The text has a number such as 0.01, where the schema or function body has its float32."""
+    if call.dtypes[0] != np.float64:
+        return False
+    if call.op_type in ("LeakyRelu", "HardSigmoid"):
+        return all(given.name != "alpha" for given in call.kernel.node.attribute)
+    return call.op_type == "HardSwish" or call.named.get("approximate") == "tanh"
 
 
 def carry(call: Call) -> Array | None:
