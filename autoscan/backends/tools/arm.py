@@ -251,7 +251,7 @@ def _working_qemu(start_server: Callable[[str], None], say: Say) -> str:
             say(f"passing over {qemu}: {error}")
         else:
             return qemu
-    prefix = install_packages(
+    install_packages(
         "arm-qemu", ["qemu-execve-aarch64"], say, lambda prefix: _conda_qemu(prefix).exists(), _tidy
     )
     start_server(find_qemu())
