@@ -48,7 +48,11 @@ def mod(node: NodeBuilder) -> None:
     either = node.version >= 28 or (node.version == 10 and not floats)
     node.set_or_default("fmod", node.draw.integer(0, 1) if either else int(floats), 0)
     a = node.input("A", values=drawn_values(node))
-    second_operand(node, "B", a, None if floats and node.version >= 13 else Values(nonzero=True))
+    divisors = None if floats and node.version >= 13 else Values(nonzero=True)
+    if node.dtype.kind == "i" and node.draw.chance(0.1):
+        node.note("by 1 and -1")  # the least integer's remainder is 0, but its quotient overflows
+        divisors = Values(low=-1, high=1, nonzero=True)
+    second_operand(node, "B", a, divisors)
 
 
 @spec("Pow", layouts=ELEMENTWISE_LAYOUTS)
