@@ -22,6 +22,9 @@ _REFUSALS = re.compile(
     r": NOT_IMPLEMENTED :"
     r"|is under development and support for this is limited"  # an opset that is too new
     r"|Unsupported model IR version"
+    r"|Dilation not supported for AutoPadType"
+    r"|Unsupported (pooling size|kernel dimension)"
+    r"|Non per-tensor quantization is not supported"
     r"|No Op registered for \w+ with domain_version"
 )
 _INSERTED_CAST = "InsertedPrecisionFreeCast"

@@ -106,13 +106,15 @@ def window(node: NodeBuilder, sizes: Shape, *, always_meets_input: bool) -> Wind
     axes = []
     for size, stride, dilation in zip(sizes, strides, dilations, strict=True):
         kernel = shared_kernel or draw.one_of(kernels)
-        widest = min(kernel - 1, 3) if always_meets_input or not draw.chance(0.2) else 3
+        reach = dilation if draw.chance(0.2) else 1
+        widest = 3 if not always_meets_input and draw.chance(0.2) else span(kernel, reach) - 1
+        widest = min(widest, 3)
         before, after = draw.integers(2, 0, widest) if padded else (0, 0)
         after = before if symmetric else after
         while "SAME" not in mode and span(kernel, dilation) > before + size + after:
             kernel -= 1
             if always_meets_input:
-                before, after = min(before, kernel - 1), min(after, kernel - 1)
+                before, after = (min(pad, span(kernel, reach) - 1) for pad in (before, after))
         axes.append(Axis(size, kernel, stride, dilation, before, after))
     if mode == "NOTSET":
         pads = [axis.before for axis in axes] + [axis.after for axis in axes]

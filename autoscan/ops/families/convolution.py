@@ -50,6 +50,9 @@ def conv_transpose(node: NodeBuilder) -> None:
     strides = windows.per_axis(node, "strides", [most] * len(sizes), 0.7)
     dilations = windows.per_axis(node, "dilations", [most] * len(sizes), 0.3)
     kernel = draw.integers(len(sizes), 1, most + 1)
+    if "SAME" in mode and not draw.chance(0.1):
+        # Else it needs negative pads, where the text and shape inference give different sizes.
+        kernel = list(map(max, kernel, strides))
     spans = [windows.span(*pair) for pair in zip(kernel, dilations, strict=True)]
     extra = zeros = [0] * len(sizes)
     if draw.chance(0.4):

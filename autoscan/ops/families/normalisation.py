@@ -117,7 +117,7 @@ def lp_normalization(node: NodeBuilder) -> None:
 # Earlier versions are defined by a function body with float32 constants.
 @spec("MeanVarianceNormalization", other_types_since=29)
 def mean_variance_normalization(node: NodeBuilder) -> None:
-    x = node.input("X", rank=(1, 5))
+    x = node.input("X", rank=(1, 5), min_size=0 if node.draw.chance(0.2) else 2)
     node.maybe("epsilon", (1e-9, 1e-3, 1.0), 1e-9)
     if x.rank >= 4 and node.draw.chance():
         if node.version == 13 or node.draw.chance(0.4):  # its function body lacks the default
@@ -129,8 +129,8 @@ def mean_variance_normalization(node: NodeBuilder) -> None:
 
 @spec("LRN")
 def lrn(node: NodeBuilder) -> None:
-    x = _channelled(node, "X", 2)
-    size = node.set("size", node.draw.one_of((1, 2, 3, 3, 3, 4, 5, 5, 5, 7, 9)))
+    x = _channelled(node, "X", 2) if node.draw.chance(0.4) else node.input("X", rank=4, min_size=1)
+    size = node.set("size", node.draw.one_of((1, 2, 3, 3, 3, 3, 4, 5, 5, 5, 7, 9)))
     node.note("an even size", size % 2 == 0)
     node.note("a region wider than the channels", size > x.shape[1])
     node.maybe("alpha", (1e-4, 0.1, 1.0, 3.0), 1e-4)

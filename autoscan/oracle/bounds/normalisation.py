@@ -130,9 +130,12 @@ def mean_variance_normalisation(call: Call) -> Estimate:
     # their function body, and none in their formula.
     bare = replace(call, named=call.named | {"epsilon": 0.0})
     size, error = _standardised(bare, x, error, stats)
-    return call.estimate(
-        error + size * 2e-9 / np.sqrt(stats.variance) * ("epsilon" not in call.named)
-    )
+    error = error + magnitude(size * 2e-9 / np.sqrt(stats.variance)) * ("epsilon" not in call.named)
+    if call.named["opset"] >= 13 and not call.inexact:
+        # From here on the formula has the epsilon too, and in these slices nothing is rounded.
+        is_alone = all(x.shape[axis] == 1 for axis in axes)
+        error = np.where(is_alone | ~x.any(axes, keepdims=True), 0.0, error)
+    return call.estimate(error)
 
 
 @rule("BatchNormalization")

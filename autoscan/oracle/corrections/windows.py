@@ -233,6 +233,11 @@ def unordered_windows(
     return values, values | (ties > 1)
 
 
+@left_open("GlobalMaxPool")
+def unordered_channels(*, result: Array) -> Array:
+    return np.isnan(result)
+
+
 @left_open("AveragePool")
 def empty_windows(x: Array, *, attributes: dict[str, Any]) -> Array | None:
     if attributes.get("count_include_pad"):

@@ -1,0 +1,102 @@
+"""Products of matrices, and the products of quantised tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.corrections import Undefined, correction, left_open
+from autoscan.oracle.corrections.casts import quantize_linear
+from autoscan.oracle.corrections.windows import conv
+from autoscan.oracle.precision import real
+from autoscan.values import Array
+
+
+@correction("Gemm", since=7)
+def gemm(a: Array, b: Array, c: Array | None = None, *, attributes: dict[str, Any]) -> Array:
+    alpha, beta = (_factor(attributes[name], a) for name in ("alpha", "beta"))
+    if attributes["transA"] and a.ndim > 1:
+        a = a.swapaxes(-1, -2)
+    y = (a @ (b.T if attributes["transB"] else b)) * alpha
+    return y if c is None or beta == 0 else y + c * beta
+
+
+def _factor(value: float, operand: Array) -> Any:
+    """Integers are scaled as integers: float64 would lose their low bits."""
+    if operand.dtype.kind == "f":
+        return value
+    if not float(value).is_integer():
+        raise Undefined("an integer is scaled by a fraction")
+    return np.array(int(value)).astype(operand.dtype)
+
+
+@left_open("Gemm", until=28)
+def zero_times_special(a: Array, b: Array, c: Array | None = None, *, beta: float) -> Array | None:
+    """The formula gives NaN, and BLAS, which the spec cites, does not read C."""
+    return ~np.isfinite(c) if c is not None and beta == 0 else None
+
+
+@correction("Einsum")
+def einsum(*operands: Array, equation: str) -> Any:
+    small = np.prod([operand.size for operand in operands], dtype=float) < 1 << 22
+    return np.einsum(equation.replace(" ", ""), *operands, optimize=not small)
+
+
+@left_open("Einsum")
+def factored_infinity(*operands: Array, equation: str, result: Array) -> Array | bool:
+    """inf * (2 - 1) is infinite and inf * 2 - inf * 1 is NaN, and either order is allowed."""
+    if len(operands) < 2 or all(np.isfinite(operand).all() for operand in operands):
+        return False
+    if not all(operand.size for operand in operands):
+        return True
+    nan_only = (np.where(np.isnan(operand), np.nan, 1.0) for operand in operands)
+    return np.isnan(result) & ~np.isnan(einsum(*nan_only, equation=equation))
+
+
+def _per_filter(parameter: Array | None, rank: int) -> Array | float:
+    return 0.0 if parameter is None else real(parameter).reshape(-1, *[1] * (rank - 1))
+
+
+def _per_row(parameter: Array | None, operand: Array) -> Array | float:
+    if parameter is None:
+        return 0.0
+    is_vector = parameter.ndim == 1 and operand.ndim > 1
+    return real(parameter)[:, None] if is_vector else real(parameter)
+
+
+def _wrapped(sums: Array) -> Array:
+    return np.asarray(sums).astype(np.int64).astype(np.int32)
+
+
+def _centred_conv(x: Array, w: Array, x_zero: Any, w_zero: Any, attributes: Any) -> Array:
+    centred = real(x) - _per_filter(x_zero, x.ndim), real(w) - _per_filter(w_zero, w.ndim)
+    return conv(*centred, attributes=attributes)
+
+
+def _requantised(y: Array, scale: Array, zero: Array) -> Array:
+    return quantize_linear(y, scale, zero, axis=None, block_size=0, saturate=1, output_dtype=0)
+
+
+@correction("ConvInteger")
+def conv_integer(
+    x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, *, attributes: dict[str, Any]
+) -> Array:
+    return _wrapped(_centred_conv(x, w, x_zero, w_zero, attributes))
+
+
+@correction("QLinearConv")
+def qlinear_conv(*operands: Array, attributes: dict[str, Any]) -> Array:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = (*operands, None)[:9]
+    sums = _centred_conv(x, w, x_zero, w_zero, attributes) + _per_filter(bias, x.ndim - 1)
+    return _requantised(sums * x_scale * _per_filter(w_scale, x.ndim - 1), y_scale, y_zero)
+
+
+@correction("MatMulInteger")
+def matmul_integer(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
+    return _wrapped((real(a) - _per_row(a_zero, a)) @ (real(b) - (0 if b_zero is None else b_zero)))
+
+
+@correction("QLinearMatMul")
+def qlinear_matmul(*operands: Array) -> Array:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    left = (real(a) - _per_row(a_zero, a)) * _per_row(a_scale, a)
+    return _requantised(np.asarray(left @ ((real(b) - real(b_zero)) * b_scale)), y_scale, y_zero)
