@@ -48,6 +48,14 @@ def test_a_large_reduction_gets_register_tiles_and_stays_right():
     assert "unscheduled" not in checked(model, "x86-fp32-nchw-t3").facts
 
 
+@pytest.mark.parametrize(("name", "node"), [("bfloat16", "MatMul(x, x)"), ("float", "Cosh(x)")])
+def test_the_rule_asks_for_no_vectors_that_tvm_cannot_build(name, node):
+    model = model_of(f"({name}[8,8] x) => ({name}[8,8] y) {{ y = {node} }}")
+    zeros = np.zeros_like(inputs_for(model)["x"])
+    [result] = compiled(model).run({"x": zeros}, 1).outputs
+    assert (result == (name == "float")).all()
+
+
 def test_results_of_every_kind_come_back_in_order():
     model = model_of(
         """(float[2,3] "a.b", float[1] k, float s) => (int64[2] z, float r, float[2,3] c)
@@ -55,6 +63,10 @@ def test_results_of_every_kind_come_back_in_order():
     )
     inputs = {"s": np.array(3, np.float32), "a.b": np.ones((2, 3), np.float32)}
     assert_right(model, inputs, compiled(model).run(inputs, 1).outputs)
+
+
+def test_a_constant_that_tvm_cannot_store_still_runs():
+    checked(model_of("() => (float[2,0] y) { y = Identity(k) }", k=(2, 0)))
 
 
 def test_a_sequence_is_one_output():

@@ -69,6 +69,11 @@ def test_a_network_stays_packed_from_end_to_end(layout):
         ("nc1hwc0", "y = Add(x, row)", {"row": (3,)}),
         ("nchw4c", "y = PRelu(x, slope)", {"slope": (6, 1, 1)}),
         ("nchw4c", "y = Clip(x, low)", {"low": ()}),
+        (
+            "nchw4c",
+            "y = ConvTranspose <group = 2, pads = [1, 0, 1, 0]> (x, w)",
+            {"w": (6, 3, 3, 1)},
+        ),
         ("nhwc", "y = Max(x, other)", {"other": (5, 1)}),
     ],
 )
@@ -80,6 +85,18 @@ def test_a_lone_operator_is_packed(layout, nodes, constants):
 def test_a_global_pool_is_packed():
     model = model_of("(float[2,6,5,3] x) => (float[] y) { y = GlobalAveragePool(x) }")
     assert packed_shapes(model, "nchw4c") == [[2, 2, 1, 1, 4]]
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw4c"])
+def test_upsampling_operators_are_packed(layout):
+    model = model_of(
+        """(float[1,3,2,3] x) => (float[] y) <float[4] scales = {1, 1, 2, 2}> {
+            r = Resize <mode = "linear"> (x, , scales)
+            y = ConvTranspose <strides = [2, 3], dilations = [2, 1], output_padding = [1, 0]> (r, w)
+        }""",
+        w=(3, 5, 2, 2),
+    )
+    assert packed_shapes(model, layout)
 
 
 def test_padding_never_divides_by_zero():

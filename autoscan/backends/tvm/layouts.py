@@ -19,8 +19,10 @@ from autoscan.backends.tvm.packing import (
     fractal_matmul,
     pack_array,
     pack_tensor,
+    packed_conv_transpose,
     unpack_tensor,
 )
+from autoscan.backends.tvm.schedule import find_all
 
 ELEMENTWISE = re.compile(
     r"a?(sin|cos|tan)h?|abs|ceil|floor|round|trunc|exp|log|erf|r?sqrt|square|negative|sign|sigmoid"
@@ -49,7 +51,7 @@ class Packer(relax.PyExprMutator):
 
     def __init__(self, mod: tvm.IRModule, packing: Packing, problems: list[str]) -> None:
         super().__init__(mod)
-        self.packing, self.problems = packing, problems
+        self.original, self.packing, self.problems = mod, packing, problems
         self.packed: dict[Any, Any] = {}
 
     def visit_dataflow_block_(self, block: Any) -> Any:
@@ -106,11 +108,8 @@ class Packer(relax.PyExprMutator):
         """The packed result, or None if this operator has no packed form."""
         name, arguments, rank = operator_of(call), list(call.args), len(shape)
         if name == "call_tir" and re.fullmatch(r"(max|min)imum\d*", arguments[0].name_hint):
-            # The importer lowers Clip straight to these kernels.
-            name, arguments = arguments[0].name_hint[:7], list(arguments[1].fields)
-            if len(arguments) != 2:
-                return None
-            call = getattr(relax.op, name)(*arguments)
+            call = self.builder_.normalize(self.clip_step(call))
+            name, arguments = operator_of(call), list(call.args)
         if any(isinstance(a.ty, relax.TensorType) and shape_of(a) is None for a in arguments):
             return None
         if name == "matmul" and self.packing.is_fractal:
@@ -133,7 +132,21 @@ class Packer(relax.PyExprMutator):
             return None
         if name == "nn.conv2d":
             return self.conv(call, shape)
+        if name == "nn.conv2d_transpose":
+            return self.conv_transpose(call, shape)
+        if name == "image.resize2d":
+            return self.resize(call)
         return self.pool(call) if name in ("nn.max_pool2d", "nn.avg_pool2d") else None
+
+    def clip_step(self, call: Any) -> Any:
+        """The operator for a maximum or minimum kernel, which the importer makes of Clip."""
+        kernel, (data, *bounds), dtype = call.args[0], call.args[1].fields, str(call.ty.dtype)
+        if not bounds:  # before opset 11, the bound is part of the kernel
+            values = find_all(self.original[kernel].body, tvm.tirx.FloatImm)
+            bounds = [relax.const(each.value, dtype) for each in values]
+        if str(data.ty.dtype) != dtype:
+            data = data.astype(dtype)
+        return getattr(relax.op, kernel.name_hint.rstrip("0123456789"))(data, *bounds)
 
     def reduction(self, call: Any, rank: int) -> Any:
         reduce, data, packing = getattr(relax.op, operator_of(call)), call.args[0], self.packing
@@ -153,7 +166,7 @@ class Packer(relax.PyExprMutator):
         return reduce(self.pack(data, rank), list(map(packing.physical.index, letters)), True)
 
     def pool(self, call: Any) -> Any:
-        attrs, layout = call.attrs, self.packing.physical.replace("c", f"{self.packing.block}c")
+        attrs, layout = call.attrs, self.packing.tvm_name
         window = (attrs.pool_size, attrs.strides, attrs.padding, attrs.dilation)
         pool = getattr(relax.op.nn, operator_of(call).removeprefix("nn."))
         if attrs.layout != "NCHW":
@@ -178,6 +191,26 @@ class Packer(relax.PyExprMutator):
             lambda x, w, filters, shape: blocked_conv(x, w, packing, attrs, filters, shape, dtype),
             *(data, weight, filters, shape),
             primfunc_name_hint="conv2d",
+        )
+
+    def conv_transpose(self, call: Any, shape: list[Any]) -> Any:
+        attrs, dtype = call.attrs, str(call.ty.dtype)
+        if (attrs.data_layout, attrs.kernel_layout) != ("NCHW", "IOHW"):
+            return None
+        return self.builder_.call_te(
+            lambda x, w, shape: packed_conv_transpose(x, w, self.packing, attrs, shape, dtype),
+            *(self.pack(call.args[0], 4), call.args[1], shape),
+            primfunc_name_hint="conv2d_transpose",
+        )
+
+    def resize(self, call: Any) -> Any:
+        attrs = call.attrs
+        if attrs.layout != "NCHW":
+            return None
+        return relax.op.image.resize2d(
+            *(self.pack(call.args[0], 4), call.args[1], list(attrs.roi), self.packing.tvm_name),
+            *(attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method),
+            *(attrs.cubic_alpha, attrs.cubic_exclude, attrs.extrapolation_value),
         )
 
     def matmul(self, call: Any, shape: list[Any]) -> Any:

@@ -24,6 +24,10 @@ class Packing:
     def is_fractal(self) -> bool:
         return len(self.logical) == 2
 
+    @property
+    def tvm_name(self) -> str:
+        return self.physical.replace("c", f"{self.block}c")
+
     def applies_to(self, rank: int) -> bool:
         return rank >= 2 if self.is_fractal else rank == len(self.logical)
 
@@ -107,6 +111,33 @@ def blocked_conv(
         return te.sum(data(*packing.index(pixel)).astype(dtype) * factor.astype(dtype), [c, ky, kx])
 
     return te.compute(packing.shape(shape), element, name="conv2d_blocked")
+
+
+def packed_conv_transpose(
+    data: Any, weight: Any, packing: Packing, attrs: Any, shape: Any, dtype: str
+) -> Any:
+    """TOPI has this in NCHW only. The filter is not packed."""
+    inputs, group_outputs, *window = weight.shape
+    group_inputs = inputs // int(attrs.groups)
+    c, *taps = (te.reduce_axis((0, extent), "k") for extent in (group_inputs, *window))
+    sizes = [data.shape[packing.physical.index(axis)] for axis in "HW"]
+
+    def element(*physical: Any) -> Any:
+        n, output, *pixel = packing.logical_index(physical)
+        output = tirx.min(output, shape[1] - 1)
+        channel = output // group_outputs * group_inputs + c
+        source, hits = [], []
+        for axis, (at, tap, size) in enumerate(zip(pixel, taps, sizes, strict=True)):
+            stride = int(attrs.strides[axis])
+            spread = at + int(attrs.padding[axis]) - tap * int(attrs.dilation[axis])
+            source.append(spread // stride)
+            hits += [spread >= 0, spread < size * stride, tirx.floormod(spread, stride).equal(0)]
+        value = data(*packing.index([n, channel, *source])).astype(dtype)
+        product = value * weight(channel, output % group_outputs, *taps).astype(dtype)
+        zero = tirx.const(0, dtype)
+        return te.sum(tirx.if_then_else(tirx.all(*hits), product, zero), [c, *taps])
+
+    return te.compute(packing.shape(shape), element, name="conv2d_transpose_packed")
 
 
 def fractal_matmul(a: Any, b: Any, packing: Packing, depth: Any, shape: Any, dtype: str) -> Any:

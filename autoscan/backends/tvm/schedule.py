@@ -94,6 +94,16 @@ def runs_along_memory(node: Any, axis: Any) -> bool:
     return any(var.same_as(axis.var) for index in last for var in find_all(index, tirx.Var))
 
 
+def can_vectorise(node: Any) -> bool:
+    """TVM cannot build a vector sinh or cosh, nor store one bfloat16 to all lanes.
+
+    LLVM still vectorises such loops where it can, and random schedules still meet both faults.
+    """
+    calls = {getattr(call.op, "name", "") for call in find_all(node.body, tvm.ir.Call)}
+    types = {str(store.buffer.ty.dtype) for store in find_all(node.body, tirx.BufferStore)}
+    return not calls & {"tirx.sinh", "tirx.cosh"} and "bfloat16" not in types
+
+
 def schedule_block(sch: Any, block: Any) -> None:
     node, heavy = node_of(sch, block), steps_of(sch, block) >= HEAVY_STEPS
     loops = list(zip(sch.get_loops(block), node.iter_vars, strict=True))
@@ -124,7 +134,7 @@ def schedule_block(sch: Any, block: Any) -> None:
         rows = take(max(long, key=lambda i: (reuse_along(node, axes[i], axes[last]), i)), 8)
     sch.reorder(*outer, *reduction, *rows, *vector)
     sch.parallel(sch.fuse(*outer))
-    if vector:
+    if vector and can_vectorise(node):
         sch.vectorize(*vector)
     if rows:
         sch.unroll(*rows)
