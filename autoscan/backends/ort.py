@@ -25,6 +25,10 @@ _REFUSALS = re.compile(
     r"|Dilation not supported for AutoPadType"
     r"|Unsupported (pooling size|kernel dimension)"
     r"|Non per-tensor quantization is not supported"
+    r"|Batchwise recurrent operations|operator does not support double yet"
+    r"|'(Linear|Cubic)' mode only supports|Only 4-D or 5-D tensor is supported"
+    r"|Only support GridSample Cubic mode|Input X must be 4D \(N, C, H, W\)"
+    r"|Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported"
     r"|No Op registered for \w+ with domain_version"
 )
 _INSERTED_CAST = "InsertedPrecisionFreeCast"

@@ -19,7 +19,7 @@ REFUSALS = (
     r"Dynamic Split not yet supported",
     r"Dynamic Tile requires known input rank",
     r"requires a statically (known|typed) ",
-    r"Type .* for (scale|size) is currently unsupported",
+    r"Type (?!<class 'NoneType'>).* for (scale|size) is currently unsupported",
     r"Slice with dynamic parameters does not support ShapeExpr input",
     r"cannot handle ShapeExpr inputs",
     r"Squeeze axis -?\d+ has a symbolic extent",
