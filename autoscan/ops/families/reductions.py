@@ -67,7 +67,7 @@ def reduce(node: NodeBuilder) -> None:
     may_reduce_all = len(candidates) == x.rank
     node.maybe("keepdims", [0, 1], 1)
     noop = node.maybe("noop_with_empty_axes", [0, 1], 0)
-    if candidates and not (may_reduce_all and draw.chance(0.3)):
+    if candidates and not (may_reduce_all and draw.chance(0.5 if noop else 0.25)):
         axes = draw.subset(candidates, 1)
         signed = node.version >= _NEGATIVE_AXES_VERSION
         node.set("axes", [draw.signed(axis, x.rank) if signed else axis for axis in axes])
