@@ -40,7 +40,7 @@ class Graph:
         for index, (inputs, outputs, step) in enumerate(self._nodes):
             inner = step.reads if isinstance(step, Control) else ()
             last_use.update(dict.fromkeys((*inputs, *outputs, *inner), index))
-        self.reads = {*last_use, *self.outputs}
+        self.reads: set[str] = {*last_use, *self.outputs}
         self._spent: list[list[str]] = [[] for _ in self._nodes]
         for name in last_use.keys() - set(self.outputs):
             self._spent[last_use[name]].append(name)
@@ -88,7 +88,7 @@ class Control:
         self._evaluate = _CONTROL[node.op_type]
         self.attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
         self.graphs = {a.name: Graph(a.g, opsets) for a in node.attribute if a.type == a.GRAPH}
-        self.reads = {name for graph in self.graphs.values() for name in graph.reads}
+        self.reads: set[str] = {name for graph in self.graphs.values() for name in graph.reads}
 
     def __call__(self, operands: list[Datum], run: Run, scope: Scope) -> list[Datum]:
         return self._evaluate(self, operands, run, scope)

@@ -63,7 +63,7 @@ class Step:
         kernel = self.kernel
         inferred = self._infer(operands)
         args = [wide(operand) for operand in operands]
-        named = kernel.attributes | {
+        named: dict[str, Any] = kernel.attributes | {
             "attributes": kernel.attributes,
             "opset": kernel.opset,
             "op_type": kernel.op_type,

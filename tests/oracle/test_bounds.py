@@ -148,6 +148,13 @@ def test_an_intermediate_may_overflow_and_an_output_must():
     assert compare(squares, [np.array([65504, 4], np.float16)]).verdict == "mismatch"
 
 
+def test_an_attention_mask_is_no_overflow():
+    mask = floats(0, 0, np.finfo(np.float32).min)
+    expectation = expect("e = Exp(x) s = Add(e, m) y = Softmax(s)", x=normal(3), m=mask)
+    assert not expectation.masks[0].any()
+    assert expectation.bounds[0].max() < 1e-4
+
+
 def test_cancellation_that_leaves_no_digits_is_disputed():
     expectation = expect("e = Exp(x) y = Sub(e, c)", x=floats(3e-7), c=floats(1))
     assert "zeros would pass" in compare(expectation, expectation.outputs).reason

@@ -78,13 +78,16 @@ class Call:
             return np.sqrt(functools.reduce(np.add, map(np.square, present)))
         return functools.reduce(np.add, present)
 
-    def rounding(self, size: Array, count: float = 1.0) -> Array:
+    def rounding(self, size: Array, count: float | Array = 1.0) -> Array:
         """The error of `count` roundings of numbers of this size."""
         precision = self.precision
         return count * precision.unit * size + 2 * precision.underflow * (size > 0)
 
-    def estimate(self, error: Any, index: int = 0, **traits: Any) -> Estimate:
-        """Result `index` with this error, where NaN too means that anything goes."""
+    def estimate(self, error: Any, index: int = 0, reach: Any = None, **traits: Any) -> Estimate:
+        """Result `index` with this error, where NaN too means that anything goes.
+
+        `reach` is the part of the error that arises before the last rounding, if that is known.
+        """
         value, dtype = self.results[index], self.dtypes[index]
         if error is not None:
             error = np.asarray(error, np.float64)
@@ -96,7 +99,9 @@ class Call:
             if worst == 0:
                 error = None
             elif is_real(dtype) and "stored_error" not in traits:
-                error, traits["stored_error"] = _overflow(value, error, worst, dtype)
+                error, traits["stored_error"] = _overflow(
+                    value, error, error if reach is None else reach, dtype
+                )
         return Estimate(value, dtype, error, **traits)
 
     def plain(self, errors: Sequence[Any] = (), **traits: Any) -> list[Datum]:
@@ -124,16 +129,17 @@ def _spread(error: Any, value: Array) -> Array | None:
     return np.broadcast_to(error, value.shape) if error is not None and np.any(error) else None
 
 
-def _overflow(value: Array, error: Array, worst: float, dtype: DType) -> tuple[Array, Array | None]:
+def _overflow(value: Array, error: Array, reach: Any, dtype: DType) -> tuple[Array, Array | None]:
     """Past the type's range, later nodes may see infinity or, if they are fused, the number."""
-    largest = precision_of(dtype).largest
-    if max(value.max(), -value.min()) + worst <= largest:
+    precision = precision_of(dtype)
+    if max(value.max(), -value.min()) + np.max(reach) <= precision.largest:
         return error, None
-    size = magnitude(value)
-    beyond = size + error > largest
+    # Up to half an ulp past the largest number still rounds to it.
+    excess = magnitude(value) - precision.largest - precision.largest * (precision.unit / 2)
+    beyond = excess + reach >= 0
     if not beyond.any():
         return error, None
-    borderline = beyond & ~(size - error > largest)
+    borderline = beyond & ~(excess > error)
     return np.where(beyond, np.inf, error), np.where(borderline, np.inf, error)
 
 

@@ -84,7 +84,10 @@ def elementwise(call: Call) -> Estimate:
     signed = call.op_type in _KEEP_SIGNED_ZEROS and all(
         operand.signed_zeros for operand in call.operands if is_real(operand.dtype)
     )
-    estimate = call.estimate(call.combine([carried, _own(call, carried)]), signed_zeros=signed)
+    # An attention mask adds the most negative number, and the sum must not count as overflowing.
+    reach = (0.0 if carried is None else carried) if call.op_type in _ROUNDED_ONCE else None
+    error = call.combine([carried, _own(call, carried)])
+    estimate = call.estimate(error, reach=reach, signed_zeros=signed)
     pole = _POLE_AT_ZERO.get(call.op_type)
     if pole is not None and not call.operands[pole].signed_zeros:
         estimate = estimate.opened((call.args[pole] == 0) & np.isinf(call.results[0]))

@@ -1,5 +1,7 @@
 """Operators that only move elements: each keeps the error that it came with."""
 
+from typing import Any
+
 import numpy as np
 
 from autoscan.oracle.bounds.call import Call, rule
@@ -36,7 +38,7 @@ def moved(call: Call) -> list[Datum]:
         return scattered_with_reduction(call)
     data = [index for index in range(len(call.operands)) if index in _DATA[call.op_type]]
     sources = [item for index in data for item in estimates_in(call.operands[index])]
-    traits = {
+    traits: dict[str, Any] = {
         "signed_zeros": call.op_type not in _BY_ARITHMETIC and all(s.signed_zeros for s in sources),
         "quantised": any(source.quantised for source in sources),
     }

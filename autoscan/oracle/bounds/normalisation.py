@@ -115,7 +115,8 @@ def group_normalisation(call: Call) -> Estimate:
     shape = call.args[0].shape
     groups = call.named.get("num_groups", shape[1])
     grouped = (shape[0], groups, shape[1] // max(groups, 1), math.prod(shape[2:]))
-    x, error = (a if a is None else a.reshape(grouped) for a in (call.args[0], call.error(0)))
+    x = call.args[0].reshape(grouped)
+    error = None if call.error(0) is None else call.error(0).reshape(grouped)
     size, error = _standardised(call, x, error, _statistics(call, x, error, (2, 3)))
     parameters = (groups, call.args[1].size // max(groups, 1), 1)
     return call.estimate(_scaled(call, size, error, parameters).reshape(shape))

@@ -137,7 +137,7 @@ def running_product(call: Call) -> Estimate | list[Datum]:
     return call.estimate(product_error(call, (0,), lambda x: call.rerun({0: x})[0]))
 
 
-def product_error(call: Call, operands: Sequence[int], multiply: Callable[..., Array]) -> Array:
+def product_error(call: Call, operands: Sequence[int], multiply: Callable[..., Any]) -> Array:
     """For an operator that multiplies elements of these operands together, in any order."""
     precision = call.precision
 

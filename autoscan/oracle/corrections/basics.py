@@ -12,7 +12,7 @@ from autoscan.values import Array
 
 @correction("Slice")
 def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
         size, step = x.shape[axis], 1 if steps is None else int(steps[i])
         if step == 0:
@@ -22,7 +22,7 @@ def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
             index[axis] = slice(max(start, 0), max(end, 0), step)
         else:
             index[axis] = slice(max(start, 0), None if end < 0 else end, step)
-    return x[(*index, ...)]
+    return np.asarray(x[tuple(index)], x.dtype)
 
 
 def by_rows(function: Callable[..., Array], axis: int, opset: int, *arrays: Array) -> Array:

@@ -52,7 +52,7 @@ def dropout(
     if not 0 <= dropped < 1:
         raise Undefined("the ratio is not in [0, 1)")
     mask = _random().random(x.shape) >= dropped
-    return np.where(mask, x / (1 - dropped), 0.0), mask
+    return np.where(mask, x / (1 - dropped), 0.0), np.asarray(mask)
 
 
 @left_open("Dropout", until=11)

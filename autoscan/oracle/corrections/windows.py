@@ -61,23 +61,28 @@ def _axes(shape: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any
     return axes
 
 
+def _last(*index: Any) -> Any:
+    """An index into the last axes."""
+    return (..., *index)
+
+
 def _windows(x: Array, axes: list[_Axis], fill: Any) -> Array:
     """A view of shape [N, C, *windows, *kernel]."""
     reach = [max(a.count - 1, 0) * a.stride + a.span - a.before for a in axes]
     shape = [a.before + max(end, a.size) for a, end in zip(axes, reach, strict=True)]
     if tuple(shape) != x.shape[2:]:
         padded = np.full((*x.shape[:2], *shape), fill, x.dtype)
-        padded[(..., *(slice(a.before, a.before + a.size) for a in axes))] = x
+        padded[_last(*(slice(a.before, a.before + a.size) for a in axes))] = x
         x = padded
-    view = sliding_window_view(x, [a.span for a in axes], tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    view = sliding_window_view(x, [a.span for a in axes], tuple(range(2, x.ndim)))
     starts = (slice(0, a.count * a.stride, a.stride) for a in axes)
-    return view[(..., *starts, *(slice(None, None, a.dilation) for a in axes))]
+    return view[_last(*starts, *(slice(None, None, a.dilation) for a in axes))]
 
 
 def _taps(x: Array, axes: list[_Axis], fill: Any) -> Iterator[Array]:
     view = _windows(x, axes, fill)
     for position in itertools.product(*(range(a.kernel) for a in axes)):
-        yield view[(..., *position)]
+        yield view[_last(*position)]
 
 
 def _with_bias(y: Array, bias: Array | None) -> Array:
@@ -120,12 +125,12 @@ def conv_transpose(
     y = np.zeros((x.shape[0], w.shape[1] * group, *shape))
     inputs = x.reshape(x.shape[0], group, x.shape[1] // group, math.prod(sizes))
     for position in np.ndindex(*w.shape[2:]):
-        filters = w[(..., *position)].reshape(group, w.shape[0] // group, w.shape[1])
+        filters = w[_last(*position)].reshape(group, w.shape[0] // group, w.shape[1])
         firsts = [m + p * d for m, p, d in zip(margins, position, dilations, strict=True)]
         region = [slice(f, f + n * s, s) for f, n, s in zip(firsts, sizes, strides, strict=True)]
-        y[(..., *region)] += (filters.swapaxes(1, 2) @ inputs).reshape(*y.shape[:2], *sizes)
+        y[_last(*region)] += (filters.swapaxes(1, 2) @ inputs).reshape(*y.shape[:2], *sizes)
     kept = (slice(max(0, start), max(0, start) + size) for start, size in crops)
-    return _with_bias(y[(..., *kept)], b)
+    return _with_bias(y[_last(*kept)], b)
 
 
 def _crop(i: int, whole: int, same: int, rank: int, attributes: dict[str, Any]) -> tuple[int, int]:
