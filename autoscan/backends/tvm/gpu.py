@@ -1,6 +1,9 @@
 """What TVM's GPU targets share, and the backend for Metal and CUDA."""
 
 import functools
+import importlib.util
+import inspect
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +51,21 @@ def target_config(table: Table, **defaults: Any) -> dict[str, Any]:
     except (ValueError, TypeError, RuntimeError) as error:
         raise UsageError(f"[{table.name}] options: {str(error).strip()}") from None
     return config
+
+
+def hasten_intrinsics() -> None:
+    """The matmul rule imports its target's tensor intrinsics, which would take half a minute."""
+    # The package defines those of every target when it is imported, so leave it empty.
+    name = "tvm.s_tir.tensor_intrin"
+    if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Each definition calls inspect.stack(), which searches all modules for frames with no file.
+    for file in (
+        "<ast>",
+        "<frozen importlib._bootstrap>",
+        "<frozen importlib._bootstrap_external>",
+    ):
+        inspect.modulesbyfile.setdefault(file, "")
 
 
 def has_runtime(kind: str) -> bool:
@@ -125,6 +143,7 @@ class GpuBackend(TvmBackend):
         target = tvm.target.Target(self.target_options)
 
         def build() -> cache.Build:
+            hasten_intrinsics()
             lowered = lower(model, place, options, target, schedule=schedule_gpu)
             executable = lowered.build()
             if self.device is not None:

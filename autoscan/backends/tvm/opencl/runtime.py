@@ -90,10 +90,23 @@ class Runtime:
             "ffi.Module.load_from_bytes.opencl": self.load,
             "autoscan.opencl.allocate": self.allocate,
             "autoscan.opencl.copy": self.copy,
-            "autoscan.opencl.device_name": lambda: self.device.name,
+            "autoscan.opencl.attribute": self.attribute,
         }
         for name, function in functions.items():
             tvm.register_global_func(name, function, override=True)
+
+    def attribute(self, device_id: int, kind: int) -> Any:
+        """`kind` is one of TVM's DeviceAttrKind."""
+        device = self.device
+        answers = {
+            0: int(device_id == 0),  # exists
+            1: device.max_work_group_size,
+            2: 1,  # warp size
+            3: device.local_mem_size,
+            5: device.name,
+            16: 1,  # image pitch alignment
+        }
+        return answers.get(kind)
 
     def start(self, threads: int) -> None:
         """Begin a run on that many compute units, with an empty list of launches."""

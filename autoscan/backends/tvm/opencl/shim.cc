@@ -35,9 +35,7 @@ struct Api : runtime::DeviceAPI {
   void SetDevice(Device) final {}
   void StreamSync(Device, TVMStreamHandle) final {}  // launches and copies block
   void GetAttr(Device device, runtime::DeviceAttrKind kind, ffi::Any* result) final {
-    if (kind == runtime::kExist) *result = static_cast<int>(device.device_id == 0);
-    if (kind == runtime::kImagePitchAlignment) *result = 1;
-    if (kind == runtime::kDeviceName) *result = Python("device_name");
+    *result = Python("attribute", device.device_id, static_cast<int>(kind));
   }
   void* AllocDataSpace(Device, size_t size, size_t, DLDataType hint) final {
     int64_t width = (hint.bits * hint.lanes + 7) / 8, bytes = size;
