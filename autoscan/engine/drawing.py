@@ -79,13 +79,14 @@ def shrink(
     origin = InterestingOrigin.from_exception(AssertionError())
 
     def test(data: ConjectureData) -> None:
-        if runner.interesting_test_cases and time.monotonic() > deadline:
-            raise RunIsComplete
         try:
             with BuildContext(data, wrapped_test=sample):
                 value = sample(data.draw)
         except UnsatisfiedAssumption:
             data.mark_invalid()
+        # Only after drawing: Hypothesis takes a run that ends early for a flaky strategy.
+        if runner.interesting_test_cases and time.monotonic() > deadline:
+            raise RunIsComplete
         if still_fails(value):
             data.mark_interesting(origin)
 
