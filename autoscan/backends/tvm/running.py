@@ -39,6 +39,8 @@ def poison_allocations() -> None:
 
 def load(executable: Any, device: Any) -> Any:
     poison_allocations()
+    if isinstance(executable, tvm.runtime.Executable):
+        executable = executable.mod  # else TVM starts a C++ compiler for a program without kernels
     # The pooled allocator would keep a block of every size that a long scan has ever used.
     return relax.VirtualMachine(executable, device, memory_cfg="naive")
 
