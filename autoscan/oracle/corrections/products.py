@@ -49,7 +49,7 @@ def factored_infinity(*operands: Array, equation: str, result: Array) -> Array |
     if not all(operand.size for operand in operands):
         return True
     nan_only = (np.where(np.isnan(operand), np.nan, 1.0) for operand in operands)
-    return np.isnan(result) & ~np.isnan(einsum(*nan_only, equation=equation))
+    return ~np.isfinite(result) & ~np.isnan(einsum(*nan_only, equation=equation))
 
 
 def _per_filter(parameter: Array | None, rank: int) -> Array | float:
