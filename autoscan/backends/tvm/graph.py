@@ -57,8 +57,17 @@ def apply_passes(mod: tvm.IRModule, passes: Iterable[Any], target: Any) -> tvm.I
     """Each pass is a name or a pass object."""
     with target:
         for each in passes:
+            if each == "DecomposeOpsForInference" and is_training(mod):
+                continue  # it would put the stored statistics in place of the batch's
             mod = (make_pass(each) if isinstance(each, str) else each)(mod)
     return mod
+
+
+def is_training(mod: tvm.IRModule) -> bool:
+    functions = (f for f in mod.functions.values() if isinstance(f, relax.Function))
+    blocks = (block for function in functions for block in function.body.blocks)
+    values = (binding.value for block in blocks for binding in block.bindings)
+    return any(getattr(getattr(value, "attrs", None), "training", False) for value in values)
 
 
 def kernels_of(mod: tvm.IRModule) -> dict[str, Any]:

@@ -29,6 +29,8 @@ REFUSALS = (
     # Attributes, ranks and types that it lacks.
     r"(Quantize|Dequantize)Linear .* is not supported yet",
     r"Unsupported output datatype attribute for operation",
+    r"(scale|zero_point) param datatype should be one of",
+    r"Unsupported input datatype for operation",
     r"Scatter is deprecated in ONNX 11",
     r"Only .* reductions are supported",
     r"Unsupported PRelu slope shape",
