@@ -44,6 +44,10 @@ class Estimate:
         shift += self.error
         return replace(self, value=value, error=shift, stored_error=stored)
 
+    def widened(self, more: Array | float) -> "Estimate":
+        stored = None if self.stored_error is None else self.stored_error + more
+        return replace(self, error=np.asarray(self.radius + more), stored_error=stored)
+
     def opened(self, mask: Array | bool) -> "Estimate":
         """The same, with any value allowed where `mask` is set."""
         if not np.any(mask):

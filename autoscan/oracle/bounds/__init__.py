@@ -13,6 +13,8 @@ from autoscan.oracle.bounds import (  # noqa: F401 (each registers its rules)
     reductions,
     sampled,
     selection,
+    sequence_models,
+    signals,
 )
 from autoscan.oracle.bounds.call import RULES, Call
 from autoscan.oracle.estimate import Datum

@@ -10,6 +10,8 @@ from autoscan.oracle.corrections import Undefined, correction, left_open
 from autoscan.values import Array
 
 Activation = Callable[[Array], Array]
+# An error to add to each activation's result, by its shape. The bound is derived from its effect.
+Offset = Callable[[tuple[int, ...]], Any] | None
 
 # Each function, and the defaults of its alpha and beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float | None, ...]]] = {
@@ -48,10 +50,12 @@ class _Cell:
     activations: list[Activation]
     attributes: dict[str, Any]
     clips_state: bool
+    offset: Offset
 
     def activate(self, which: int, x: Array) -> Array:
         limit = self.attributes.get("clip", np.inf)
-        return self.activations[which](np.clip(x, -limit, limit))
+        result = self.activations[which](np.clip(x, -limit, limit))
+        return result + self.offset(x.shape) if self.offset else result
 
     def rnn(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
         return self.activate(0, fed + h @ self.r.T + self.r_bias), c
@@ -83,7 +87,11 @@ class _Cell:
 
 @correction(*_DEFAULTS, since=7)
 def recurrent(
-    *inputs: Any, op_type: str, attributes: dict[str, Any], clips_state: bool = False
+    *inputs: Any,
+    op_type: str,
+    attributes: dict[str, Any],
+    clips_state: bool = False,
+    offset: Offset = None,
 ) -> tuple[Array, ...]:
     x, w, r, bias, lengths, first_h, first_c, peepholes = (*inputs, *[None] * (8 - len(inputs)))
     batch_first = attributes.get("layout")
@@ -102,7 +110,7 @@ def recurrent(
     for d in range(directions):
         own = [next(activations) for _ in _DEFAULTS[op_type]]
         peeps = None if peepholes is None else peepholes[d]
-        cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, clips_state)
+        cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, clips_state, offset)
         step, fed = getattr(cell, op_type.lower()), x @ w[d].T + bias[d, :width]
         for t in range(steps)[:: -1 if d or attributes["direction"] == "reverse" else 1]:
             running = slice(None) if lengths is None else t < lengths

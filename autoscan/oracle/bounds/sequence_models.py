@@ -1,0 +1,59 @@
+"""Attention and the recurrent operators: what shaking their operands does not show."""
+
+import numpy as np
+
+from autoscan.oracle.bounds.call import Call, rule
+from autoscan.oracle.bounds.sampled import sampled
+from autoscan.oracle.corrections.attention import attention
+from autoscan.oracle.estimate import Datum, Estimate
+from autoscan.oracle.precision import FLOAT32, distance, magnitude, precision_of
+from autoscan.values import Array
+
+_SCORE_ROUNDINGS = 2
+_SCALE_ERROR = 6 * precision_of(FLOAT32).unit  # the function body computes the scale in float32
+_ACTIVATION_ROUNDINGS = 8
+
+
+def _widened(outputs: list[Datum], errors: list[Array | float]) -> list[Datum]:
+    return [
+        output.widened(error) if isinstance(output, Estimate) else output
+        for output, error in zip(outputs, errors, strict=False)
+    ]
+
+
+@rule("Attention")
+def scores_are_rounded(call: Call) -> list[Datum]:
+    """A score's error is relative to its terms, and becomes a relative error of its weight."""
+    settings = call.named["attributes"]
+    sizes = [
+        magnitude(x) if i in (0, 1, 2, 4, 5) and x is not None else x
+        for i, x in enumerate(call.args)
+    ]
+    _, _, values, terms = attention(*sizes, attributes=settings | {"qk_matmul_output_mode": 0})
+    weights = attention(*call.args, attributes=settings | {"qk_matmul_output_mode": 3})[3]
+    weights = magnitude(weights)
+    of_scores = (_SCORE_ROUNDINGS * call.precision.unit + _SCALE_ERROR) * terms
+    shares = weights * of_scores
+    of_weights = shares * (1 - 2 * weights) + weights * shares.sum(-1, keepdims=True)
+    of_weights = np.clip(of_weights, 0, 1)
+    of_y = of_weights @ values.repeat(weights.shape[1] // values.shape[1], axis=1)
+    if call.args[0].ndim == 3:
+        of_y = of_y.swapaxes(1, 2).reshape(call.results[0].shape)
+    exposed = of_weights if settings["qk_matmul_output_mode"] == 3 else of_scores
+    return _widened(sampled(call), [of_y, 0.0, 0.0, exposed])
+
+
+@rule("RNN", "GRU", "LSTM")
+def activations_are_approximated(call: Call) -> list[Datum]:
+    """A saturated activation ignores its operand's error, but has its own, which later steps use."""
+    if not call.kernel.corrections:
+        return sampled(call)
+    size = call.precision.unit * (1 if call.precision.narrow else _ACTIVATION_ROUNDINGS)
+    random = np.random.default_rng(0)
+    errors: list[Array | float] = [0.0] * len(call.results)
+    for offset in (lambda shape: size, lambda shape: random.choice((-size, size), shape)):
+        moved = call.rerun({}, offset=offset)
+        errors = [
+            e + distance(new, old) for e, new, old in zip(errors, moved, call.results, strict=True)
+        ]
+    return _widened(sampled(call), errors)
