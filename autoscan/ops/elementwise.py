@@ -16,9 +16,9 @@ from autoscan.values import Array, is_float
 
 ELEMENTWISE_LAYOUTS = CHANNEL_LAYOUTS + IMAGE_LAYOUTS
 STRING = np.dtype(object)
-# Simplifiers and fast paths look for these.
-_NOTABLE_INTEGERS = (1, 0, 2, -1, 3, -2, 4, -4, 7, 64)
-_NOTABLE_FLOATS = (1, 0, 2, -1, 0.5, 3, -0.5, -2, 0.1, 6)
+# Simplifiers and fast paths look for these. Repeats are weights.
+_NOTABLE_INTEGERS = (1, 1, 0, 0, 2, -1, 3, -2, 4, -4, 7, 64)
+_NOTABLE_FLOATS = (1, 1, 0, 0, 2, -1, 0.5, 3, -0.5, -2, 0.1, 6)
 
 
 def every_magnitude(dtype: np.dtype[Any], *, signed: bool = True) -> Values:
@@ -84,8 +84,7 @@ def partner_shape(node: NodeBuilder, shape: Shape) -> Shape:
 def note_broadcasting(node: NodeBuilder, shapes: Sequence[Shape]) -> None:
     result = np.broadcast_shapes(*shapes)
     stretched = [math.prod(shape) != math.prod(result) for shape in shapes]
-    node.note("the first operand is broadcast", stretched[0])
-    node.note("a later operand is broadcast", any(stretched[1:]))
+    node.note("an operand is broadcast", any(stretched))
     node.note("every operand is broadcast", all(stretched))
 
 
@@ -96,7 +95,7 @@ def second_operand(
     if values is None and node.draw.chance(0.07):
         node.note("the same tensor twice")
         node.connect(formal, first)
-    elif first.dtype != STRING and node.draw.chance(0.15):
+    elif first.dtype != STRING and node.draw.chance(0.22):
         notable_number(node, formal, first.dtype, values or Values())
     else:
         shape = partner_shape(node, first.shape)
@@ -114,4 +113,6 @@ def notable_number(node: NodeBuilder, formal: str, dtype: np.dtype[Any], values:
         and (number or not values.nonzero)
     ]
     number = node.draw.one_of(numbers)
-    node.literal(formal, [number] if node.draw.chance(0.25) else number, dtype=dtype)
+    is_scalar = not node.draw.chance(0.25)
+    node.note(f"{formal} is the scalar {number}", is_scalar and number in (0, 1))
+    node.literal(formal, number if is_scalar else [number], dtype=dtype)

@@ -26,8 +26,9 @@ from autoscan.values import is_float
 )
 def binary(node: NodeBuilder) -> None:
     dtype = drawn_dtype(node)
-    a = node.input("A", dtype=dtype, values=None if dtype == STRING else drawn_values(node))
-    second_operand(node, "B", a)
+    one, other = ("B", "A") if node.draw.chance(0.3) else ("A", "B")
+    first = node.input(one, dtype=dtype, values=None if dtype == STRING else drawn_values(node))
+    second_operand(node, other, first)
 
 
 @spec("Div", layouts=ELEMENTWISE_LAYOUTS)

@@ -1,4 +1,4 @@
-"""Activations, Pow, Clip and the rarer casts."""
+"""Activations, arithmetic, Clip and the rarer casts."""
 
 import functools
 import math
@@ -12,6 +12,13 @@ from autoscan.oracle.precision import DType, is_real, is_text, magnitude, precis
 from autoscan.values import Array
 
 _E8M0_EXPONENT = 127
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Abs": np.absolute,
+}
 
 
 @correction("Softsign")
@@ -98,12 +105,27 @@ def power(x: Array, y: Array) -> Array:
 
 
 @left_open("Pow")
+def root_of_minus_infinity(x: Array, y: Array) -> Array:
+    """C's pow gives infinity, and its sqrt NaN."""
+    return (x == -np.inf) & (np.abs(real(y)) == 0.5)
+
+
+@left_open("Pow")
 def no_integer_power(x: Array, y: Array) -> Any:
     if is_real(x.dtype):
         return False
     exponent = real(y)
     fits = np.abs(np.power(real(x), exponent)) < np.iinfo(x.dtype).max
     return ~(fits & (exponent >= 0) & (exponent == np.floor(exponent)))
+
+
+@left_open(*_ARITHMETIC)
+def signed_overflow(*operands: Array, op_type: str, result: Array) -> Array | None:
+    """The spec does not say that it wraps around, and compilers assume that it never happens."""
+    if result.dtype.kind != "i":
+        return None
+    unbounded = _ARITHMETIC[op_type](*map(real, operands))
+    return np.abs(unbounded - real(result)) > np.iinfo(result.dtype).max
 
 
 @left_open("Sum", "Mean")
