@@ -39,7 +39,9 @@ def condition(schema: Schema, kernels: list[Any]) -> str:
         if lacking := {dtype.name for dtype in formal.dtypes} - have:
             is_first = schema.inputs and formal is schema.inputs[0]
             subject = "dtype" if is_first else f"{formal.name} and {formal.name}.dtype"
-            shorter = f"in {sorted(lacking)}" if len(lacking) <= len(have) else f"not in {sorted(have)}"
+            shorter = (
+                f"in {sorted(lacking)}" if len(lacking) <= len(have) else f"not in {sorted(have)}"
+            )
             clauses[formal.type_variable] = f"{subject} {shorter}"
     return " or ".join(clauses.values())
 
@@ -48,9 +50,15 @@ def conditions(op: str, kernels: list[Any]) -> str:
     versions = defaultdict(list)
     for opset in sorted({max(version, OLDEST_OPSET) for version in versions_of(op)}):
         if schema := schema_of(op, opset):
-            fitting = [k for k in kernels if k.version_range[0] <= schema.version <= k.version_range[1]]
+            fitting = [
+                k for k in kernels if k.version_range[0] <= schema.version <= k.version_range[1]
+            ]
             # A kernel with an open range serves only the version that it was written for.
-            fitting = [k for k in fitting if k.version_range[1] < 999 or k.version_range[0] == schema.version]
+            fitting = [
+                k
+                for k in fitting
+                if k.version_range[1] < 999 or k.version_range[0] == schema.version
+            ]
             versions[condition(schema, fitting)].append(schema.version)
     if len(versions) == 1:
         return next(iter(versions))
@@ -70,10 +78,14 @@ def main() -> None:
     for op in operator_names():
         if text := conditions(op, kernels[op]):
             ops_by_condition[text].append(op)
-    print(f"# From the kernel registry of ONNX Runtime {onnxruntime.__version__}, by scripts/list_ort_kernel_gaps.py.")
+    print(
+        f"# From the kernel registry of ONNX Runtime {onnxruntime.__version__}, by scripts/list_ort_kernel_gaps.py."
+    )
     print("format = 1")
     for text, ops in ops_by_condition.items():
-        print('\n[[gap]]\ntitle = "No CPU kernel for this version or type"\nbackend = "onnxruntime"')
+        print(
+            '\n[[gap]]\ntitle = "No CPU kernel for this version or type"\nbackend = "onnxruntime"'
+        )
         print(textwrap.fill(f"ops = {json.dumps(ops)}", 100, subsequent_indent="    "))
         print('message = "NOT_IMPLEMENTED"')
         print(f'when = """\n{text}"""' if "\n" in text else f'when = "{text}"')

@@ -8,6 +8,7 @@ import cloudpickle
 
 from autoscan.backends.protocol import BuildOptions, Run
 from autoscan.engine.workers import Forker, RequestFailed, Worker
+from autoscan.errors import UsageError
 from autoscan.findings.checks import Case
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
@@ -44,6 +45,8 @@ class Pool:
             reason: str | None = self._worker(place).request("why_unavailable", place)
         except RequestFailed as failure:
             return f"{table.backend} does not start: {failure.message}"
+        except UsageError as error:
+            return f"[{table.name}] in places.toml: {error}"
         return reason
 
     def info(self, place: Place) -> BackendInfo:

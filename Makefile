@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV := .venv
+TARGETS := host x86 arm opencl
+# More arguments for pytest, such as ARGS="-k Softmax".
+ARGS ?=
+
+.PHONY: scan test setup lint
+
+scan: setup
+	$(VENV)/bin/pytest op_tests pass_tests -q -n auto --dist worksteal --scan-profile smoke \
+		$(addprefix --place ,$(TARGETS)) $(ARGS)
+
+test: setup
+	$(VENV)/bin/pytest tests -q -n auto --dist worksteal $(ARGS)
+
+# A target that cannot be set up says why, and the others still run.
+setup: $(VENV)/.installed
+	$(VENV)/bin/autoscan setup || test $$? -eq 1
+
+lint: $(VENV)/.installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "autoscan needs Python 3.11 or later: try make PYTHON=python3.11")'
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,35 @@
+import sys
+from importlib.util import find_spec
+
+import pytest
+from support import case_of
+
+from autoscan import Place
+
+pytestmark = pytest.mark.skipif(not find_spec("openvino"), reason="the openvino extra is absent")
+PLACE = Place.parse("nnadapter.intel_openvino-fp32-nchw-t1")
+
+
+def test_a_convolution_matches_in_float32(engine):
+    case, inputs = case_of(
+        "g (float[1,8,6,6] x, float[8,8,3,3] w) => (float[1,8,4,4] y) { y = Conv(x, w) }"
+    )
+    check = engine.check(case, PLACE, inputs)
+    assert check.verdict == "match"
+    assert check.evidence.facts == {"kernels": ["Convolution"], "dtypes": ["f32"], "threads": 1}
+
+
+def test_a_missing_operator_is_unsupported(engine):
+    case, inputs = case_of(
+        "g (float[2] x) => (string[2] y) { s = Cast<to=8>(x) y = StringConcat(s, s) }"
+    )
+    assert engine.check(case, PLACE, inputs).verdict == "unsupported"
+
+
+def test_the_telemetry_package_is_never_loaded(engine):
+    def loaded():
+        return {name for name, module in sys.modules.items() if module and "openvino" in name}
+
+    modules = engine.pool.request(PLACE, "call", loaded)
+    assert "openvino" in modules
+    assert not [name for name in modules if "telemetry" in name]

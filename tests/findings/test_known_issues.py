@@ -1,0 +1,99 @@
+import pytest
+from support import case_of, device
+
+from autoscan import Place, UsageError
+from autoscan.findings.known import load_known_issues
+
+PLACE = Place.parse("nnadapter.bad-fp32-nchw-t1")
+ISSUE = """
+format = 1
+[[issue]]
+id = "abs-last"
+title = "Abs gets its last element wrong"
+backend = "nnadapter.bad"
+ops = ["Abs"]
+when = "X.rank == 1"
+kind = "mismatch"
+symptoms = ["value"]
+reproducer = '<ir_version: 10, opset_import: ["" : 21]> g (float[4] x) => (float[4] y) { y = Abs(x) }'
+"""
+ABS = "g (float[5] x) => (float[5] y) { y = Abs(x) }"
+ABS_THEN_NEG = "g (float[5] x) => (float[5] y) { a = Abs(x) y = Neg(a) }"
+
+
+@pytest.fixture
+def check(engine_with, tmp_path):
+    def run(graph, table, issue=ISSUE, **options):
+        (tmp_path / "known.toml").write_text(issue)
+        run.engine = engine_with(f'known_issues = "known.toml"\n{table}', **options)
+        case, inputs = case_of(graph)
+        return run.engine.check(case, PLACE, inputs)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("graph", "table", "issue", "verdict"),
+    [
+        (ABS, device("bad", "last"), ISSUE, "known"),
+        (ABS, device("bad", "none"), ISSUE, "match"),
+        (ABS, device("bad", "shape"), ISSUE, "mismatch"),
+        (ABS, device("bad", "exception"), ISSUE, "error"),
+        (ABS.replace("[5]", "[5,1]"), device("bad", "last"), ISSUE, "mismatch"),
+        (ABS, device("bad", "last"), ISSUE + 'versions = ">=1"', "mismatch"),
+        (ABS, device("bad", "last"), ISSUE + 'places = "*-fp16-*"', "mismatch"),
+        (ABS_THEN_NEG, device("bad", "last", op="Abs"), ISSUE, "known"),
+        (ABS_THEN_NEG, device("bad", "last", op="Abs Neg"), ISSUE, "mismatch"),
+    ],
+    ids=[
+        "described",
+        "passing",
+        "symptom",
+        "kind",
+        "predicate",
+        "version",
+        "place",
+        "graph",
+        "second bug",
+    ],
+)
+def test_an_issue_excuses_only_what_it_describes(check, graph, table, issue, verdict):
+    assert check(graph, table, issue).verdict == verdict
+
+
+def test_no_known_turns_issues_off(check):
+    assert check(ABS, device("bad", "last"), use_known=False).verdict == "mismatch"
+
+
+def test_an_issue_whose_reproducer_passes_excuses_nothing(check):
+    assert check(ABS, device("bad", "last", min_size=5)).verdict == "mismatch"
+    assert check.engine.excuser.remarks == [
+        "abs-last is fixed on nnadapter.bad: its reproducer passes."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format = 1", "format = 2", "reads format 1, not 2"),
+        ("symptoms =", "symptom =", "no key 'symptom'. Did you mean 'symptoms'"),
+        ('["Abs"]', '["Abss"]', "Did you mean 'Abs'"),
+        ("X.rank", "Z.rank", "'Z' is not defined"),
+        ("== 1", "==", "no Python expression"),
+        ('"mismatch"', '"error"', "an error needs a message"),
+        ("reproducer =", "cause =", "'reproducer' is missing"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(tmp_path, old, new, message):
+    path = tmp_path / "known.toml"
+    path.write_text(ISSUE.replace(old, new))
+    with pytest.raises(UsageError, match=f"known.toml, at .*{message}"):
+        load_known_issues([path])
+
+
+def test_every_packaged_reproducer_loads():
+    issues = load_known_issues().issues
+    assert issues
+    for issue in issues:
+        model, _ = issue.load_reproducer()
+        assert not issue.ops or issue.ops & {node.op_type for node in model.graph.node}, issue.id

@@ -1,0 +1,85 @@
+"""An onnx.backend with a fault planted by places.toml: `options = {fault = "nan"}`.
+
+Without a fault it is ONNX Runtime.
+"""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+
+def wrong_last_element(y):
+    y.reshape(-1)[-1] += 1 + np.abs(y).max()
+    return y
+
+
+def slightly_off(y):
+    return (y * (1.05 if y.dtype == np.float16 else 1.001)).astype(y.dtype)
+
+
+def exception(y):
+    raise RuntimeError("the planted exception")
+
+
+def unsupported(y):
+    raise NotImplementedError("the planted refusal")
+
+
+def memory(y):
+    hoard = []
+    while len(hoard) < 200:
+        hoard.append(np.ones(10_000_000, np.uint8))
+        time.sleep(0.005)
+    return y
+
+
+def only_once(y):
+    marker = Path("has-failed")
+    if marker.exists():
+        return y
+    marker.touch()
+    return y + 100
+
+
+def hang(y):
+    Path("hanging.pid").write_text(str(os.getpid()))
+    time.sleep(600)
+
+
+FAULTS = {
+    "none": lambda y: y,
+    "last": wrong_last_element,
+    "off": slightly_off,
+    "nan": lambda y: np.full_like(y, np.nan),
+    "zeros": np.zeros_like,
+    "shape": lambda y: y[np.newaxis],
+    "dtype": lambda y: y.astype(np.float64),
+    "exception": exception,
+    "abort": lambda y: os.abort(),
+    "hang": hang,
+    "unsupported": unsupported,
+    "memory": memory,
+    "once": only_once,
+}
+
+
+class Prepared:
+    def __init__(self, model, fault, min_size, op):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        is_hit = not op or any(node.op_type in op.split() for node in model.graph.node)
+        self.fault, self.min_size = FAULTS[fault if is_hit else "none"], min_size
+
+    def run(self, inputs):
+        names = [info.name for info in self.session.get_inputs()]
+        first, *rest = self.session.run(None, dict(zip(names, inputs, strict=True)))
+        return [self.fault(first) if first.size >= self.min_size else first, *rest]
+
+
+def prepare(model, fault="none", min_size=1, op=""):
+    return Prepared(model, fault, min_size, op)
