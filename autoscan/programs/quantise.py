@@ -76,7 +76,8 @@ class _Rewriter:
                 else:
                     self._activation(name, name, f"{name}_dq")
             node.input[position] = self.replaced.get(name, name)
-        if node.op_type == "Conv" and len(node.input) > 2 and node.input[2] in self.weights:
+        has_bias = node.op_type in ("Conv", "Gemm") and len(node.input) > 2
+        if has_bias and node.input[2] in self.weights:
             node.input[2] = self._bias(*original.input)
         self.nodes.append(node)
         for position, name in enumerate(original.output):
@@ -123,6 +124,8 @@ class _Rewriter:
         """In int32 at the accumulator's scale, which lets backends fuse an integer convolution."""
         original = self._samples(bias)[0]
         scale = np.asarray(self.scales[x] * self.scales[weight], original.dtype)
+        if scale.ndim and scale.shape != original.shape:
+            return bias
         with np.errstate(all="ignore"):
             steps = np.rint(original.astype(float) / scale.astype(float))
         if bias in self.replaced or not (np.abs(steps) < 2**24).all():

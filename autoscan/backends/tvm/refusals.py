@@ -31,6 +31,7 @@ REFUSALS = (
     r"Unsupported output datatype attribute for operation",
     r"(scale|zero_point) param datatype should be one of",
     r"Unsupported input datatype for operation",
+    r"only support float32 and float16 for now",
     r"Scatter is deprecated in ONNX 11",
     r"Only .* reductions are supported",
     r"Unsupported PRelu slope shape",

@@ -6,6 +6,8 @@ from autoscan.ops import CHANNEL_LAYOUTS, NodeBuilder, Tensor, spec, windows
 from autoscan.programs.data import Values
 
 _EPSILONS = (1e-5, 1e-3, 0.1, 1.0, 1e-12)
+# An infinite scale leaves its whole channel open, since it may be folded into the bias.
+_FINITE = Values(special=False)
 
 
 def _channelled(node: NodeBuilder, formal: str, lowest_rank: int) -> Tensor:
@@ -50,8 +52,9 @@ def batch_normalization(node: NodeBuilder) -> None:
     shape = x.shape[1:2] or (1,)
     mean, variance = ("input_mean", "input_var") if node.version >= 14 else ("mean", "var")
     _same_type_mostly(node, "scale", mean)
-    for formal in ("scale", "B", mean):
-        node.input(formal, shape)
+    node.input("scale", shape, values=_FINITE)
+    node.input("B", shape)
+    node.input(mean, shape)
     node.input(variance, shape, values=Values(low=0))
     node.maybe("epsilon", _EPSILONS, 1e-5)
     node.maybe("momentum", (0.9, 0.5, 0.0, 1.0), 0.9)
@@ -64,7 +67,7 @@ def batch_normalization(node: NodeBuilder) -> None:
 @spec("InstanceNormalization")
 def instance_normalization(node: NodeBuilder) -> None:
     x = _channelled(node, "input", 3)
-    node.input("scale", x.shape[1:2])
+    node.input("scale", x.shape[1:2], values=_FINITE)
     node.input("B", x.shape[1:2])
     node.maybe("epsilon", _EPSILONS, 1e-5)
 
@@ -74,7 +77,7 @@ def group_normalization(node: NodeBuilder) -> None:
     x = _channelled(node, "X", 2)
     groups = node.set("num_groups", windows.divisor(node, x.shape[1]))
     node.note("several groups of several channels", 1 < groups < x.shape[1])
-    node.input("scale", x.shape[1:2])
+    node.input("scale", x.shape[1:2], values=_FINITE)
     node.input("bias", x.shape[1:2])
     node.maybe("epsilon", _EPSILONS, 1e-5)
     _stash_type(node, TensorProto.DOUBLE, TensorProto.FLOAT16)
@@ -123,7 +126,9 @@ def mean_variance_normalization(node: NodeBuilder) -> None:
         if node.version == 13 or node.draw.chance(0.4):  # its function body lacks the default
             node.set("axes", [0, 2, 3])
         return
-    axes = node.draw.subset(range(x.rank), 0 if node.version >= 29 else 1)
+    axes = (
+        [] if node.version >= 29 and node.draw.chance(0.1) else node.draw.subset(range(x.rank), 1)
+    )
     node.set("axes", [node.draw.signed(a, x.rank) if node.version >= 13 else a for a in axes])
 
 

@@ -70,7 +70,7 @@ def max_unpool(node: NodeBuilder) -> None:
         after = [draw.integer(0, room - used) for room, used in zip(spare, before, strict=True)]
     node.set_or_default("pads", before + after, zeros * 2)
     result = [f - b - a for f, b, a in zip(full, before, after, strict=True)]
-    has_shape = draw.chance(0.25)
+    has_shape = draw.chance(0.2)
     if has_shape:  # any size that pools to X's
         result = [size + draw.integer(0, s - 1) for size, s in zip(result, strides, strict=True)]
     node.input("I", x.shape, values=_places_in_planes(math.prod(result)))

@@ -15,6 +15,7 @@ from autoscan.oracle.precision import Precision, is_real, magnitude, precision_o
 from autoscan.values import Array
 
 _STEPS = 6  # roundings from the statistics to the result
+_ATTRIBUTE_UNIT = 2.0**-24  # a default of 1e-5 may be taken as written, or as a float32
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _inverse_deviation(call: Call, statistics: _Statistics) -> tuple[Array, Arra
     epsilon = call.named.get("epsilon", 0.0)
     total = statistics.variance + epsilon
     error = statistics.variance_error + 2 * precision.unit * magnitude(total)
-    error = error + min(abs(epsilon), precision.underflow)
+    error = error + min(abs(epsilon), precision.underflow) + _ATTRIBUTE_UNIT * abs(epsilon)
     inverse = 1 / np.sqrt(total)
     moved = through(lambda v: 1 / np.sqrt(v), total, error)
     return inverse, moved + _STEPS * precision.unit * magnitude(inverse)
@@ -150,7 +151,9 @@ def batch_normalisation(call: Call) -> list[Datum]:
         for old, new, new_error in zip(
             call.operands[3:], (stats.mean, stats.variance), seen, strict=True
         ):
-            own = _STEPS * unit * (magnitude(old.value) + magnitude(new).reshape(-1))
+            own = (_STEPS * unit + _ATTRIBUTE_UNIT) * (
+                magnitude(old.value) + magnitude(new).reshape(-1)
+            )
             later.append(own + abs(momentum) * old.radius + abs(1 - momentum) * new_error)
         later += seen
     else:

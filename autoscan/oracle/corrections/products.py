@@ -1,5 +1,6 @@
 """Products of matrices, and the products of quantised tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,12 @@ from autoscan.oracle.corrections.casts import quantize_linear
 from autoscan.oracle.corrections.windows import conv
 from autoscan.oracle.precision import real
 from autoscan.values import Array
+
+
+@correction("MatMul")
+def matmul(a: Array, b: Array) -> Array:
+    """`numpy.dot`, which the reference uses, takes 0 times infinity for 0 in a product by [0]."""
+    return a @ b
 
 
 @correction("Gemm", since=7)
@@ -42,14 +49,28 @@ def einsum(*operands: Array, equation: str) -> Any:
 
 
 @left_open("Einsum")
-def factored_infinity(*operands: Array, equation: str, result: Array) -> Array | bool:
+def factored_infinity(*operands: Array, equation: str) -> Array | bool:
     """inf * (2 - 1) is infinite and inf * 2 - inf * 1 is NaN, and either order is allowed."""
     if len(operands) < 2 or all(np.isfinite(operand).all() for operand in operands):
         return False
     if not all(operand.size for operand in operands):
         return True
-    nan_only = (np.where(np.isnan(operand), np.nan, 1.0) for operand in operands)
-    return ~np.isfinite(result) & ~np.isnan(einsum(*nan_only, equation=equation))
+
+    def count(of: Callable[[Array], Array]) -> Any:
+        return einsum(*(real(of(operand)) for operand in operands), equation=equation)
+
+    # Every order agrees where all terms that hold an infinity are infinite, and of one sign.
+    infinite_terms = count(np.ones_like) - count(np.isfinite)
+    signed = count(np.sign) - count(lambda x: np.sign(x) * np.isfinite(x))
+    return np.abs(signed) < infinite_terms
+
+
+@left_open("Einsum")
+def overflowing_sum(*operands: Array, equation: str, result: Array) -> Array | bool:
+    if result.dtype.kind not in "iu":
+        return False
+    sizes = (np.abs(real(operand)) for operand in operands)
+    return einsum(*sizes, equation=equation) >= float(np.iinfo(result.dtype).max)
 
 
 def _per_filter(parameter: Array | None, rank: int) -> Array | float:
