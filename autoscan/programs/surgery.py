@@ -38,7 +38,8 @@ def keep_nodes(
     declared = {info.name: info for info in graph.input}
     feeds: Feeds = {}
     weights = []
-    for name in (name for name in read if name not in set(written)):
+    inside = set(written)
+    for name in (name for name in read if name not in inside):
         value = trace[name]
         # A computed shape was static for the backend, and many accept it in no other way.
         is_static = name in constants or (name not in declared and _looks_like_a_shape(value))

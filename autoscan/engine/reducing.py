@@ -1,0 +1,80 @@
+"""Cutting a failing graph down to the fewest nodes that still fail."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+import onnx
+
+from autoscan.engine.core import Engine
+from autoscan.engine.shrinking import fails_alike
+from autoscan.findings.checks import Case, Check
+from autoscan.programs.models import names_read_by
+from autoscan.programs.surgery import keep_nodes
+from autoscan.values import Value
+
+Alike = Callable[[Check, Check], bool]
+
+
+def reduce_nodes(
+    engine: Engine, check: Check, deadline: float, *, alike: Alike = fails_alike
+) -> Check:
+    """The check of the fewest nodes for which `alike(candidate, check)` holds.
+
+    The nodes keep their names, and get the values that the reference says flowed there. Of two
+    faults it keeps the earlier. `deadline` is by `time.monotonic`.
+    """
+    if check.symptom == "ops" or len(check.case.model.graph.node) < 2:
+        return check
+    trace = check.case.reference.trace(check.inputs)
+    best, span = check, _node_count(check)
+    while _node_count(best) > 1:
+        span = (min(span, _node_count(best)) + 1) // 2
+        before = stop = _node_count(best)
+        while stop > 0 and time.monotonic() < deadline:
+            start = max(stop - span, 0)
+            kept = {*range(start), *range(stop, _node_count(best))}
+            part = _check_part(engine, best, kept, trace)
+            if part and alike(part, check):
+                best = part
+            stop = start
+        if span == 1 and _node_count(best) == before:
+            break
+    return _with_fewest_outputs(engine, best, deadline, lambda part: alike(part, check))
+
+
+def _node_count(check: Check) -> int:
+    return len(check.case.model.graph.node)
+
+
+def _check_part(
+    engine: Engine, whole: Check, kept: Collection[int], trace: Mapping[str, Value]
+) -> Check | None:
+    if not kept:
+        return None
+    try:
+        model, inputs = keep_nodes(whole.case.model, kept, trace)
+    except KeyError:  # the reference has no value to put in a node's place
+        return None
+    return engine.check(_like(whole.case, model), whole.place, inputs)
+
+
+def _like(case: Case, model: onnx.ModelProto) -> Case:
+    return replace(case, model=model, expected_ops=None)
+
+
+def _with_fewest_outputs(
+    engine: Engine, check: Check, deadline: float, still_fails: Callable[[Check], bool]
+) -> Check:
+    """Cuts leave inner values behind as outputs."""
+    graph = check.case.model.graph
+    read = {name for node in graph.node for name in names_read_by(node)}
+    ends = [output for output in graph.output if output.name not in read]
+    if not 0 < len(ends) < len(graph.output) or time.monotonic() > deadline:
+        return check
+    model = onnx.ModelProto()
+    model.CopyFrom(check.case.model)
+    del model.graph.output[:]
+    model.graph.output.extend(ends)
+    candidate = engine.check(_like(check.case, model), check.place, check.inputs)
+    return candidate if still_fails(candidate) else check

@@ -1,0 +1,24 @@
+import time
+
+import pytest
+from support import case_of, device
+
+from autoscan import Place
+from autoscan.engine.reducing import reduce_nodes
+from autoscan.programs.models import operators_in
+
+CHAIN = """g (float[4,5] x) => (float[4,5] y) {
+    a = Neg(x) b = Tanh(a) c = Abs(b) d = Sin(c) e = Add(d, a) f = Cos(e) y = Mul(f, x) }"""
+PLACE = Place.parse("nnadapter.faulty-fp32-nchw-t1")
+
+
+@pytest.mark.parametrize("fault", ["last", "exception"])
+def test_of_two_faulty_nodes_the_earlier_is_kept(engine_with, fault):
+    engine = engine_with(device("faulty", fault, op="Abs Cos"))
+    case, inputs = case_of(CHAIN)
+    whole = engine.check(case, PLACE, inputs)
+    small = reduce_nodes(engine, whole, time.monotonic() + 60)
+    assert operators_in(small.case.model) == ["Abs"]
+    assert small.signature == whole.signature
+    assert (small.inputs["b"] == case.reference.trace(inputs)["b"]).all()
+    assert reduce_nodes(engine, whole, deadline=0) is whole
