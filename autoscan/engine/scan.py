@@ -21,6 +21,7 @@ from autoscan.ops.choices import Draw
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.features import features_in_schema, features_of
 from autoscan.programs.instance import Instance, seeded_globals
+from autoscan.programs.models import operators_in
 from autoscan.programs.nodes import required_schema
 
 DEFAULT_SHRINK_SECONDS = 20.0
@@ -173,8 +174,9 @@ class Scan:
             self._file(chosen, failure)
 
     def _is_new(self, check: Check, features: frozenset[str]) -> bool:
+        features = features.union(operators_in(check.case.model))
         return len(self._causes) < _MAX_DISTINCT_FAILURES and not any(
-            signature == check.signature and (not check.symptom or needed <= features)
+            signature == check.signature and needed <= features
             for signature, needed in self._causes
         )
 
@@ -188,7 +190,9 @@ class Scan:
             chosen, check = self._shrunk(chosen, check, deadline)
             check = shrink_values(self.engine, check, deadline + self.settings.shrink_seconds / 4)
             shrunk = True
-        needed = frozenset(feature for feature in chosen.features if _may_be_the_cause(feature))
+        # A message tells causes apart by itself. Wrong values all look alike.
+        suspects = filter(_may_be_the_cause, chosen.features) if check.symptom else ()
+        needed = frozenset([*suspects, *operators_in(check.case.model)])
         self._causes.append((check.signature, needed))
         stored = choices_to_bytes((chosen.instance.seed, *chosen.choices))
         if self.settings.earlier_failures:
@@ -209,15 +213,22 @@ class Scan:
     def _shrunk(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
         if not chosen.choices:
             return chosen, check
+        operators = {op.type for op in chosen.instance.program.ops}
         outcomes: dict[str, Check | None] = {self._trial(chosen.instance).digest: check}
 
         def outcome(instance: Instance) -> Check | None:
-            if not self.subject.is_valid(instance.program):
+            # It must not drift to another cause: other operators, or one that is filed already.
+            stays = {op.type for op in instance.program.ops} <= operators
+            if not stays or not self.subject.is_valid(instance.program):
                 return None
             trial = self._trial(instance, thorough=True)
             if (digest := trial.digest) not in outcomes:
                 last = self._checks(trial)[-1]
-                outcomes[digest] = last if fails_alike(last, check) else None
+                outcomes[digest] = (
+                    last
+                    if fails_alike(last, check) and self._is_new(last, features_of(instance))
+                    else None
+                )
             return outcomes[digest]
 
         def still_fails(instance: Instance) -> bool:

@@ -12,7 +12,7 @@ from autoscan.programs.instance import FILLS, Instance
 from autoscan.programs.models import digest_of
 from autoscan.programs.nodes import required_schema
 from autoscan.programs.quantise import quantised
-from autoscan.values import Feeds
+from autoscan.values import Feeds, tensors_in
 
 DYNAMIC_DATA_SETS = 36
 _QUANTISED_TYPES = (PrecisionType.INT8, PrecisionType.UINT8)
@@ -107,4 +107,6 @@ def _lacks_int8(instance: Instance) -> bool:
 
 def _is_sound(instance: Instance) -> bool:
     expectation = Case(instance.model()).expect(instance.data_set(0))
-    return bool(expectation.outputs) and not expectation.undefined
+    # An empty result mostly means that a window no longer fits its input.
+    sizes = [tensor.size for value in expectation.outputs for tensor in tensors_in(value)]
+    return bool(sizes) and all(sizes) and not expectation.undefined

@@ -139,6 +139,8 @@ def _bounds(check: Check, table: Table) -> dict[str, Any]:
     assert check.expectation
     columns = (check.expectation.outputs, check.expectation.bounds, check.expectation.masks)
     tensors = ([t for value in column for t in tensors_in(value)] for column in columns)
+    difference = check.comparison.difference if check.comparison else None
+    share = difference.bound_share if difference else 1.0
     arrays = {}
     for index, (value, bound, mask) in enumerate(zip(*tensors, strict=True)):
         if value.dtype != object:
@@ -146,7 +148,7 @@ def _bounds(check: Check, table: Table) -> dict[str, Any]:
             if (own := check.case.tolerance) and value.dtype.kind not in "iub":
                 bound = own.atol + own.rtol * np.abs(np.nan_to_num(exact))
             mask = mask if table.special_values else mask | ~np.isfinite(exact)
-        arrays |= {f"bound_{index}": np.asarray(bound), f"open_{index}": np.asarray(mask)}
+        arrays |= {f"bound_{index}": np.asarray(bound * share), f"open_{index}": np.asarray(mask)}
     return arrays
 
 

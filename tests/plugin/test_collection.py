@@ -3,7 +3,8 @@ from support import device, relu_test
 
 
 def collected(project, *arguments):
-    items, _ = project.inline_genitems(*arguments)
+    _, recorder = project.inline_genitems(*arguments)
+    items = recorder.getcall("pytest_collection_finish").session.items
     return [item.name.removeprefix("test[").removesuffix("]") for item in items]
 
 

@@ -57,7 +57,7 @@ def test_a_huge_tensor_is_refused_before_it_is_made():
 
 
 def special_data(dtype, values=Values()):  # noqa: B008
-    rngs = map(np.random.default_rng, range(60))
+    rngs = map(np.random.default_rng, range(200))
     return np.stack([generate(values, (4, 5), np.dtype(dtype), "special", rng) for rng in rngs])
 
 
