@@ -9,6 +9,7 @@ from autoscan.engine.pool import Pool
 from autoscan.findings.checks import FAILURES, GAPS, Case, Check, Verdict
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import GraphView
+from autoscan.oracle.graph import all_nodes
 from autoscan.places import Config, Place
 from autoscan.programs.models import operators_in
 from autoscan.programs.surgery import keep_nodes
@@ -125,7 +126,7 @@ class Excuser:
 
     def _of_backend(self, rules: Iterable[R], check: Check) -> list[R]:
         info = self._pool.info(check.place)
-        ops = set(operators_in(check.case.model))
+        ops = {node.op_type for node in all_nodes(check.case.model.graph)}
         return [
             rule
             for rule in rules
@@ -137,7 +138,7 @@ class Excuser:
         for position, node in enumerate(view.nodes):
             for rule in rules:
                 try:
-                    holds = rule.covers_node(node, place)
+                    holds = any(rule.covers_node(part, place) for part in (node, *node.inner))
                 except Exception as error:
                     self.remarks.append(f"The `when` of {rule.title!r} raised {error!r}.")
                 else:

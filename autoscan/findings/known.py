@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf import text_format
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -75,9 +76,12 @@ class Issue(Rule):
 
     def load_reproducer(self) -> tuple[onnx.ModelProto, Feeds]:
         try:
-            model = parse_model(self.reproducer, "its reproducer")
+            if self.reproducer.startswith("ir_version:"):  # ONNX's text has no sparse tensors
+                model = text_format.Parse(self.reproducer, onnx.ModelProto())
+            else:
+                model = parse_model(self.reproducer, "its reproducer")
             return model, inputs_for(model, self.inputs)
-        except UsageError as error:
+        except (UsageError, text_format.ParseError) as error:
             raise UsageError(f"Known issue {self.id}: {error}") from None
 
 

@@ -12,7 +12,7 @@ import simpleeval
 
 from autoscan.errors import UsageError, suggest
 from autoscan.places import Place
-from autoscan.programs.models import opset_in
+from autoscan.programs.models import opset_in, subgraphs
 from autoscan.programs.schemas import operator_names, schema_of, versions_of
 from autoscan.programs.surgery import constant_names
 from autoscan.values import Array, Value, is_float, tensors_in
@@ -89,6 +89,14 @@ class NodeView:
         self.op, self.opset = proto.op_type, graph.opset
         self._schema = schema_of(self.op, self.opset)
         self.version = self._schema.version if self._schema else self.opset
+
+    @cached_property
+    def inner(self) -> list["NodeView"]:
+        """The nodes of its subgraphs that read only outer tensors, whose values are known."""
+        protos = (node for graph in subgraphs(self.proto) for node in graph.node)
+        known = {"", *self._graph.trace}
+        views = [NodeView(node, self._graph) for node in protos if known.issuperset(node.input)]
+        return [node for view in views for node in (view, *view.inner)]
 
     @cached_property
     def inputs(self) -> list[TensorView]:
