@@ -112,10 +112,9 @@ def _loop(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Da
     going = exact(np.array(True)) if condition is None else condition
     rows = []
     for count in counts:
-        if not _decision(going, run):
-            if condition is not None:
-                break
-            run.doubts.append("a Loop without a condition has a body that asks to stop")
+        # Without a condition it is a plain for loop: the spec ignores what the body says.
+        if condition is not None and not _decision(going, run):
+            break
         if count >= MAX_ITERATIONS:
             raise ReferenceFailure(f"a Loop ran for more than {MAX_ITERATIONS:,} iterations")
         going, *results = body.call([exact(np.array(count, np.int64)), going, *state], run, scope)
