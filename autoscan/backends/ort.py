@@ -22,6 +22,7 @@ _REFUSALS = re.compile(
     r": NOT_IMPLEMENTED :"
     r"|is under development and support for this is limited"  # an opset that is too new
     r"|Unsupported model IR version"
+    r"|data type is not supported with Scatter"
     r"|Dilation not supported for AutoPadType"
     r"|Unsupported (pooling size|kernel dimension)"
     r"|Non per-tensor quantization is not supported"

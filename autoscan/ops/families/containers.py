@@ -24,7 +24,7 @@ def members(node: NodeBuilder, *, alike: bool = False) -> list[Tensor]:
 
 
 def unpacked(node: NodeBuilder, sequence: str, length: int) -> list[str]:
-    """The outputs that show a sequence: its elements and its length, or at times itself."""
+    """The outputs that show a sequence: its elements, maybe its length; or at times itself."""
     if node.dtype == BFLOAT16 or node.draw.chance(0.25):  # SequenceAt lacks bfloat16
         node.note("a sequence is an output")
         return [sequence]
@@ -32,7 +32,9 @@ def unpacked(node: NodeBuilder, sequence: str, length: int) -> list[str]:
     positions = range(length) if length <= _MOST_READ else (0, 1, length - 2, length - 1)
     literals = [graph.literal(at, name="at", dtype=np.int64) for at in positions]
     elements = [graph.op("SequenceAt", sequence, at) for at in literals]
-    return [*elements, graph.op("SequenceLength", sequence)]
+    if not elements or node.draw.chance():
+        elements.append(graph.op("SequenceLength", sequence))
+    return elements
 
 
 def _connect_sequence(node: NodeBuilder, *, may_be_empty: bool = False) -> int:

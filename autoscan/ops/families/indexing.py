@@ -13,7 +13,7 @@ from autoscan.programs.data import Shape, Values
 from autoscan.values import Array, is_float
 
 _REDUCTIONS = {"none": 16, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
-_NUMBER_DTYPES = (*INDEX_DTYPES * 5, *ORDINARY_DTYPES)
+_NUMBER_DTYPES = (*INDEX_DTYPES * 7, *[np.float32] * 3, *ORDINARY_DTYPES)
 
 
 def _counts_from_end(node: NodeBuilder) -> bool:

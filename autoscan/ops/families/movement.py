@@ -97,12 +97,15 @@ def _slice_range(node: NodeBuilder, size: int, most: int, has_steps: bool) -> tu
     if draw.chance(0.2):
         end = most if step > 0 else -most - 1
         node.note("an end at the type's limit")
-    if draw.chance(0.15):
+    if step < 0 and end < -size and draw.chance(0.15):
+        start = -size - draw.integer(1, 3)
+    elif draw.chance(0.15):
         anywhere = (0, -1, size, size + 2, -size, -size - 1, -size - 3, most, -most - 1)
         start = draw.one_of(anywhere)
         end = draw.one_of(anywhere) if draw.chance() else end
     node.note("a start beyond the axis", start >= size)
-    node.note("backwards from before the axis", step < 0 and start < -size)
+    node.note("backwards from before the axis", step < 0 and max(start, end) < -size)
+    node.note("backwards to the largest end", step < 0 and end == most)
     node.note("nothing is left", not range(size)[start:end:step])
     return start, end, step
 
@@ -139,7 +142,7 @@ def _pads(node: NodeBuilder, size: int, mode: str, crops: bool) -> tuple[int, in
     most = 3
     if mode == "reflect":
         repeats = node.version <= _LAST_REPEATED_REFLECTION and size > 1 and not cut
-        most = 3 if repeats and draw.chance(0.15) else min(3, size - cut - 1)
+        most = 3 if repeats and draw.chance(0.4) else min(3, size - cut - 1)
     before, after = -cut or draw.integer(0, most), draw.integer(0, most)
     node.note(f"{mode} by the whole axis or more", max(before, after) >= size)
     return (after, before) if draw.chance() else (before, after)
