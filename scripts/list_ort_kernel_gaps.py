@@ -39,6 +39,8 @@ def condition(schema: Schema, kernels: list[Any]) -> str:
         if lacking := {dtype.name for dtype in formal.dtypes} - have:
             is_first = schema.inputs and formal is schema.inputs[0]
             subject = "dtype" if is_first else f"{formal.name} and {formal.name}.dtype"
+            if formal.name == "outputs":  # in a `when`, this name is the list of them all
+                subject = "outputs[0].dtype"
             shorter = (
                 f"in {sorted(lacking)}" if len(lacking) <= len(have) else f"not in {sorted(have)}"
             )

@@ -13,6 +13,7 @@ from autoscan.ops import DoesNotFit, GraphBuilder, all_specs
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.programs.features import features_in_schema, features_of
 from autoscan.programs.instance import Instance
+from autoscan.programs.models import names_read_by
 from autoscan.programs.nodes import operand_names, required_schema
 
 OP_TESTS = Path(__file__).parents[2] / "op_tests"
@@ -93,7 +94,7 @@ def test_a_spec_starts_from_a_given_tensor_or_says_that_it_cannot(op):
     for seed in range(12):
         if program := draw_random(extend, random).value:
             model = Instance(program, spec.precisions[0], seed).model()
-            assert any("first" in node.input for node in model.graph.node)
+            assert any("first" in names_read_by(node) for node in model.graph.node)
 
 
 def test_every_spec_has_an_op_test():
