@@ -9,6 +9,7 @@ from autoscan.ops import NodeBuilder, Tensor, spec
 from autoscan.ops.operands import INDEX_DTYPES, joinable, partition, set_axis
 from autoscan.values import BFLOAT16
 
+NO_CONSTANT_SEQUENCE = {"input_sequence constant": "an initializer cannot be a sequence"}
 _MOST_READ = 5
 
 
@@ -71,18 +72,18 @@ def sequence_empty(node: NodeBuilder) -> list[str]:
     return unpacked(node, sequence, len(tensors))
 
 
-@spec("SequenceAt")
+@spec("SequenceAt", omits=NO_CONSTANT_SEQUENCE)
 def sequence_at(node: NodeBuilder) -> None:
     length = _connect_sequence(node)
     _set_position(node, length, length - 1)
 
 
-@spec("SequenceLength")
+@spec("SequenceLength", omits=NO_CONSTANT_SEQUENCE)
 def sequence_length(node: NodeBuilder) -> None:
     _connect_sequence(node, may_be_empty=True)
 
 
-@spec("SequenceErase")
+@spec("SequenceErase", omits=NO_CONSTANT_SEQUENCE)
 def sequence_erase(node: NodeBuilder) -> list[str]:
     length = _connect_sequence(node)
     if node.draw.chance(0.75):
@@ -90,7 +91,7 @@ def sequence_erase(node: NodeBuilder) -> list[str]:
     return unpacked(node, node.finish()[0], length - 1)
 
 
-@spec("SequenceInsert")
+@spec("SequenceInsert", omits=NO_CONSTANT_SEQUENCE)
 def sequence_insert(node: NodeBuilder) -> list[str]:
     length = _connect_sequence(node, may_be_empty=True)
     node.input("tensor", max_elements=512, dtype=node.dtype)
@@ -99,7 +100,7 @@ def sequence_insert(node: NodeBuilder) -> list[str]:
     return unpacked(node, node.finish()[0], length + 1)
 
 
-@spec("ConcatFromSequence")
+@spec("ConcatFromSequence", omits=NO_CONSTANT_SEQUENCE)
 def concat_from_sequence(node: NodeBuilder) -> None:
     stacks = node.maybe("new_axis", (0, 1), 0)
     x = node.input("x", rank=(1 - stacks, 5), max_elements=1024, loose=True)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from autoscan.ops import NodeBuilder, Tensor, spec
-from autoscan.ops.families.containers import members, unpacked
+from autoscan.ops.families.containers import NO_CONSTANT_SEQUENCE, members, unpacked
 from autoscan.ops.operands import scalar, signed_axes
 from autoscan.programs.config import as_dtype
 from autoscan.programs.data import Shape
@@ -15,6 +15,7 @@ from autoscan.programs.models import tensor_info
 from autoscan.programs.nodes import required_schema, to_node
 
 Info = onnx.ValueInfoProto
+_READING_X = ("mix", "mix", "mix", "copy", "local")
 
 
 class Body:
@@ -70,16 +71,16 @@ def if_(node: NodeBuilder) -> None:
     count = node.draw.one_of((1, 1, 1, 2, 3))
     shape = node.draw.one_of(((1,), (1, 1))) if node.draw.chance(0.25) else ()
     node.connect("cond", _condition(node, shape))
-    node.set("then_branch", _branch(node, x, count))
-    node.set("else_branch", _branch(node, x, count))
+    reading_x, other = node.draw.permutation(("then_branch", "else_branch"))
+    node.set(reading_x, _branch(node, x, count, _READING_X))
+    node.set(other, _branch(node, x, count, (*_READING_X, "constant", "nested")))
     node.outputs(*["outputs"] * count)
 
 
-def _branch(node: NodeBuilder, x: Tensor, count: int, *, nested: bool = False) -> onnx.GraphProto:
+def _branch(node: NodeBuilder, x: Tensor, count: int, kinds: Sequence[str]) -> onnx.GraphProto:
     graph, body = node.graph, Body(node)
-    kinds = ["mix"] * 4 + ["copy", "constant", "local"]
-    if not nested:
-        kinds += ["nested", "longer"] if x.rank and node.version >= 11 else ["nested"]
+    if "nested" in kinds and x.rank and node.version >= 11:
+        kinds = (*kinds, "longer")  # since then, the branches may differ in shape
     for _ in range(count):
         kind, shape = node.draw.one_of(kinds), x.shape
         if kind == "mix":
@@ -93,7 +94,7 @@ def _branch(node: NodeBuilder, x: Tensor, count: int, *, nested: bool = False) -
         elif kind == "longer":
             result, shape = graph.op("Concat", x, x, axis=0), (2 * shape[0], *shape[1:])
         else:
-            then, otherwise = (_branch(node, x, 1, nested=True) for _ in range(2))
+            then, otherwise = (_branch(node, x, 1, _READING_X) for _ in range(2))
             result = graph.op("If", _condition(node), then_branch=then, else_branch=otherwise)
         node.note(f"a branch of the kind {kind}", kind != "mix")
         body.output(result, shape)
@@ -182,7 +183,7 @@ def scan(node: NodeBuilder) -> None:
     node.outputs(*["final_state_and_scan_outputs"] * len(others))
 
 
-@spec("SequenceMap")
+@spec("SequenceMap", omits=NO_CONSTANT_SEQUENCE)
 def sequence_map(node: NodeBuilder) -> list[str]:
     tensors = members(node, alike=True)
     shape = tensors[0].shape
