@@ -23,6 +23,7 @@ _REFUSALS = re.compile(
     r"|is under development and support for this is limited"  # an opset that is too new
     r"|Unsupported model IR version"
     r"|data type is not supported with Scatter"
+    r"|is not currently registered or supported"
     r"|Dilation not supported for AutoPadType"
     r"|Unsupported (pooling size|kernel dimension)"
     r"|Non per-tensor quantization is not supported"

@@ -81,7 +81,10 @@ def gemm(node: NodeBuilder) -> None:
 @spec("Einsum")
 def einsum(node: NodeBuilder) -> None:
     draw = node.draw
-    first = node.input("Inputs", rank=(0, 4), max_elements=256)
+    # A sum of integers that overflows is undefined.
+    reach = math.inf if is_float(node.dtype) else 2 ** (2 * node.dtype.itemsize - 1)
+    values = Values(low=-reach, high=reach)
+    first = node.input("Inputs", rank=(0, 4), max_elements=256, values=values)
     fresh = list("ijklmnpqrstu")
     if draw.chance(0.3):  # an implicit result is sorted, with capitals first
         fresh = draw.permutation("abcdwxyzABYZ")
@@ -107,7 +110,8 @@ def einsum(node: NodeBuilder) -> None:
         term = draw.permutation(term + ["..."] * (has_dots and draw.chance(0.8)))
         batch = [1 if draw.chance(0.25) else size for size in dotted]
         node.note("an ellipsis that broadcasts", "..." in term and tuple(batch) != dotted)
-        node.input("Inputs", [n for s in term for n in (batch if s == "..." else [sizes[s]])])
+        shape = [size for s in term for size in (batch if s == "..." else [sizes[s]])]
+        node.input("Inputs", shape, values=values)
         terms.append(term)
     equation = ",".join(map("".join, terms))
     if not equation or draw.chance(0.7):
