@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from x86_support import inputs_for
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.workers import Forker, Worker
 from autoscan.places import Place, load_config
-from x86_support import inputs_for
 
 PLAIN = "opencl-fp32-nchw-t1"
 _PATCH = pytest.MonkeyPatch()

@@ -1,10 +1,10 @@
 import pytest
+from opencl_support import devices, give_tvm_a_runtime, typed
+from x86_support import inputs_for, model_of, no_cache  # noqa: F401
 
 from autoscan.backends.protocol import BuildOptions, CompiledOnly
 from autoscan.backends.tvm.gpu import GpuBackend, SourceOnly
 from autoscan.places import Place, load_config
-from opencl_support import devices, give_tvm_a_runtime, typed
-from x86_support import inputs_for, model_of, no_cache  # noqa: F401
 
 GRAPH = "(float[3,8] x) => (float[3,8] y) { t = Tanh(x)  y = Add(t, x) }"
 

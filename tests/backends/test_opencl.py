@@ -6,6 +6,8 @@ import types
 import ml_dtypes
 import numpy as np
 import pytest
+from opencl_support import assert_right, devices, give_tvm_a_runtime, typed
+from x86_support import inputs_for, model_of
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tools import opencl as tools
@@ -13,8 +15,6 @@ from autoscan.engine.workers import RequestFailed
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place
-from opencl_support import assert_right, devices, give_tvm_a_runtime, typed
-from x86_support import inputs_for, model_of
 
 POCL_LIBRARY = tools.find_driver("pocl")
 PACKAGE = "autoscan.backends.tvm.opencl"
@@ -22,6 +22,7 @@ DEFAULT, FOLDER = "opencl-fp32-imagedefault-t1", "opencl-fp32-imagefolder-t4"
 ADD = "(float[2,6,5,3] a, float[6,1,1] b) => (float[2,6,5,3] y) { y = Add(a, b) }"
 CONV = """(float[2,3,7,6] x, float[5,3,3,2] w, float[5] b) => (float[2,5,4,5] y) {
     c = Conv<strides=[2,1], pads=[1,0,1,0]>(x, w, b)  y = Relu(c) }"""
+GROUPS = "(float[1,6,7,6] x, float[9,2,3,2] w) => (float[1,9,5,5] y) { y = Conv<group=3>(x, w) }"
 RACE = "(float[3,300] x) => (float[3,300] y) { a = Constant<value=int64{1}>()  y = CumSum(x, a) }"
 
 
@@ -118,10 +119,7 @@ def test_the_two_image_layouts_pack_differently(device):
     ("graph", "place"),
     [
         (CONV, DEFAULT),
-        (
-            "(float[1,6,7,6] x, float[9,2,3,2] w) => (float[1,9,5,5] y) { y = Conv<group=3>(x, w) }",
-            FOLDER,
-        ),
+        (GROUPS, FOLDER),
     ],
     ids=["padded channels", "groups"],
 )
