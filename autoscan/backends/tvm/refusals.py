@@ -40,6 +40,7 @@ REFUSALS = (
     r"Types .* are supported only, but",
     r"is not currently supported",
     r"Only resize1d/resize2d/resize3d are supported",
+    r"Unsupported coordinate_transformation_mode: half_pixel_symmetric",
     r"Currently only 1D/2D/3D/ pooling is supported",
     r"currently only supports ",
     r"LRN only supports 3D or 4D input",

@@ -34,7 +34,14 @@ def _tokens(node: NodeBuilder, formal: str, *, multiple: int) -> tuple[Tensor, _
     return x, _Heads(x.shape[0], count, x.shape[1], x.shape[2] // count)
 
 
-@spec("Attention")
+_INTEGER_MASKS = {
+    f"U is {sign}int{bits}": "The text gives a meaning only to boolean and float masks."
+    for sign in ("", "u")
+    for bits in (8, 16, 32, 64)
+}
+
+
+@spec("Attention", omits=_INTEGER_MASKS)
 def attention(node: NodeBuilder) -> None:
     draw = node.draw
     q, queries = _tokens(node, "Q", multiple=1)

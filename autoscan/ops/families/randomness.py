@@ -54,7 +54,10 @@ def multinomial(node: NodeBuilder) -> None:
     _distribution(node)
 
 
-@spec("Dropout")
+@spec(
+    "Dropout",
+    omits={"T1 is bool": "That is the mask of version 10, which is open outside training."},
+)
 def dropout(node: NodeBuilder) -> None:
     draw = node.draw
     # A random result would leave the rest of a graph with nothing to be compared with.

@@ -45,7 +45,7 @@ def scores_are_rounded(call: Call) -> list[Datum]:
 
 @rule("RNN", "GRU", "LSTM")
 def activations_are_approximated(call: Call) -> list[Datum]:
-    """A saturated activation ignores its operand's error, but has its own, which later steps use."""
+    """A saturated activation ignores its operand's error, but has its own for later steps."""
     if not call.kernel.corrections:
         return sampled(call)
     size = call.precision.unit * (1 if call.precision.narrow else _ACTIVATION_ROUNDINGS)
