@@ -28,3 +28,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
+
+.PHONY: benchmark
+benchmark: setup
+	$(VENV)/bin/python benchmarks/false_alarms.py
+	$(VENV)/bin/python benchmarks/speed.py

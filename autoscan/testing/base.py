@@ -44,6 +44,7 @@ class Item:
 class AutoScanTest:
     # One build with symbolic dimensions, run on many shapes.
     dynamic_shapes: ClassVar[bool] = False
+    data_sets: ClassVar[int] = Recipe.data_sets
 
     _item: Item | None = None
     _devices: list[str] | None = None
@@ -187,10 +188,11 @@ class AutoScanTest:
             return Case(case.model, options, predictor.tolerance, expected_ops, excuse)
 
         table = self._running().engine.config.tables[place.table]
+        data_sets = _count("data_sets", self.data_sets, least=1)
         return Subject(
             name=stable_name(type(self)),
             sample=self.sample_program_configs,
-            recipe=Recipe(place, table.special_values, bool(quant), self.dynamic_shapes),
+            recipe=Recipe(place, table.special_values, bool(quant), self.dynamic_shapes, data_sets),
             programs=programs,
             is_valid=lambda program: bool(self.is_program_valid(program, config)),
             complete=complete,
