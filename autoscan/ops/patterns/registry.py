@@ -1,0 +1,94 @@
+"""Patterns by name, and the programs that they give."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeAlias
+
+from hypothesis import reject
+
+from autoscan.errors import UsageError, suggest
+from autoscan.ops.choices import Choices, Draw
+from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
+from autoscan.ops.patterns.builder import PatternBuilder
+from autoscan.ops.patterns.near_misses import near_miss
+from autoscan.places import PrecisionType
+from autoscan.programs.config import ProgramConfig, TensorConfig
+
+Build: TypeAlias = Callable[[PatternBuilder], Tensor | Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    build: Build
+    # Those in which optimisers know it. Shrinking tends to the first.
+    opsets: tuple[int, ...] = (17, 13, 18, 21)
+
+    def apply(
+        self, graph: GraphBuilder, first: Tensor | None = None, *, near: bool = False
+    ) -> list[str]:
+        """Add the pattern to `graph`, starting from `first` if given. Returns its outputs.
+
+        With `near` it adds a near miss, whose further outputs must stay in use to have effect.
+        """
+        count, earlier = len(graph.ops), graph.inputs | graph.weights
+        outputs = self._outputs(graph, first, near)
+        if not near:
+            return outputs
+        inputs, weights = (
+            {name: tensors.pop(name) for name in list(tensors) if name not in earlier}
+            for tensors in (graph.inputs, graph.weights)
+        )
+        given = {first.name: TensorConfig(first.shape, first.dtype)} if first else {}
+        part = ProgramConfig(graph.ops[count:], weights, inputs | given, outputs, graph.opset)
+        part = near_miss(
+            graph.draw.strategy, part, graph.precision, within=graph, fixed=frozenset(given)
+        )
+        graph.ops[count:] = part.ops
+        graph.inputs |= {name: each for name, each in part.inputs.items() if name not in given}
+        graph.weights |= part.weights
+        graph.tags += part.tags
+        return list(part.outputs)
+
+    def draw_program(
+        self, draw: Draw, precision: PrecisionType, *, near: bool = False
+    ) -> ProgramConfig:
+        graph = GraphBuilder(draw, precision, Choices(draw).one_of(self.opsets))
+        try:
+            program = graph.program(self._outputs(graph, None, near))
+        except DoesNotFit:
+            reject()
+        return near_miss(draw, program, precision) if near else program
+
+    def _outputs(self, graph: GraphBuilder, first: Tensor | None, near: bool) -> list[str]:
+        result = self.build(PatternBuilder(graph, first, near=near))
+        return [tensor.name for tensor in ([result] if isinstance(result, Tensor) else result)]
+
+
+_PATTERNS: dict[str, Pattern] = {}
+
+
+def pattern(*, opsets: tuple[int, ...] = Pattern.opsets) -> Callable[[Build], Pattern]:
+    """Register a function as the pattern of its name."""
+
+    def register(build: Build) -> Pattern:
+        _PATTERNS[build.__name__] = Pattern(build, opsets)
+        return _PATTERNS[build.__name__]
+
+    return register
+
+
+@cache
+def all_patterns() -> Mapping[str, Pattern]:
+    families = importlib.import_module(f"{__package__}.families")
+    for module in pkgutil.iter_modules(families.__path__):
+        importlib.import_module(f"{families.__name__}.{module.name}")
+    return _PATTERNS
+
+
+def pattern_of(name: str) -> Pattern:
+    if name not in all_patterns():
+        raise UsageError(f"There is no pattern {name!r}. {suggest(name, all_patterns())}")
+    return _PATTERNS[name]
