@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from autoscan.places import Place as Place
     from autoscan.places import PrecisionType as PrecisionType
     from autoscan.places import TargetType as TargetType
+    from autoscan.programs.cases import FixedCase as FixedCase
     from autoscan.programs.config import OpConfig as OpConfig
     from autoscan.programs.config import ProgramConfig as ProgramConfig
     from autoscan.programs.config import TensorConfig as TensorConfig
@@ -19,12 +20,15 @@ if TYPE_CHECKING:
     from autoscan.testing.ignoring import IgnoreReasons as IgnoreReasons
     from autoscan.testing.operators import OperatorTest as OperatorTest
     from autoscan.testing.passes import FusePassAutoScanTest as FusePassAutoScanTest
+    from autoscan.testing.tables import CaseTableTest as CaseTableTest
 
 # Imported on first use: pytest loads this package in every run, also in unrelated ones.
 _MODULE_OF = {
     "AutoScanTest": "testing.base",
+    "CaseTableTest": "testing.tables",
     "CxxConfig": "testing.declaring",
     "DataLayoutType": "places",
+    "FixedCase": "programs.cases",
     "FusePassAutoScanTest": "testing.passes",
     "IgnoreReasons": "testing.ignoring",
     "OpConfig": "programs.config",

@@ -84,6 +84,10 @@ class Backend(ABC):
         """None if the place can run; else what is missing, and how to get it."""
         return None
 
+    def is_emulated(self) -> bool:
+        """True if its run times say nothing about the real device."""
+        return False
+
     @abstractmethod
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Executable:
         """Build for the place's precision and layout; the result serves every thread count.

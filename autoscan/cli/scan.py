@@ -14,6 +14,7 @@ _ALIASES = {
     "--config": "--scan-config",
     "--seed": "--scan-seed",
     "--no-known": "--scan-no-known",
+    "--timing": "--scan-timing",
 }
 
 

@@ -9,6 +9,7 @@ from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.excusing import Excuser
 from autoscan.engine.judging import judge
 from autoscan.engine.pool import Pool
+from autoscan.engine.timing import Timing, measure
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.known import Issue, load_known_issues
 from autoscan.places import Config, Place, TargetType, load_config
@@ -20,11 +21,12 @@ _PLAIN = BuildOptions(optimize=False)
 
 
 class Engine:
-    def __init__(self, config: Config, *, use_known: bool = True) -> None:
+    def __init__(self, config: Config, *, use_known: bool = True, timed: bool = False) -> None:
         self.config = config
         self.use_known = use_known
+        self.timed = timed
         self.known = load_known_issues(config.known_issue_files)
-        self.pool = Pool(config)
+        self.pool = Pool(config, timed=timed)
         self.excuser = Excuser(self.known, config, self.pool, self.judge)
         # Its own process and the packaged settings, whatever the user has made of [host].
         packaged = load_config(DEFAULTS / "host.toml")
@@ -58,6 +60,11 @@ class Engine:
             yield (check := self.check(case, place, inputs))
             if check.failed or not check.built or check.verdict is Verdict.COMPILED:
                 return
+
+    def timings(self, check: Check) -> list[Timing]:
+        """Empty unless times were asked for, and the program gave a result."""
+        timing = measure(self.pool, check) if self.timed else None
+        return [timing] if timing else []
 
     def judge(self, case: Case, place: Place, inputs: Feeds) -> Check:
         """A verdict that ignores known issues and gaps."""

@@ -26,9 +26,8 @@ def judge(
 ) -> Check:
     """`witness` is None when the backend is the witness, which must not vote on itself."""
     check = Check(case, place, inputs, Verdict.MATCH, built=False)
-    options = replace(case.options, report_ops=True) if case.expected_ops else case.options
     try:
-        seconds = pool.compile(case, place, options)
+        seconds = pool.compile(case, place, case.build_options)
         expectation = case.expect(inputs)
         check = replace(check, built=True, compile_seconds=seconds, expectation=expectation)
         if expectation.undefined:

@@ -25,7 +25,10 @@ class BackendInfo:
 
 
 class Pool:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, timed: bool = False) -> None:
+        """If `timed`, compile times are those of real builds, never of loading one again."""
+        self._timed = timed
+        self._build_seconds: dict[tuple[str, str], float] = {}
         self._config = config
         self._forkers: dict[str, Forker] = {}
         self._workers: dict[tuple[str, int], Worker] = {}
@@ -59,12 +62,14 @@ class Pool:
         worker = self._worker(place)
         key = f"{case.digest} {place.precision} {place.layout} {_fingerprint(options)}"
         if worker.loaded_key == key:
-            return 0.0
+            return self._build_seconds.get((place.table, key), 0.0)
         worker.loaded_key = ""
         model = case.model.SerializeToString()
         seconds: float = self.request(place, "compile", key, model, place, options)
         worker.loaded_key = key
-        return seconds
+        return (
+            self._build_seconds.setdefault((place.table, key), seconds) if self._timed else seconds
+        )
 
     def run(self, place: Place, inputs: Feeds) -> tuple[Run, float]:
         key = self._worker(place).loaded_key
@@ -101,7 +106,7 @@ class Pool:
         if not forker or not forker.is_alive:
             if forker:
                 forker.close()
-            forker = self._forkers[table.backend] = Forker(table)
+            forker = self._forkers[table.backend] = Forker(table, use_cache=not self._timed)
         worker = Worker(forker, table)
         self._info[place.table] = BackendInfo(*worker.description)
         self._workers[self._key(place)] = worker

@@ -100,7 +100,8 @@ class Scan:
                 return
             if (chosen := next(stream, None)) is None:
                 # The test has no more distinct programs than these.
-                tally.min_matches = min(tally.min_matches, tally.programs)
+                drawn = tally.programs + tally.checks[Verdict.INVALID]
+                tally.min_matches = min(tally.min_matches, drawn)
                 return
             yield chosen
 
@@ -164,6 +165,7 @@ class Scan:
         tally, instance = self.tally, chosen.instance
         if tally.add_program(checks):
             tally.features_covered |= chosen.features
+        tally.timings += self.engine.timings(checks[0])
         tally.features_wanted |= chosen.features
         if len(ops := instance.program.ops) == 1:
             tally.features_wanted |= features_in_schema(

@@ -71,6 +71,9 @@ class Server:
     def why_unavailable(self, place: Place) -> str | None:
         return self._backend.why_unavailable(place)
 
+    def is_emulated(self) -> bool:
+        return self._backend.is_emulated()
+
     def repro_source(self, place: Place, options: BuildOptions) -> str | None:
         return self._backend.repro_source(place, options)
 

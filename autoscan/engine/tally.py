@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from autoscan.engine.timing import Timing, summarised
 from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import Failure
 from autoscan.places import Place
@@ -39,6 +40,7 @@ class Tally:
     worst_error: float = 0.0
     features_covered: set[str] = field(default_factory=set)
     features_wanted: set[str] = field(default_factory=set)
+    timings: list[Timing] = field(default_factory=list)
     # Further keys for results.json.
     extra: dict[str, Any] = field(default_factory=dict)
     _disputed_fallbacks: int = 0
@@ -107,6 +109,7 @@ class Tally:
             "worst_error": self.worst_error,
             "covered": sorted(self.features_covered),
             "not_covered": sorted(self.features_wanted - self.features_covered),
+            "timing": summarised(self.timings) if self.timings else {},
             **self.extra,
         }
         return {

@@ -1,5 +1,7 @@
 """From a drawn program to what a place runs: a case and its data sets."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,6 +96,28 @@ class Recipe:
         calibration = [reference.trace(inputs) for inputs in data_sets]
         model = quantised(model, calibration, dtype, per_channel=bool(instance.seed % 2))
         return Trial(Case(model), data_sets, f"quantised to {dtype}")
+
+
+@dataclass(frozen=True)
+class SizedRecipe(Recipe):
+    """A build with symbolic dimensions, run at the sizes asked for and at about half of them."""
+
+    sizes: Mapping[str, int] | None = None  # by default, those of the program's shapes
+
+    def _plain(self, instance: Instance) -> Trial:
+        special, sizes = self.special_values, self.sizes
+        if sizes is None and not instance.symbols:
+            instance, (sizes,) = with_symbolic_dimensions(instance, 1, _is_sound, math.inf)
+        if not sizes:
+            note = "dynamic shapes" if instance.symbols else "no dimension could vary"
+            return replace(super()._plain(instance), note=note)
+        halves = {name: size // 2 + 1 if size > 2 else 3 for name, size in sizes.items()}
+        data_sets = [
+            instance.data_set(index, special_values=special, sizes=sizes)
+            for index in range(self.data_sets)
+        ]
+        data_sets.append(instance.data_set(0, special_values=special, sizes=halves))
+        return Trial(Case(instance.model(special_values=special)), data_sets, "dynamic shapes")
 
 
 def _lacks_int8(instance: Instance) -> bool:

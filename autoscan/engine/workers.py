@@ -38,12 +38,14 @@ def _import_path(table: Table) -> list[str]:
 class Forker:
     """The process that has imported one backend, and forks its workers."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, *, use_cache: bool = True) -> None:
         self._control, theirs = socket.socketpair()
         self._control.settimeout(START_SECONDS)
         # OpenBLAS's threads would not survive the fork.
         environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
         environment["PYTHONPATH"] = os.pathsep.join(_import_path(table))
+        if not use_cache:
+            environment["AUTOSCAN_CACHE_MB"] = "0"
         command = ["-P", "-m", "autoscan.engine.serving", str(theirs.fileno()), table.backend]
         with theirs:
             self._process = subprocess.Popen(

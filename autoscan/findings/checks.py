@@ -3,7 +3,7 @@
 import enum
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import onnx
@@ -53,6 +53,8 @@ class Case:
     expected_ops: ExpectedOps | None = None
     # A test's own known issues: the note of the one that describes this check, if any.
     excuse: Callable[["Check"], str | None] | None = None
+    # The results that came with the model, for its one set of inputs. They replace the reference's.
+    stored: Expectation | None = None
     _last: list[tuple[Feeds, Expectation]] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
@@ -63,15 +65,21 @@ class Case:
     def digest(self) -> str:
         return digest_of(self.model)
 
+    @property
+    def build_options(self) -> BuildOptions:
+        return replace(self.options, report_ops=True) if self.expected_ops else self.options
+
     def expect(self, inputs: Feeds) -> Expectation:
         """The last answer is kept, since one set of inputs goes to several places in turn."""
+        if self.stored:
+            return self.stored
         if not self._last or self._last[0][0] is not inputs:
             self._last[:] = [(inputs, self.reference.expect(inputs))]
         return self._last[0][1]
 
     def rebuilt(self, options: BuildOptions) -> "Case":
         """The same model and expected results, built another way and judged on values alone."""
-        other = Case(self.model, options, self.tolerance)
+        other = Case(self.model, options, self.tolerance, stored=self.stored)
         vars(other).update(reference=self.reference, digest=self.digest, _last=self._last)
         return other
 

@@ -19,6 +19,7 @@ _REPORTER = pytest.StashKey["Reporter"]()
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Starter(config), "autoscan-starter")
+    config.addinivalue_line("markers", "workload: an autoscan test that only `-m workload` runs")
     options.resolve(config)
     if options.any_given(config):
         collection_of(config).require_valid_options()

@@ -11,7 +11,8 @@ import pytest
 from autoscan.errors import UsageError
 from autoscan.places import Config, Place, Selection, load_config
 
-PLACE_FIXTURE = "scan_place"
+PLACE_FIXTURE, CASE_ARGUMENT = "scan_place", "scan_case"
+_WORKLOADS_ARE_OFF = "Workloads are off; -m workload runs them."
 _SMOKE_SAMPLE = 40  # of the other places, one in this many runs
 
 
@@ -19,14 +20,17 @@ class ScanClass(pytest.Class):
     """pytest's own collector refuses a class that has an __init__."""
 
     places: list[Place]
+    cases: list[tuple[Any, Place]]
     collection: "Collection"
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         if not getattr(self.obj, "__test__", True):
             return []
+        if self.get_closest_marker("workload") and not self.collection.admits_workloads():
+            return []
         try:
             instance = self.newinstance()
-            self.places = self.collection.places_of(instance)
+            self.places, self.cases = self.collection.items_of(instance)
         except UsageError as error:
             raise self.CollectError(f"{self.nodeid}: {error}") from None
         if not self.places:
@@ -43,6 +47,7 @@ class Collection:
         self._pytest = config
         self._offered: set[Place] = set()
         self._left_out = 0
+        self._workloads_are_off = False
         self._problem: str | None = None
 
     @cached_property
@@ -79,10 +84,24 @@ class Collection:
         collector.collection = self
         return collector
 
-    def places_of(self, test: Any) -> list[Place]:
+    def admits_workloads(self) -> bool:
+        self._workloads_are_off = "workload" not in self._pytest.option.markexpr
+        return not self._workloads_are_off
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return [_WORKLOADS_ARE_OFF] if self._workloads_are_off else []
+
+    def items_of(self, test: Any) -> tuple[list[Place], list[tuple[Any, Place]]]:
+        """The places to run on and, for a case table, each case with each of its places."""
+        declared = test.collect_places(self.config)
+        if not (table := test.collect_cases(declared)):
+            return self._chosen(test, declared), []
+        cases = [(case, place) for case, own in table for place in self._chosen(test, own)]
+        return list(dict.fromkeys(place for _, place in cases)), cases
+
+    def _chosen(self, test: Any, declared: list[Place]) -> list[Place]:
         from autoscan.testing.base import stable_name
 
-        declared = test.collect_places(self.config)
         self._offered.update(declared)
         named = test.named_devices
         places = [
@@ -108,7 +127,13 @@ class Collection:
                 yield place
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if isinstance(owner := metafunc.definition.parent, ScanClass):
+        if not isinstance(owner := metafunc.definition.parent, ScanClass):
+            return
+        if owner.cases and CASE_ARGUMENT in metafunc.fixturenames:
+            ids = [f"{case.name}-{place}" for case, place in owner.cases]
+            names = [CASE_ARGUMENT, PLACE_FIXTURE]
+            metafunc.parametrize(names, owner.cases, ids=ids, indirect=[PLACE_FIXTURE])
+        else:
             ids = [place.id for place in owner.places]
             metafunc.parametrize(PLACE_FIXTURE, owner.places, ids=ids, indirect=True)
 
@@ -122,7 +147,7 @@ class Collection:
             if not session.testsfailed and self._pytest.option.place:
                 self.selection.require_every_pattern_used(self._offered)
         except UsageError as error:
-            self._problem = str(error)
+            self._problem = " ".join([str(error), *self.pytest_report_collectionfinish()])
             items.clear()
             if not hasattr(self._pytest, "workerinput"):
                 raise pytest.UsageError(self._problem) from None

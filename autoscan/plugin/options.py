@@ -32,6 +32,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="fail if a selected place that places.toml lists cannot run, or if nothing matched",
     )
     add("--scan-no-known", action="store_true", help="known issues fail too")
+    add("--scan-timing", action="store_true", help="record compile and median run times")
     add("--scan-keep-going", action="store_true", help="report every distinct failure of an item")
     add(
         "--scan-shrink-seconds",

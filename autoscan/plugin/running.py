@@ -33,8 +33,11 @@ class Runner:
         from autoscan.engine.core import Engine
 
         try:
+            option = self._pytest.option
             engine = Engine(
-                self._collection.config, use_known=not self._pytest.option.scan_no_known
+                self._collection.config,
+                use_known=not option.scan_no_known,
+                timed=option.scan_timing,
             )
         except UsageError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)

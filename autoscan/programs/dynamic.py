@@ -16,7 +16,10 @@ _MAX_SYMBOLS, _MAX_ELEMENTS = 3, 1 << 16
 
 
 def with_symbolic_dimensions(
-    instance: Instance, count: int, is_sound: Callable[[Instance], bool]
+    instance: Instance,
+    count: int,
+    is_sound: Callable[[Instance], bool],
+    max_elements: float = _MAX_ELEMENTS,
 ) -> tuple[Instance, list[Sizes]]:
     """Free the dimensions that can vary, and choose `count` sets of sizes for them.
 
@@ -27,7 +30,7 @@ def with_symbolic_dimensions(
         candidate = _with_dimensions(instance, resized)
         shapes = (tensor.shape for tensor in candidate.program.inputs.values())
         try:
-            return max(map(np.prod, shapes)) <= _MAX_ELEMENTS and is_sound(candidate)
+            return max(map(np.prod, shapes)) <= max_elements and is_sound(candidate)
         except InvalidProgram:
             return False
 

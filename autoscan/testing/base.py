@@ -4,7 +4,7 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,11 +13,12 @@ from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.core import Engine
 from autoscan.engine.scan import Scan, Settings, Subject
 from autoscan.engine.tally import Tally
-from autoscan.engine.trials import Recipe
+from autoscan.engine.trials import Recipe, SizedRecipe
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check
 from autoscan.findings.folders import load_failure
 from autoscan.places import Config, Place
+from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
 from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
@@ -69,7 +70,7 @@ class AutoScanTest:
     def add_ignore_pass_case(self) -> None:
         """Call `add_ignore_check_case` here."""
 
-    def pinned_programs(self) -> Sequence[ProgramConfig]:
+    def pinned_programs(self) -> Sequence[ProgramConfig | FixedCase]:
         """Programs that always run, before the drawn ones."""
         return ()
 
@@ -133,12 +134,19 @@ class AutoScanTest:
         wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
         item.tally.min_matches = item.tally.matched_programs + wanted
         subject = self._subject(programs, quant, for_target(passes, self.place.target))
-        Scan(
-            item.engine, item.settings, replace(subject, reproduce=_blob(reproduce)), item.tally
-        ).run()
-        status, message = item.tally.conclusion()
-        if status == "failed":
-            raise ScanFailed(message)
+        pinned = list(self.pinned_programs())
+        for case in pinned if reproduce is None else ():
+            if isinstance(case, FixedCase) and case.runs_on(self.place):
+                self._scan_case(case, subject)
+        plain = [program for program in pinned if not isinstance(program, FixedCase)]
+        if item.settings.keep_going or not item.tally.failures:
+            subject = replace(subject, pinned=plain, reproduce=_blob(reproduce))
+            Scan(item.engine, item.settings, subject, item.tally).run()
+        self._conclude()
+
+    def run_case(self, case: FixedCase, quant: bool = False, passes: Any = None) -> None:
+        self._scan_case(case, self._subject(0, quant, for_target(passes, self.place.target)))
+        self._conclude()
 
     # What the plugin calls.
 
@@ -152,6 +160,10 @@ class AutoScanTest:
             raise UsageError("It declares no place. Call enable_testing_on_place in __init__.")
         return list(dict.fromkeys(with_variants(declared, self._devices, config)))
 
+    def collect_cases(self, declared: list[Place]) -> list[tuple[FixedCase, list[Place]]]:
+        """Those that get items of their own, each with its places."""
+        return []
+
     @property
     def named_devices(self) -> list[str]:
         return self._devices or []
@@ -164,6 +176,30 @@ class AutoScanTest:
         if self._item is None:
             raise UsageError("No place is running yet: ask this in a hook, under pytest.")
         return self._item
+
+    def _conclude(self) -> None:
+        status, message = self._running().tally.conclusion()
+        if status == "failed":
+            raise ScanFailed(message)
+
+    def _scan_case(self, case: FixedCase, subject: Subject) -> None:
+        item, recipe = self._running(), subject.recipe
+        if case.dynamic:
+            sizes = case.dynamic if isinstance(case.dynamic, Mapping) else None
+            recipe = SizedRecipe(**vars(recipe), sizes=sizes)
+        tiles = tuple((int(outer), int(inner)) for outer, inner in case.tiles)
+
+        def complete(plain: Case, program: ProgramConfig) -> Case:
+            full = subject.complete(plain, program)
+            return replace(full, options=replace(full.options, tiles=tiles))
+
+        if case.note:
+            item.tally.notes[case.note] = None
+        alone = replace(
+            subject, recipe=recipe, programs=0, complete=complete, pinned=[case.program]
+        )
+        # It runs every time, so there is no need to remember that it failed.
+        Scan(item.engine, replace(item.settings, earlier_failures=None), alone, item.tally).run()
 
     def _declared(self) -> list[Place]:
         places = (
@@ -196,7 +232,6 @@ class AutoScanTest:
             programs=programs,
             is_valid=lambda program: bool(self.is_program_valid(program, config)),
             complete=complete,
-            pinned=self.pinned_programs(),
         )
 
 

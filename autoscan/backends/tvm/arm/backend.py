@@ -78,6 +78,9 @@ class ArmBackend(TvmBackend):
             check = f"check [{self.table.name}] in places.toml, or run `autoscan setup arm`"
             return f"TVM's AArch64 runtime did not start ({' '.join(str(error).split())}): {check}"
 
+    def is_emulated(self) -> bool:
+        return any("qemu" in word for word in route_for(self.table).command)
+
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> ArmExecutable:
         def build() -> tuple[bytes, Evidence]:
             target = tvm.target.Target(self._target(place))

@@ -147,6 +147,9 @@ class OpenClBackend(TvmBackend):
             why += f"; pocl gives any number with threads = [{place.threads}] under [opencl]"
         return why
 
+    def is_emulated(self) -> bool:
+        return "Oclgrind" in self.session.device.platform.name
+
     def compile(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> OpenClExecutable:
