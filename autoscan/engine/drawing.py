@@ -82,7 +82,7 @@ def shrink(
         try:
             with BuildContext(data, wrapped_test=sample):
                 value = sample(data.draw)
-        except UnsatisfiedAssumption:
+        except Exception:  # `assume`, or a fault of the test, which must not cost us the failure
             data.mark_invalid()
         # Only after drawing: Hypothesis takes a run that ends early for a flaky strategy.
         if runner.interesting_test_cases and time.monotonic() > deadline:
