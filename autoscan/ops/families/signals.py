@@ -3,6 +3,7 @@
 import numpy as np
 
 from autoscan.ops import DoesNotFit, NodeBuilder, spec
+from autoscan.programs.data import Values
 
 _FLOAT32 = np.dtype("float32")
 
@@ -17,13 +18,18 @@ def window(node: NodeBuilder) -> None:
     node.maybe("beta", [0.46, 0.5, 0.0], 0.46)
 
 
+def _samples(node: NodeBuilder) -> Values:
+    """One NaN or infinity leaves a whole spectrum open, so they are rare."""
+    return Values(special=node.draw.chance(0.2))
+
+
 @spec("DFT")
 def dft(node: NodeBuilder) -> None:
     draw = node.draw
     if node.is_free:
         least = 1 if node.version >= 20 else 2  # version 17 has a batch axis
         signal = draw.shape(draw.integer(least, 3), min_size=1, max_elements=520)
-        x = node.input("input", [*signal, draw.integer(1, 2)])
+        x = node.input("input", [*signal, draw.integer(1, 2)], values=_samples(node))
     else:
         x = node.input("input", rank=(3, 4), min_size=1)
     if x.shape[-1] > 2:
@@ -49,11 +55,11 @@ def dft(node: NodeBuilder) -> None:
 def stft(node: NodeBuilder) -> None:
     draw = node.draw
     length, parts = draw.size(1, 65) + draw.one_of([0, 8]), draw.one_of([1, 1, 2])
-    node.input("signal", [draw.integer(1, 3), length, parts])
+    node.input("signal", [draw.integer(1, 3), length, parts], values=_samples(node))
     node.literal("frame_step", draw.integer(1, 9))
     frame = draw.integer(1, length)
     if draw.chance(0.6):
-        node.input("window", [frame])
+        node.input("window", [frame], values=_samples(node))
     if draw.chance(0.7):
         node.literal("frame_length", frame)
     node.set_or_default("onesided", draw.integer(0, 1) if parts == 1 else 0, 1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import Undefined, correction
+from autoscan.oracle.corrections import Undefined, correction, left_open
 from autoscan.oracle.precision import FLOAT32, precision_of
 from autoscan.oracle.taps import Taps, Weigh, along, drift_of, filtered, nearest
 from autoscan.values import Array
@@ -27,10 +27,16 @@ _UNIT = precision_of(FLOAT32).unit
 def upsample(x: Array, scales: Array, *, mode: str, weigh: Weigh = None) -> Array:
     """The text gives only the shape. ONNX's tests and its version converter give the rest."""
     settings = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
-    if mode == "nearest" and weigh and (scales < 1).any():
-        # Nothing says which pixel is kept: ONNX's converter rounds down, ONNX Runtime up.
-        return np.full(upsample(x, scales, mode=mode).shape, np.inf)
     return resize(x, None, scales, attributes=settings | {"nearest_mode": "floor"}, weigh=weigh)
+
+
+@left_open("Resize", until=10)
+def shrinks_between_pixels(x: Array, scales: Array, *, mode: str, result: Array) -> Array:
+    """Nothing says which pixel is kept: ONNX's converter rounds down, and ONNX Runtime up."""
+    between = np.zeros(result.shape, bool)
+    for steps, scale in zip(np.indices(result.shape, sparse=True), scales, strict=True):
+        between |= (steps / scale % 1 != 0) & (scale < 1 and mode == "nearest")
+    return between
 
 
 @correction("Resize", since=11)
