@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from autoscan.ops import NodeBuilder, spec
+from autoscan.ops import FRACTAL_LAYOUTS, NodeBuilder, spec
 from autoscan.ops.elementwise import (
     ELEMENTWISE_LAYOUTS,
     STRING,
@@ -19,8 +19,9 @@ from autoscan.programs.data import Values
 from autoscan.values import is_float
 
 
+@spec("Add", layouts=ELEMENTWISE_LAYOUTS + FRACTAL_LAYOUTS)
 @spec(
-    *("Add", "Sub", "Mul", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+    *("Sub", "Mul", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
     layouts=ELEMENTWISE_LAYOUTS,
 )

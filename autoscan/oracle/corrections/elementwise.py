@@ -9,7 +9,7 @@ import numpy as np
 from autoscan.oracle.corrections import correction, left_open
 from autoscan.oracle.corrections.basics import erf
 from autoscan.oracle.precision import DType, is_real, is_text, magnitude, precision_of, real
-from autoscan.values import Array
+from autoscan.values import BFLOAT16, Array
 
 _E8M0_EXPONENT = 127
 _ARITHMETIC: dict[str, np.ufunc] = {
@@ -174,6 +174,17 @@ def cast_to_power_of_two(
     least, most = 2.0**-_E8M0_EXPONENT, 2.0**_E8M0_EXPONENT
     outside = np.clip(size, least, most) if saturate else np.nan
     return np.where((size >= least) & (size <= most), rounded, outside).astype(out_dtypes[0])
+
+
+@left_open("Cast", "CastLike", since=19)
+def rounded_twice(x: Array, *, out_dtypes: list[DType]) -> Array | None:
+    """A backend may reach 8 bits by way of float32, which can land on a tie."""
+    if is_text(x.dtype) or not is_real(out_dtypes[0]) or out_dtypes[0].itemsize > 1:
+        return None
+    single = real(x).astype(np.float32)
+    return (
+        (np.abs(single - real(x)) > 0) & (single.astype(BFLOAT16) == single) & np.isfinite(single)
+    )
 
 
 @left_open("Cast", "CastLike", since=24)
