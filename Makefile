@@ -4,7 +4,7 @@ TARGETS := host x86 arm opencl
 # More arguments for pytest, such as ARGS="-k Softmax".
 ARGS ?=
 
-.PHONY: scan test setup lint
+.PHONY: scan test setup lint ci-scan ci-report ci-fuzz
 
 scan: setup
 	$(VENV)/bin/pytest op_tests pass_tests -q -n auto --dist worksteal --scan-profile smoke \
@@ -22,6 +22,27 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# What each CI job runs: see docs/ci.md.
+SHARD ?= 1/1
+PROFILE ?= smoke
+RUNS ?= autoscan-ci
+FUZZ_SECONDS ?= 600
+SEED ?= 0
+
+ci-scan: $(VENV)/.installed
+	$(if $(TARGET),,$(error Name a target, as in: make ci-scan TARGET=x86))
+	$(VENV)/bin/autoscan setup $(TARGET)
+	$(VENV)/bin/pytest op_tests pass_tests -q -n auto --dist worksteal --scan-profile $(PROFILE) \
+		--place $(TARGET) --scan-require-places --scan-shard $(SHARD) \
+		--scan-out $(RUNS)/$(TARGET)-$(subst /,of,$(SHARD)) $(ARGS)
+
+ci-report: $(VENV)/.installed
+	$(VENV)/bin/autoscan report $(RUNS)/* $(addprefix --baseline ,$(BASELINE))
+
+ci-fuzz: $(VENV)/.installed
+	$(VENV)/bin/autoscan setup $(TARGETS)
+	$(VENV)/bin/autoscan fuzz --time $(FUZZ_SECONDS) --seed $(SEED) $(addprefix --place ,$(TARGETS))
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "autoscan needs Python 3.11 or later: try make PYTHON=python3.11")'

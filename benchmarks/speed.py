@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoscan.report.terminal import aligned
+from autoscan.report.text import aligned
 
 HERE = Path(__file__).parent.absolute()
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")

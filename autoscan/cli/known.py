@@ -2,22 +2,30 @@
 
 import argparse
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from autoscan.cli.common import add_place_options
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import Verdict
 from autoscan.findings.known import Issue
+from autoscan.folders import write_atomically
 from autoscan.places import Place, Selection, load_config
+from autoscan.report.findings import Finding, findings_page
+from autoscan.report.text import first_line, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="ids or globs; by default, all")
     add_place_options(parser)
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="write a page of findings")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    outcomes = []
+    page = arguments.markdown
+    if page and (page.is_dir() or not page.parent.is_dir()):
+        raise UsageError(f"--markdown needs a file in an existing folder, not {page}.")
+    findings = []
     with Engine(load_config(arguments.config)) as engine:
         ids = [issue.id for issue in engine.known.issues]
         for pattern in arguments.ids:
@@ -28,26 +36,30 @@ def run(arguments: argparse.Namespace) -> int:
             if any(fnmatchcase(issue.id, pattern) for pattern in arguments.ids or "*"):
                 place = engine.home_of(issue, listed, prefer_own=not arguments.place)
                 if place or not arguments.place:
-                    outcomes.append(_report(engine, issue, place))
-    return 1 if False in outcomes else 0 if True in outcomes else 2
+                    findings.append(_reproduce(engine, issue, place))
+    if page:
+        try:
+            write_atomically(page, findings_page(findings))
+        except OSError as error:
+            raise UsageError(f"Cannot write {page}: {error.strerror}.") from None
+    states = {finding.state for finding in findings if finding.check}
+    return 1 if states - {"live"} else 0 if states else 2
 
 
-def _report(engine: Engine, issue: Issue, place: Place | None) -> bool | None:
+def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
     if place is None:
-        print(f"not run  {issue.id}: no place here has that backend and version")
-        return None
+        print(printable(f"not run  {issue.id}: no place here has that backend and version"))
+        return Finding(issue, "not run")
     check = engine.excuser.reproduce(issue, place)
     is_described = issue.covers_failure(check) and engine.excuser.describes(check, [issue])
     state = "live" if is_described else "FIXED" if check.verdict is Verdict.MATCH else "CHANGED"
     outcome = " ".join(filter(None, [check.verdict, check.symptom]))
-    print(
-        f"{state:8} {issue.id} on {check.place}: {outcome}: {check.message.partition(chr(10))[0][:120]}",
-        flush=True,
-    )
+    message = first_line(check.message, 120)
+    print(printable(f"{state:8} {issue.id} on {check.place}: {outcome}: {message}"), flush=True)
     if issue.covers_failure(check) and not is_described:
         print(
             "         Its ops and `when` do not describe its own reproducer.",
             *engine.excuser.remarks,
         )
     engine.excuser.remarks.clear()
-    return is_described
+    return Finding(issue, state, check, str(engine.pool.info(check.place)))

@@ -58,6 +58,9 @@ class Reporter:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option, codes = self._config.option, pytest.ExitCode
+        if "_file" in vars(self):
+            was_stopped = session.exitstatus in (codes.INTERRUPTED, codes.INTERNAL_ERROR)
+            self._file.interrupted = was_stopped or bool(session.shouldfail)
         if self._problem:
             session.exitstatus = codes.USAGE_ERROR
         elif session.exitstatus not in (codes.OK, codes.NO_TESTS_COLLECTED) or option.collectonly:

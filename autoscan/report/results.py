@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from autoscan.folders import write_atomically
 FORMAT = 1
 FILE_NAME = "results.json"
 DEFAULT_OUT = "autoscan-out"
+_UNFINISHED_END = b'\n], "unfinished": true}\n'
 _END = b"\n]}\n"
 Record = dict[str, Any]
 
@@ -23,10 +24,11 @@ class ResultsFile:
     def __init__(self, out: Path, run: Mapping[str, Any]) -> None:
         self.path = out / FILE_NAME
         self.records: list[Record] = []
-        start = f'{{"format": {FORMAT}, "run": {_to_json(run)}, "results": ['.encode()
+        self.interrupted = False
+        start = _start(run)
         try:
             out.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.path, start + _END)
+            write_atomically(self.path, start + _UNFINISHED_END)
             self._descriptor = os.open(self.path, os.O_WRONLY)
         except OSError as error:
             raise UsageError(
@@ -36,18 +38,32 @@ class ResultsFile:
 
     def add(self, record: Record) -> None:
         entry = f"{',' if self.records else ''}\n{_to_json(record)}".encode()
-        os.pwrite(self._descriptor, entry + _END, self._end)
+        os.pwrite(self._descriptor, entry + _UNFINISHED_END, self._end)
         self._end += len(entry)
         self.records.append(record)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.interrupted |= kind is not None
         self.close()
 
     def close(self) -> None:
+        if not self.interrupted:
+            os.pwrite(self._descriptor, _END.ljust(len(_UNFINISHED_END)), self._end)
+            os.ftruncate(self._descriptor, self._end + len(_END))
         os.close(self._descriptor)
+
+
+def write_results(out: Path, run: Mapping[str, Any], records: Iterable[Record]) -> None:
+    """All at once. The records must be plain already."""
+    entries = ",".join(f"\n{json.dumps(record)}" for record in records)
+    write_atomically(out / FILE_NAME, _start(run) + entries.encode() + _END)
+
+
+def _start(run: Mapping[str, Any]) -> bytes:
+    return f'{{"format": {FORMAT}, "run": {_to_json(run)}, "results": ['.encode()
 
 
 def plain(value: Any) -> Any:

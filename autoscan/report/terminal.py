@@ -1,70 +1,83 @@
 """The summary that ends a run: operators × places, and the totals."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+import textwrap
+from collections.abc import Sequence
 
+from autoscan.report import grid
 from autoscan.report.results import Record
+from autoscan.report.text import aligned, counted, first_line, printable
 
-_MAX_PLACE_COLUMNS = 5
-_WORDS = {"failed": "FAIL", "passed": "ok", "xfailed": "known", "skipped": "skip"}
+_MAX_ROWS, _MAX_REMARKS, _WIDTH = 24, 12, 120
+LEGEND = "ok: every item there was checked; some: some were; -: it has no item there"
 
 
 def summary(records: Sequence[Record]) -> list[str]:
-    checks: Counter[str] = Counter()
-    for record in records:
-        checks.update(record["checks"])
-    programs = sum(record["programs"] for record in records)
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in checks.most_common())
-    lines = [*_matrix(records), "", f"{programs:,} programs; checks: {counts or 'none'}"]
-    covered = {feature for record in records for feature in record.get("covered", ())}
-    missed = {feature for record in records for feature in record.get("not_covered", ())} - covered
+    lines = _matrix(records)
+    if len({record["place"] for record in records}) > grid.MAX_PLACE_COLUMNS:
+        lines += ["", *aligned(grid.coverage(records)), ""]
+        matched = grid.axes_matched(records)
+        lines += aligned([f"Matched on {table}:", axes] for table, axes in matched.items())
+    return [*lines, "", *map(printable, totals(records))]
+
+
+def check_counts(records: Sequence[Record]) -> str:
+    checks = grid.total(records, "checks").most_common()
+    programs = counted(sum(record["programs"] for record in records), "program")
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in checks)
+    return f"{programs}; checks: {counts or 'none'}"
+
+
+def totals(records: Sequence[Record]) -> list[str]:
+    lines = [check_counts(records)]
+    covered, missed = grid.features(records)
     if covered or missed:
         lines.append(
             f"Features: {len(covered):,} matched on some place; {len(missed):,} did not "
-            '(see "not_covered" in results.json)'
+            "(autoscan report lists them)"
         )
-    if known := {issue for record in records for issue in record.get("known", ())}:
-        lines.append(
-            f"Known issues met: {len(known)}"
-            + (f" ({', '.join(sorted(known))})" if len(known) <= 3 else "")
-        )
+    if known := grid.total(records, "known"):
+        names = f" ({', '.join(sorted(known))})" if len(known) <= 3 else ""
+        lines.append(f"Known issues met: {len(known)}{names}")
+    said = remarks(records)
+    if len(said) > _MAX_REMARKS:
+        said[_MAX_REMARKS:] = [f"… and {counted(len(said) - _MAX_REMARKS, 'more remark')}"]
+    return lines + said
+
+
+def remarks(records: Sequence[Record]) -> list[str]:
     unavailable = {
-        r["place"].partition("-")[0]: r["reason"] for r in records if r.get("unavailable")
+        grid.axes_of(record["place"]).table: first_line(record.get("reason", ""), 400)
+        for record in records
+        if record.get("unavailable")
     }
-    lines += [f"Unavailable on {table}: {reason}" for table, reason in unavailable.items()]
+    lines = [f"Unavailable on {table}: {reason}" for table, reason in unavailable.items()]
     return lines + list(dict.fromkeys(text for r in records for text in r.get("remarks", ())))
 
 
 def _matrix(records: Sequence[Record]) -> list[str]:
-    ran = [record for record in records if record["checks"] or record["status"] == "failed"]
-    by_place = len({record["place"] for record in ran}) <= _MAX_PLACE_COLUMNS
-    column_of: Callable[[str], str] = str if by_place else lambda place: place.partition("-")[0]
-    cells: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-    for record in ran:
-        cells[row_name(record)][column_of(record["place"])][record["status"]] += 1
-    columns = sorted({column for row in cells.values() for column in row})
-    rows = [[name, *(_cell(row[c]) for c in columns)] for name, row in sorted(cells.items())]
-    corner = "operator" if by_place else "operator (places)"
-    return aligned([[corner, *columns], *rows]) if rows else []
+    columns, rows = grid.matrix(records)
+    if not columns:
+        return []
+    if len(rows) <= _MAX_ROWS:
+        lines = aligned([["operator", *columns], *([name, *row] for name, row in rows.items())])
+    else:
+        lines = _grouped(columns, rows)
+    return [*lines, LEGEND] if any("some" in row for row in rows.values()) else lines
 
 
-def row_name(record: Record) -> str:
-    """A test of one operator goes by it; any other by its own name."""
-    if subject := record.get("subject"):
-        return str(subject)
-    if len(record["ops"]) == 1:
-        return str(record["ops"][0])
-    parts = record["test"].partition("[")[0].split("::")
-    return str(parts[-2] if len(parts) > 2 else parts[-1]).removeprefix("Test")
+def _grouped(columns: list[str], rows: dict[str, tuple[str, ...]]) -> list[str]:
+    groups = grid.alike(rows)
+    head, *starts = aligned([*words, "|"] for words in [columns, *(g[0] for g in groups)])
+    width = max(_WIDTH - len(head) - 1, _WIDTH // 3)
+    lines = [f"{head} {len(rows):,} operators"]
+    for start, (_, names) in zip(starts, groups, strict=True):
+        first, *rest = textwrap.wrap(printable(", ".join(names)), width) or [""]
+        lines += [f"{start} {first}", *(f"{'|':>{len(head)}} {line}" for line in rest)]
+    return lines
 
 
-def _cell(statuses: Counter[str]) -> str:
-    if statuses.total() == 1:
-        return _WORDS[next(iter(statuses))]
-    return ", ".join(f"{statuses[s]} {word}" for s, word in _WORDS.items() if statuses[s]) or "-"
-
-
-def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+def listing(title: str, rows: Sequence[Sequence[str]], limit: int = 15) -> list[str]:
+    if not rows:
+        return []
+    more = [f"  … and {len(rows) - limit:,} more"] if len(rows) > limit else []
+    return ["", f"{title} ({len(rows):,}):", *(f"  {row}" for row in aligned(rows[:limit])), *more]

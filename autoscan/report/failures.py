@@ -1,0 +1,139 @@
+"""Copying the runs' failure folders into a report's own."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoscan import limits
+from autoscan.errors import UsageError
+from autoscan.report.reading import Run
+from autoscan.report.results import Record
+
+_REPLAY_LINE = re.compile(r"^Replay: autoscan replay (?:'[^\n]*?'|\S+)(?= --config |$)", re.M)
+
+
+@dataclass(frozen=True)
+class FiledFailure:
+    folder: Path
+    facts: dict[str, Any]  # failure.json
+    replay: str
+
+    def fact(self, key: str) -> str:
+        return str(self.facts.get(key) or "")
+
+
+class FailureStore:
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._paths: dict[Path, str] = {}
+        self._identities: dict[str, str] = {}
+        self.filed: dict[str, FiledFailure] = {}  # by path in the merged results.json
+        self.warnings: list[str] = []
+
+    def adopt(self, runs: list[Run]) -> list[Record]:
+        """The runs' records, with `failures` that lead to the copies."""
+        # Folders that are already in place keep their names.
+        runs = sorted(runs, key=lambda run: run.folder.resolve() != self._out.resolve())
+        return [self._adopted(record, run.folder) for run in runs for record in run.records]
+
+    def _adopted(self, record: Record, root: Path) -> Record:
+        paths = []
+        for given in record["failures"]:
+            try:
+                source = _inside(root, given)
+                if source not in self._paths:
+                    self._paths[source] = self._copy(source)
+                paths.append(self._paths[source])
+            except UsageError as error:
+                self.warnings.append(f"Left out the failure {given[:200]!r} of {root}: {error}")
+        return record | {"failures": paths} if record["failures"] else record
+
+    def _copy(self, source: Path) -> str:
+        facts = _facts_in(source)
+        files = _plain_files(source)
+        identity = _identity(source, files, facts)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", source.name)[:80]
+        if self._identities.setdefault(name, identity) != identity:
+            name = f"{name}-{identity[:8]}"
+        path = f"failures/{name}"
+        if path not in self.filed:
+            folder = self._out / path
+            if not source.is_relative_to(folder.resolve()):
+                shutil.rmtree(folder, ignore_errors=True)
+                for file in files:
+                    (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(source / file, folder / file)
+            self.filed[path] = FiledFailure(folder, facts, _redirect_replay(folder))
+        return path
+
+
+def _inside(root: Path, given: str) -> Path:
+    try:
+        source = (root / given).resolve()
+        if root.resolve() not in source.parents:
+            raise UsageError("it lies outside the run's folder.")
+        if not source.is_dir():
+            raise UsageError("its folder is missing.")
+    except UsageError:
+        raise
+    except (OSError, ValueError, RuntimeError):
+        raise UsageError("it is no usable path.") from None
+    return source
+
+
+def _plain_files(folder: Path) -> list[Path]:
+    """Without links, which could lead anywhere."""
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(p.relative_to(folder) for p in found if p.is_file() and not p.is_symlink())
+
+
+def own_file(folder: Path, name: str) -> Path:
+    if (folder / name).is_symlink():
+        raise UsageError(f"its {name} is a link.")
+    return folder / name
+
+
+def _facts_in(folder: Path) -> dict[str, Any]:
+    text = limits.read_text(own_file(folder, "failure.json"))
+    try:
+        if isinstance(facts := json.loads(text), dict):
+            return facts
+    except (ValueError, RecursionError):
+        pass
+    raise UsageError("its failure.json is damaged.")
+
+
+def _identity(folder: Path, files: list[Path], facts: dict[str, Any]) -> str:
+    digest = hashlib.sha256(ascii([facts.get("place"), facts.get("verdict")]).encode())
+    for file in files:
+        if file.suffix in (".onnx", ".pb"):
+            with (folder / file).open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
+def screen_of(folder: Path) -> str:
+    """report.txt, which a failure need not have."""
+    try:
+        return limits.read_text(own_file(folder, "report.txt"))
+    except UsageError:
+        return ""
+
+
+def _redirect_replay(folder: Path) -> str:
+    """The command that replays the copy, which also replaces the one in its report.txt."""
+    path = folder.absolute()
+    shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+    command = shlex.join(["autoscan", "replay", f"./{shown}" if shown[0] == "-" else shown])
+    if screen := screen_of(folder):
+        text = _REPLAY_LINE.sub(lambda _: f"Replay: {command}", screen)
+        (folder / "report.txt").write_text(text, "utf-8", errors="replace")
+        if config := re.search(r"^Replay: .* --config (?:'([^'\n]*)'|([^'\s]+))$", screen, re.M):
+            command += f" --config {shlex.quote(config[1] or config[2] or '')}"
+    return command

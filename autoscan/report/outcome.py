@@ -1,0 +1,95 @@
+"""Everything that a report says, in whichever form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from autoscan.report import grid
+from autoscan.report.baseline import Changes, compare
+from autoscan.report.failures import FailureStore, FiledFailure
+from autoscan.report.merging import holes, merged
+from autoscan.report.reading import Run
+from autoscan.report.results import Record
+from autoscan.report.text import counted, first_line
+
+
+@dataclass(frozen=True)
+class Report:
+    parts: list[dict[str, Any]]
+    records: list[Record]
+    failures: dict[str, FiledFailure]
+    holes: list[str]
+    warnings: list[str]
+    changes: Changes | None
+
+    @cached_property
+    def failed(self) -> list[Record]:
+        return [record for record in self.records if record["status"] == "failed"]
+
+    @cached_property
+    def conclusion(self) -> tuple[int, str]:
+        """The exit status, and the sentence that explains it."""
+        if self.changes:
+            new, lost = len(self.changes.new_failures), len(self.changes.no_longer_checked)
+            problems = [counted(new, "new failure")] if new else []
+            problems += [f"{counted(lost, 'item')} no longer checked"] if lost else []
+        else:
+            share = f"{len(self.failed):,} of {counted(len(self.records), 'item')} failed"
+            problems = [share] if self.failed else []
+        if problems or self.holes:
+            text = "; ".join(problems + ["results are incomplete"] * bool(self.holes))
+            return 1, text[0].upper() + text[1:]
+        if all(record["status"] == "skipped" for record in self.records):
+            return 2, "Nothing was compared"
+        if self.failed:
+            return 0, f"No new failure; {counted(len(self.failed), 'item')} failed as before"
+        checked = sum(record["status"] == "passed" for record in self.records)
+        return 0, f"Nothing failed; {checked:,} of {counted(len(self.records), 'item')} checked"
+
+    def lists(self) -> dict[str, list[tuple[Record, str]]]:
+        """Items that deserve a look, each with one line on why, under their headings."""
+        found = self.changes.by_title() if self.changes else {}
+        lists = {title: [(c.record, c.what) for c in each] for title, each in found.items()}
+        new = {id(record) for record, _ in lists.get("New failures", ())}
+        if new:
+            lists["New failures"] = [(r, f"{w}: {self.why(r)}") for r, w in lists["New failures"]]
+        old = [(record, self.why(record)) for record in self.failed if id(record) not in new]
+        return lists | {"Failed as before" if self.changes else "Failures": old}
+
+    def tables(self) -> dict[str, list[list[str]]]:
+        """The lists as rows of operator, place and what happened."""
+        return {
+            title: [[grid.row_name(record), record["place"], what] for record, what in entries]
+            for title, entries in self.lists().items()
+        }
+
+    def why(self, record: Record) -> str:
+        if not record["failures"]:
+            counts = ", ".join(f"{count} {name}" for name, count in record["checks"].items())
+            return first_line(record.get("reason") or counts or "no reason was recorded", 160)
+        failure = self.failures[record["failures"][0]]
+        return first_line(": ".join(filter(None, map(failure.fact, ("verdict", "message")))), 160)
+
+    def settings(self) -> str:
+        words = [counted(len(self.parts), "run")]
+        for key in ("profile", "seed"):
+            if values := sorted({str(p[key]) for p in self.parts if p.get(key) is not None}):
+                words.append(f"{key} {', '.join(values[:4])}{', …' if values[4:] else ''}")
+        if any(part.get("use_known") is False for part in self.parts):
+            words.append("known issues off")
+        return " · ".join(words)
+
+
+def gather(runs: Sequence[Run], baseline: Run | None, out: Path) -> Report:
+    """This also copies the failure folders into `out`."""
+    store = FailureStore(out)
+    records = merged(store.adopt(list(runs)))
+    parts: list[dict[str, Any]] = []
+    for part in (part for run in runs for part in run.parts):
+        if part not in parts:
+            parts.append(part)
+    changes = compare(merged(baseline.records), records) if baseline else None
+    warnings = list(dict.fromkeys(store.warnings))
+    return Report(parts, records, store.filed, holes(parts), warnings, changes)
