@@ -208,17 +208,17 @@ def fractal_product(g, row):
 
 
 @builds("conv")
-def convolution(g, row):
+def convolution(g, row, mean=0.0):
     g.layout = "nc1hwc0"
     top, bottom, left, right = row.pads
     geometry = {"strides": row.strides, "dilations": row.dilations}
-    x, filters = g.input(g.batched(row.shape)), g.weight(row.filter)
+    x, filters = g.input(g.batched(row.shape), mean=mean), g.weight(row.filter)
     return g.Conv(x, filters, pads=[top, left, bottom, right], **geometry)
 
 
 @builds("conv_bn1")
 def convolution_with_statistics(g, row):
-    y = convolution(g, row)
+    y = convolution(g, row, mean=1.0)  # or the channels' means would be lost in rounding
     wide = g.cast(y, "float32")
     return [y, *(g.ReduceMean(each, [0, 2, 3]) for each in (wide, g.Mul(wide, wide)))]
 

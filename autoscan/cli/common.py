@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autoscan.engine.core import Engine
 from autoscan.engine.tally import Tally
-from autoscan.places import load_config
+from autoscan.places import DataLayoutType, Place, PrecisionType, Selection, load_config
 from autoscan.report.results import DEFAULT_OUT
 
 
@@ -36,6 +36,22 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def engine_for(arguments: argparse.Namespace) -> Engine:
     return Engine(load_config(arguments.config), use_known=not arguments.no_known)
+
+
+def places_for_a_model(selection: Selection) -> list[Place]:
+    """A target or variant stands for its plainest place; a glob over ids is taken as it is."""
+
+    def oddness(place: Place) -> tuple[bool, bool]:
+        return place.precision is not PrecisionType.FP32, place.layout is not DataLayoutType.NCHW
+
+    listed = selection.listed_places()
+    by_id = Selection(selection.config, [p for p in selection.patterns if "-" in p])
+    by_table = Selection(selection.config, [p for p in selection.patterns if "-" not in p])
+    first: dict[str, Place] = {}
+    if by_table.patterns or not selection.patterns:
+        for place in sorted(filter(by_table.selects, listed), key=oddness):
+            first.setdefault(place.table, place)
+    return [p for p in listed if first.get(p.table) == p or (by_id.patterns and by_id.selects(p))]
 
 
 def exit_status(tallies: Iterable[Tally]) -> int:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 
 import onnx
 
@@ -34,7 +33,7 @@ def reduce_nodes(
         while stop > 0 and time.monotonic() < deadline:
             start = max(stop - span, 0)
             kept = {*range(start), *range(stop, _node_count(best))}
-            part = _check_part(engine, best, kept, trace)
+            part = check_part(engine, best, kept, trace)
             if part and alike(part, check):
                 best = part
             stop = start
@@ -47,9 +46,10 @@ def _node_count(check: Check) -> int:
     return len(check.case.model.graph.node)
 
 
-def _check_part(
+def check_part(
     engine: Engine, whole: Check, kept: Collection[int], trace: Mapping[str, Value]
 ) -> Check | None:
+    """The nodes at these positions, with their real inputs. None if they cannot be cut out."""
     if not kept:
         return None
     try:
@@ -60,7 +60,8 @@ def _check_part(
 
 
 def _like(case: Case, model: onnx.ModelProto) -> Case:
-    return replace(case, model=model, expected_ops=None)
+    tolerance = None if case.stored else case.tolerance
+    return Case(model, case.options, tolerance, excuse=case.excuse)
 
 
 def _with_fewest_outputs(

@@ -25,17 +25,26 @@ def load_model(path: Path) -> onnx.ModelProto:
     if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
         model = parse_model(limits.read_text(path, limits.TEXT_MODEL_BYTES), str(path))
     else:
-        try:
-            model = onnx.load_model_from_string(limits.read_bytes(path, limits.MODEL_FILE_BYTES))
-        except DecodeError:
-            raise UsageError(f"{path} is not an ONNX model, or it is cut short.") from None
-        _require_within_limits(model, str(path))
+        model = model_from_bytes(limits.read_bytes(path, limits.MODEL_FILE_BYTES), str(path))
     _load_external_data(model, path)
+    require_valid(model, str(path))
+    return model
+
+
+def model_from_bytes(content: bytes, source: str) -> onnx.ModelProto:
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        raise UsageError(f"{source} is not an ONNX model, or it is cut short.") from None
+    _require_within_limits(model, source)
+    return model
+
+
+def require_valid(model: onnx.ModelProto, source: str) -> None:
     try:
         onnx.checker.check_model(_with_output_shapes(model))
     except (onnx.checker.ValidationError, ValueError) as error:
-        raise UsageError(f"{path} is not a valid ONNX model: {_one_line(error)}") from None
-    return model
+        raise UsageError(f"{source} is not a valid ONNX model: {_one_line(error)}") from None
 
 
 def parse_model(text: str, source: str) -> onnx.ModelProto:
@@ -111,6 +120,13 @@ def _dtype(name: str, element_type: int) -> np.dtype[Any]:
 
 
 def _load_external_data(model: onnx.ModelProto, path: Path) -> None:
+    # Workers get the model as one protobuf message.
+    size = sum(
+        math.prod(weight.dims) * _dtype(weight.name, weight.data_type).itemsize
+        for weight in model.graph.initializer
+        if external_data_helper.uses_external_data(weight)
+    )
+    limits.require_at_most(size, limits.MODEL_FILE_BYTES, f"The size of {path}'s weights in bytes")
     try:
         # It refuses locations outside the folder, and links.
         external_data_helper.load_external_data_for_model(model, str(path.absolute().parent))
@@ -155,14 +171,14 @@ def inputs_for(
             continue
         if not generate_rest:
             raise UsageError(f"The input {name!r} is missing.")
-        dtype, dims = _tensor_type(info)
+        dtype, dims = tensor_type(info)
         shape = tuple(sizes.get(dim, 2) if isinstance(dim, str) else dim for dim in dims or ())
         values = Values() if is_float(dtype) else Values(low=0, high=1)
         feeds[name] = generate(values, shape, dtype, "plain", rng)
     return {name: feeds[name] for name in infos}
 
 
-def _tensor_type(info: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int | str] | None]:
+def tensor_type(info: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int | str] | None]:
     if not info.type.HasField("tensor_type"):
         raise UsageError(f"The input {info.name!r} is not a tensor.")
     tensor = info.type.tensor_type
@@ -174,7 +190,7 @@ def _tensor_type(info: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int | s
 
 
 def _fitted(info: onnx.ValueInfoProto, value: Any, sizes: dict[str, int]) -> Array:
-    dtype, dims = _tensor_type(info)
+    dtype, dims = tensor_type(info)
     array = _converted(info.name, value, dtype)
     if dims is None:
         return array

@@ -1,11 +1,12 @@
 """Cutting nodes out of a graph, with the values that really flowed there."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from autoscan.errors import UsageError
 from autoscan.programs.models import names_read_by, tensor_info
 from autoscan.values import Feeds, Value
 
@@ -62,6 +63,20 @@ def keep_nodes(
         functions=model.functions,
     )
     return part, feeds
+
+
+def with_fixed_shapes(model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> onnx.ModelProto:
+    """The model with the shapes of these inputs in place of its symbolic ones."""
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    del fixed.graph.value_info[:]
+    for info in fixed.graph.input:
+        if info.name in data_sets[0] and info.type.HasField("tensor_type"):
+            first, *others = (value_info(info.name, inputs[info.name]) for inputs in data_sets)
+            if any(other != first for other in others):
+                raise UsageError(f"The shape of {info.name!r} differs between the data sets.")
+            info.CopyFrom(first)
+    return fixed
 
 
 def value_info(name: str, value: Value) -> onnx.ValueInfoProto:

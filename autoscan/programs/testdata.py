@@ -1,6 +1,7 @@
 """ONNX's test-data convention: input_N.pb and output_N.pb beside a model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,23 @@ from autoscan.errors import UsageError
 from autoscan.programs.loading import inputs_for
 from autoscan.programs.models import runtime_inputs
 from autoscan.values import Feeds, Value
+
+
+@dataclass(frozen=True)
+class DataSet:
+    inputs: Feeds
+    outputs: list[Value] | None = None  # the expected ones, where they are given
+
+
+def data_set_folders(folder: Path) -> list[Path]:
+    return sorted(folder.glob("test_data_set_*/"), key=lambda path: (len(path.name), path.name))
+
+
+def read_data_set(folder: Path, model: onnx.ModelProto) -> DataSet:
+    inputs = read_inputs(folder, model)
+    if not (folder / "output_0.pb").exists():
+        return DataSet(inputs)
+    return DataSet(inputs, list(read_values(folder, "output", model.graph.output).values()))
 
 
 def write_values(folder: Path, kind: str, values: Mapping[str, Value]) -> None:

@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.core import Engine
-from autoscan.engine.scan import Scan, Settings, Subject
+from autoscan.engine.models import DEFAULT_REDUCE_SECONDS, ModelScan
+from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
 from autoscan.engine.tally import Tally
 from autoscan.engine.trials import Recipe, SizedRecipe
 from autoscan.errors import UsageError
@@ -22,6 +23,7 @@ from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
 from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
+from autoscan.testing.models import model_of, program_of
 from autoscan.testing.predictors import for_target, predictor_for, read_predictors
 
 Teller = Callable[[ProgramConfig, CxxConfig], bool]
@@ -73,6 +75,18 @@ class AutoScanTest:
     def pinned_programs(self) -> Sequence[ProgramConfig | FixedCase]:
         """Programs that always run, before the drawn ones."""
         return ()
+
+    def is_model_test(self) -> bool:
+        """If true, `get_model` and `prepare_input_data` take the place of drawn programs."""
+        return False
+
+    def get_model(self) -> Any:
+        """A path, a ModelProto, or its bytes."""
+        raise UsageError("A model test must define get_model(self).")
+
+    def prepare_input_data(self) -> Any:
+        """Arrays or TensorConfigs by input name; the rest is generated. It may take `draw`."""
+        return None
 
     def test(self) -> None:
         self.run_and_statis()
@@ -134,6 +148,10 @@ class AutoScanTest:
         wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
         item.tally.min_matches = item.tally.matched_programs + wanted
         subject = self._subject(programs, quant, for_target(passes, self.place.target))
+        if self.is_model_test():
+            item.tally.min_matches = 1
+            self._scan_model(subject)
+            return self._conclude()
         pinned = list(self.pinned_programs())
         for case in pinned if reproduce is None else ():
             if isinstance(case, FixedCase) and case.runs_on(self.place):
@@ -142,7 +160,7 @@ class AutoScanTest:
         if item.settings.keep_going or not item.tally.failures:
             subject = replace(subject, pinned=plain, reproduce=_blob(reproduce))
             Scan(item.engine, item.settings, subject, item.tally).run()
-        self._conclude()
+        return self._conclude()
 
     def run_case(self, case: FixedCase, quant: bool = False, passes: Any = None) -> None:
         self._scan_case(case, self._subject(0, quant, for_target(passes, self.place.target)))
@@ -181,6 +199,23 @@ class AutoScanTest:
         status, message = self._running().tally.conclusion()
         if status == "failed":
             raise ScanFailed(message)
+
+    def _scan_model(self, subject: Subject) -> None:
+        item, settings = self._running(), self._running().settings
+        model = model_of(self.get_model(), self.prepare_input_data, subject.programs, settings.seed)
+
+        def complete(case: Case) -> Case:
+            no_program: Any = None  # only excuses read it, and they must not see the whole model
+            built = subject.complete(case, no_program)
+            return replace(built, excuse=None)
+
+        def excuse(check: Check) -> str | None:
+            own = subject.complete(check.case, program_of(check)).excuse if self._ignored else None
+            return own(check) if own else None
+
+        seconds = settings.shrink_seconds * DEFAULT_REDUCE_SECONDS / DEFAULT_SHRINK_SECONDS
+        scan = ModelScan(item.engine, settings.out, settings.seed, seconds, complete, excuse)
+        scan.run(model, item.tally)
 
     def _scan_case(self, case: FixedCase, subject: Subject) -> None:
         item, recipe = self._running(), subject.recipe

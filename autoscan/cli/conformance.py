@@ -1,0 +1,111 @@
+"""Run the node tests of the installed onnx package, and score each operator and place."""
+
+import argparse
+from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
+
+import onnx
+
+from autoscan.cli.common import add_run_options, engine_for, exit_status, places_for_a_model
+from autoscan.cli.progress import Progress
+from autoscan.engine.conformance import NodeTest, check_node_test, node_tests
+from autoscan.engine.core import Engine
+from autoscan.engine.filing import file_failure
+from autoscan.engine.tally import Tally
+from autoscan.errors import UsageError, suggest
+from autoscan.findings.checks import Verdict
+from autoscan.places import Place, Selection
+from autoscan.report.results import ResultsFile
+from autoscan.report.terminal import aligned
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--op", action="append", default=[], metavar="NAME", help="this operator only; repeatable")
+    add("-k", default="", metavar="GLOB", help="only tests whose name contains this")
+    add("--expanded", action="store_true", help="also the tests of operators' function bodies")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    tallies: list[Tally] = []
+    with engine_for(arguments) as engine, Progress() as progress:
+        places = places_for_a_model(Selection(engine.config, arguments.place))
+        progress.say("loading the node tests")
+        tests = _selected(node_tests(), arguments)
+        facts = {"command": "conformance", "onnx": onnx.__version__}
+        with ResultsFile(arguments.out, facts) as results:
+            for place in places:
+                if reason := engine.pool.why_unavailable(place):
+                    print(f"{place} cannot run: {reason}")
+                    extra = {"unavailable": True}
+                    results.add(Tally("onnx", place, unavailable=reason, extra=extra).record())
+                    continue
+                for done, test in enumerate(tests):
+                    progress.say(f"{place}: {done // 100 * 100} of {len(tests)} tests done")
+                    tallies.append(_run_test(engine, test, place, arguments))
+                    results.add(tallies[-1].record())
+        remarks = dict.fromkeys(engine.excuser.remarks)
+    if tallies:
+        print(*_by_operator(tallies), "", *_by_place(tallies), *remarks, sep="\n")
+    for tally in tallies:
+        for failure in tally.failures:
+            print(f"{tally.test}: {failure.text.splitlines()[0]}: {failure.folder}")
+    return exit_status(tallies)
+
+
+def _selected(tests: list[NodeTest], arguments: argparse.Namespace) -> list[NodeTest]:
+    operators = sorted({test.operator for test in tests})
+    for name in arguments.op:
+        if name not in operators:
+            raise UsageError(f"onnx has no node test of {name!r}. {suggest(name, operators)}")
+    chosen = [
+        test
+        for test in tests
+        if (arguments.expanded or not test.is_expanded)
+        and (not arguments.op or test.operator in arguments.op)
+        and fnmatchcase(test.name, f"*{arguments.k}*")
+    ]
+    if not chosen:
+        raise UsageError(f"-k {arguments.k} selects no test.")
+    return chosen
+
+
+def _run_test(engine: Engine, test: NodeTest, place: Place, arguments: argparse.Namespace) -> Tally:
+    tally = Tally(f"onnx::{test.name}", place, extra={"subject": test.operator})
+    check = check_node_test(engine, test, place)
+    tally.add_program([check])
+    if check.failed:
+        failure = file_failure(engine, check, arguments.out, test=tally.test, shrunk=False)
+        tally.failures.append(failure)
+    elif check.verdict is Verdict.DISPUTED:
+        tally.unavailable = f"disputed: {check.message}"  # no fault of the backend: a skip
+    elif check.verdict is Verdict.KNOWN:
+        tally.extra["known_failure"] = "wrong result" if check.symptom else "no result"
+    return tally
+
+
+def _by_operator(tallies: list[Tally]) -> list[str]:
+    places = list(dict.fromkeys(tally.place for tally in tallies))
+    counts: dict[str, dict[Place, Counter[Verdict]]] = defaultdict(lambda: defaultdict(Counter))
+    for tally in tallies:
+        counts[tally.extra["subject"]][tally.place] += tally.checks
+
+    def cell(verdicts: Counter[Verdict]) -> str:
+        others = (f"{n} {verdict}" for verdict, n in verdicts.items() if verdict != Verdict.MATCH)
+        return ", ".join([f"{verdicts[Verdict.MATCH]}/{verdicts.total()}", *others])
+
+    rows = [[name, *(cell(row[place]) for place in places)] for name, row in sorted(counts.items())]
+    return aligned([["operator (match/tests)", *map(str, places)], *rows])
+
+
+def _by_place(tallies: list[Tally]) -> list[str]:
+    counts: dict[Place, Counter[Verdict]] = defaultdict(Counter)
+    for tally in tallies:
+        counts[tally.place] += tally.checks
+    verdicts = [v for v in Verdict if any(each[v] for each in counts.values())]
+    rows = [
+        [str(place), str(each.total()), *(str(each[verdict]) for verdict in verdicts)]
+        for place, each in counts.items()
+    ]
+    return aligned([["place", "tests", *verdicts], *rows])

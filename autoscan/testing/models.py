@@ -1,0 +1,114 @@
+"""Reading what a model test's `get_model` and `prepare_input_data` give."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import onnx
+
+from autoscan.engine.drawing import draw_random
+from autoscan.engine.models import Model
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Check
+from autoscan.ops.choices import Draw
+from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig
+from autoscan.programs.data import generate
+from autoscan.programs.feeding import InputWishes, generated_inputs
+from autoscan.programs.instance import seeded_globals
+from autoscan.programs.loading import (
+    inputs_for,
+    load_model,
+    model_from_bytes,
+    require_valid,
+    tensor_type,
+)
+from autoscan.programs.models import digest_of, opset_in, runtime_inputs
+from autoscan.programs.testdata import DataSet
+from autoscan.values import Feeds
+
+_DRAWS_PER_DATA_SET = 20
+
+
+def model_of(given: Any, prepare: Callable[..., Any], count: int, seed: int) -> Model:
+    """A `prepare` that takes `draw` gives up to `count` distinct data sets, any other one."""
+    proto, random = _proto(given), Random(seed)
+    draws = bool(inspect.signature(prepare).parameters)
+
+    def sample(draw: Draw) -> Feeds:
+        data_seed = random.getrandbits(32)
+        with seeded_globals(data_seed):
+            return _feeds(proto, prepare(draw) if draws else prepare(), data_seed)
+
+    data_sets: dict[str, DataSet] = {}
+    for _ in range(count * _DRAWS_PER_DATA_SET if draws else 1):
+        if len(data_sets) < count and (drawn := draw_random(sample, random)):
+            data_sets[digest_of(onnx.ModelProto(), drawn.value)] = DataSet(drawn.value)
+    if not data_sets:
+        raise UsageError("prepare_input_data rejected every draw.")
+    return Model(proto, list(data_sets.values()))
+
+
+def _proto(given: Any) -> onnx.ModelProto:
+    if isinstance(given, str | os.PathLike):
+        return load_model(Path(given))
+    if isinstance(given, bytes):
+        given = model_from_bytes(given, "What get_model gave")
+    if not isinstance(given, onnx.ModelProto):
+        raise UsageError(
+            f"get_model must give a path, a ModelProto or its bytes, not {type(given).__name__}."
+        )
+    require_valid(given, "What get_model gave")
+    return given
+
+
+def _feeds(model: onnx.ModelProto, given: Any, seed: int) -> Feeds:
+    infos = {info.name: info for info in runtime_inputs(model)}
+    if isinstance(given, list | tuple) and len(given) == len(infos):
+        given = dict(zip(infos, given, strict=True))
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"prepare_input_data must give a dict, or a list for {list(infos)}.")
+    arrays, shapes, rng = {}, {}, np.random.default_rng(seed)
+    for name, value in (given or {}).items():
+        if not isinstance(value, TensorConfig):
+            arrays[name] = value
+        elif not value.is_generated:
+            arrays[name] = value.data_gen() if value.data_gen else value.data
+        elif not all(isinstance(size, int) for size in value.shape):
+            raise UsageError(f"The shape of {name!r} must hold sizes, not {value.shape}.")
+        elif value.values == type(value.values)() or name not in infos:
+            shapes[name] = value.shape  # the model knows the range better
+        else:
+            dtype = tensor_type(infos[name])[0]
+            arrays[name] = generate(value.values, tuple(value.shape), dtype, "plain", rng)
+    shapes |= {n: a.shape for n, a in arrays.items() if isinstance(a, np.ndarray) and n in infos}
+    return inputs_for(model, generated_inputs(model, InputWishes(shapes), seed) | arrays)
+
+
+def program_of(check: Check) -> ProgramConfig:
+    """The checked nodes, as a test's own known issues see them."""
+    graph, value_of = check.case.model.graph, onnx.helper.get_attribute_value
+    ops = [
+        OpConfig(
+            n.op_type, n.input[:], n.output[:], {a.name: _text(value_of(a)) for a in n.attribute}
+        )
+        for n in graph.node
+    ]
+    weights = {w.name: onnx.numpy_helper.to_array(w) for w in graph.initializer}
+    constants, inputs = (
+        {
+            n: TensorConfig(dtype=a.dtype, data=a)
+            for n, a in each.items()
+            if isinstance(a, np.ndarray)
+        }
+        for each in (weights, check.inputs)
+    )
+    outputs = [output.name for output in graph.output]
+    return ProgramConfig(ops, constants, inputs, outputs, opset_in(check.case.model))
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
