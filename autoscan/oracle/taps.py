@@ -16,7 +16,7 @@ _CUBIC_ROUNDINGS = 16.0  # the terms of its polynomial are larger than their sum
 class Taps(NamedTuple):
     """Along one axis. Each array has a row per position, and a column per element read."""
 
-    index: Array
+    elements: Array
     weight: Array
     # How far a correct backend's weight may be. Positive for all that it may read, even with a
     # weight of 0; infinite where rounding decides between different results.
@@ -27,13 +27,13 @@ class Taps(NamedTuple):
 
     def zeroed(self, unread: Any) -> "Taps":
         slack = np.where(unread & np.isfinite(self.slack), 0.0, self.slack)
-        return Taps(self.index, np.where(unread, 0.0, self.weight), slack)
+        return Taps(self.elements, np.where(unread, 0.0, self.weight), slack)
 
     def clamped(self, length: int) -> "Taps":
-        return self._replace(index=np.clip(self.index, 0, length - 1))
+        return self._replace(elements=np.clip(self.elements, 0, length - 1))
 
     def zero_padded(self, length: int) -> "Taps":
-        return self.zeroed((self.index < 0) | (self.index >= length)).clamped(length)
+        return self.zeroed((self.elements < 0) | (self.elements >= length)).clamped(length)
 
 
 # Other weights than the true ones. Error bounds come from interpolating with these.
@@ -83,8 +83,8 @@ def along(x: Array, axis: int, taps: Taps, weigh: Weigh) -> Array:
     """Resample one axis at a vector of positions."""
     weight = weigh(taps) if weigh else taps.weight
     weight = weight.reshape(weight.shape + (1,) * (x.ndim - axis - 1))
-    terms = _weighted(np.take(x, taps.index, axis), weight)
-    return terms.sum(axis + 1) if taps.index.shape[1] > 1 else terms.squeeze(axis + 1)
+    terms = _weighted(np.take(x, taps.elements, axis), weight)
+    return terms.sum(axis + 1) if taps.elements.shape[1] > 1 else terms.squeeze(axis + 1)
 
 
 def at_points(image: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
@@ -92,12 +92,13 @@ def at_points(image: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
     weights = [weigh(taps) if weigh else taps.weight for taps in axes]
     # The last axis is read at once, and the others tap by tap.
     total = None
-    for columns in itertools.product(*(range(taps.index.shape[-1]) for taps in axes[:-1])):
-        index = [taps.index[..., [c]] for taps, c in zip(axes, columns, strict=False)]
+    for columns in itertools.product(*(range(taps.elements.shape[-1]) for taps in axes[:-1])):
+        index = [taps.elements[..., [c]] for taps, c in zip(axes, columns, strict=False)]
         weight = weights[-1]
         for own, column in zip(weights, columns, strict=False):
             weight = weight * own[..., [column]]
-        terms = _weighted(image[:, *index, axes[-1].index], weight)
+        where: Any = (slice(None), *index, axes[-1].elements)
+        terms = _weighted(image[where], weight)
         part = terms.sum(-1) if terms.shape[-1] > 1 else terms[..., 0]
         total = part if total is None else total + part
     return np.asarray(total)

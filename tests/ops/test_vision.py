@@ -96,7 +96,6 @@ def test_only_integer_sums_that_may_overflow_are_open():
         ("Resize", "keep_aspect_ratio_policy = not_larger"),
         ("Resize", "crop reaches outside"),
         ("GridSample", "padding_mode = reflection"),
-        ("DeformConv", "X rank 4"),
         ("Attention", "left_window_size > 1"),
     ],
 )

@@ -99,7 +99,7 @@ def non_max_suppression(node: NodeBuilder) -> None:
     node.input("scores", [batch, classes, count], values=_scores(signed=signed))
     # The text calls them scalars; ONNX's own tests, and so most models, use vectors of one.
     shape = [1] if draw.chance() else []
-    settings = {
+    settings: dict[str, tuple[float, list[float]]] = {
         "max_output_boxes_per_class": (0.93, [1, 2, 3, 5, count, count + 3, 0, 2**63 - 1]),
         "iou_threshold": (0.8, [0.5, 0.25, 0.125, 0.75, 0.0, 1.0]),
         "score_threshold": (0.6, [0.0, 0.25, 0.5, -0.5, 2.0]),

@@ -68,7 +68,8 @@ def upsample(node: NodeBuilder) -> None:
 @spec("Resize", layouts=CHANNEL_LAYOUTS)
 def resize(node: NodeBuilder) -> None:
     if node.version == 10:
-        return upsample(node)
+        upsample(node)
+        return
     draw = node.draw
     x, changing = _image(node)
     _filter(node)
@@ -88,11 +89,10 @@ def resize(node: NodeBuilder) -> None:
     if transform != _CROP and (0 in x.shape or draw.chance(0.55)):
         scales = _scales(node, x, changing, _UP + _DOWN)
         node.literal("scales", [scales[axis] for axis in axes])
-        return None
+        return
     if node.version == 11:
         node.literal("scales", [])
     _sizes(node, x, axes, changing)
-    return None
 
 
 def _filter(node: NodeBuilder) -> None:

@@ -23,8 +23,7 @@ def interpolated(call: Call) -> Estimate | list[Datum]:
         return sampled(call)
     x = call.args[0]
     if call.named.get("mode") == "nearest" or is_text(x.dtype):
-        ones = np.ones(x.shape)
-        doubt = call.rerun({0: ones}, weigh=lambda taps: 1 + taps.slack)[0]
+        doubt = call.rerun({0: np.ones(x.shape)}, weigh=lambda taps: 1 + taps.slack)[0]
         carried = call.rerun({0: call.operands[0].radius}, weigh=lambda taps: taps.weight)[0]
         return call.estimate(np.where(np.isfinite(doubt), carried, np.inf))
     # Integers are mixed as floats.

@@ -37,7 +37,7 @@ def _bias(
 
 @correction("Attention")
 def attention(*inputs: Any, attributes: dict[str, Any]) -> tuple[Array, ...]:
-    query, k, v, mask, past_k, past_v, lengths = (*inputs, *[None] * (7 - len(inputs)))
+    query, k, v, mask, past_k, past_v, lengths = inputs + (None,) * (7 - len(inputs))
     q = _in_heads(query, attributes.get("q_num_heads"))
     k, v = (_in_heads(x, attributes.get("kv_num_heads")) for x in (k, v))
     if past_k is not None:

@@ -93,7 +93,7 @@ def recurrent(
     clips_state: bool = False,
     offset: Offset = None,
 ) -> tuple[Array, ...]:
-    x, w, r, bias, lengths, first_h, first_c, peepholes = (*inputs, *[None] * (8 - len(inputs)))
+    x, w, r, bias, lengths, first_h, first_c, peepholes = inputs + (None,) * (8 - len(inputs))
     batch_first = attributes.get("layout")
     x = x.swapaxes(0, 1) if batch_first else x
     (steps, batch, _), (directions, width, hidden) = x.shape, r.shape

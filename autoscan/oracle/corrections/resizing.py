@@ -34,7 +34,7 @@ def upsample(x: Array, scales: Array, *, mode: str, weigh: Weigh = None) -> Arra
 def shrinks_between_pixels(x: Array, scales: Array, *, mode: str, result: Array) -> Array:
     """Nothing says which pixel is kept: ONNX's converter rounds down, and ONNX Runtime up."""
     between = np.zeros(result.shape, bool)
-    for steps, scale in zip(np.indices(result.shape, sparse=True), scales, strict=True):
+    for steps, scale in zip(np.ix_(*map(range, result.shape)), scales.tolist(), strict=True):
         between |= (steps / scale % 1 != 0) & (scale < 1 and mode == "nearest")
     return between
 
@@ -141,4 +141,4 @@ def _taps(
         taps = taps.zero_padded(extent)
     total = taps.weight.sum(-1, keepdims=True)
     total[total == 0] = 1
-    return Taps(taps.index, taps.weight / total, 2 * taps.slack / np.abs(total)).clamped(extent)
+    return Taps(taps.elements, taps.weight / total, 2 * taps.slack / np.abs(total)).clamped(extent)

@@ -58,8 +58,8 @@ def _grid_taps(normalised: Array, extent: int, unit: float, attributes: dict[str
     if padding == "border":
         return taps.clamped(extent)
     period = max(2 * (extent - aligned), 1)
-    index = taps.index % period
-    return taps._replace(index=np.where(index < extent, index, period - index - (1 - aligned)))
+    index = taps.elements % period
+    return taps._replace(elements=np.where(index < extent, index, period - index - (1 - aligned)))
 
 
 @correction("AffineGrid")
@@ -103,7 +103,8 @@ def col2im(
     leading = (len(columns), columns.shape[1] // math.prod(block))
     result = np.zeros((*leading, *image), columns.dtype)
     values = columns.reshape(*leading, *inside.shape)[:, :, inside]
-    np.add.at(result, (..., *(at[inside] for at in positions)), values)
+    targets: Any = (..., *(at[inside] for at in positions))
+    np.add.at(result, targets, values)
     return result
 
 

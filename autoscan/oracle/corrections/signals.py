@@ -30,5 +30,5 @@ def window(size: Array, *, op_type: str, attributes: dict[str, Any]) -> Array:
 @left_open("DFT", "STFT")
 def spectrum_is_not_finite(*, op_type: str, result: Array) -> Array:
     """Which parts one NaN or infinity spoils depends on the factors of 0 that an FFT skips."""
-    spoilt = ~np.isfinite(result).all(-1, keepdims=True)
+    spoilt = np.asarray(~np.isfinite(result).all(-1, keepdims=True))
     return np.asarray(spoilt.any(-2, keepdims=True) if op_type == "STFT" else spoilt)
