@@ -23,6 +23,8 @@ from autoscan.backends.tvm.opencl.devices import parts_of
 from autoscan.backends.tvm.opencl.kernels import HANDLE_CODE, Signature, read_module
 from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
 
+# TVM launches one work group even over an empty tensor. What that writes must not reach the heap.
+GUARD_BYTES = 1 << 16
 CHANNEL_TYPES = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
 # For each of TVM's texture scopes, the axis of a 5-D tensor that runs down the image. The axes
 # before it count the layers, and those after it run across.
@@ -78,6 +80,7 @@ class Runtime:
         self.transfers = cl.CommandQueue(self.context, device)
         self.queues: dict[int, Any] = {}
         self.memory: dict[int, Any] = {}
+        self.guards: dict[int, bytes] = {}  # what the buffers of empty tensors must keep
         self.handles = itertools.count(1 << 20, 1 << 20)
         self.start(threads=1)
 
@@ -125,7 +128,10 @@ class Runtime:
     def allocate(self, shape: Sequence[int], dtype: Any, scope: str, freed: Sequence[int]) -> int:
         for handle in freed:
             self.memory.pop(handle).release()
-        size = max(1, math.prod(shape) * dtype.itemsize)
+            self.guards.pop(handle, None)
+        size = math.prod(shape) * dtype.itemsize
+        if not size:
+            return self.allocate_guard()
         if size > self.device.max_mem_alloc_size:
             raise DeviceLimit(f"{self.device.name} cannot allocate {size} bytes at once.")
         poison = np.full(size, FLOAT_POISON if "float" in dtype else INTEGER_POISON, np.uint8)
@@ -135,9 +141,24 @@ class Runtime:
             memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
         handle = next(self.handles)
         self.memory[handle] = memory
-        if math.prod(shape):
-            cl.enqueue_copy(self.transfers, memory, poison, **_window(memory, dst_offset=0))
+        cl.enqueue_copy(self.transfers, memory, poison, **_window(memory, dst_offset=0))
         return handle
+
+    def allocate_guard(self) -> int:
+        handle = next(self.handles)
+        self.guards[handle] = np.random.default_rng(handle).bytes(GUARD_BYTES)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        self.memory[handle] = cl.Buffer(self.context, flags, hostbuf=self.guards[handle])
+        return handle
+
+    def is_overwritten(self, handle: int) -> bool:
+        if handle not in self.guards:
+            return False
+        content = np.empty(GUARD_BYTES, np.uint8)
+        cl.enqueue_copy(self.transfers, content, self.memory[handle])
+        # Renewed, because TVM's allocator hands the buffer out again.
+        cl.enqueue_copy(self.transfers, self.memory[handle], self.guards[handle])
+        return content.tobytes() != self.guards[handle]
 
     def new_image(self, size: tuple[int, int, int], dtype: str) -> Any:
         if any(extent > most for extent, most in zip(size, image_limits(self.device), strict=True)):
@@ -192,7 +213,7 @@ class Runtime:
 
     def launch(self, program: Any, kernel: Any, signature: Signature, *given: Any) -> None:
         """`program` is here to live as long as its kernels."""
-        memories = []
+        memories, handles = [], []
         for position, (code, _) in enumerate(signature.types):
             if code != HANDLE_CODE:
                 kernel.set_arg(position, signature.scalar(position, given[position]))
@@ -204,8 +225,11 @@ class Runtime:
                 raise TypeError(f"Argument {position} of {signature.name} is not {wanted}.")
             kernel.set_arg(position, memory)
             memories.append(memory)
+            handles.append(given[position].value)
         total, local = signature.work_sizes(given[len(signature.types) :])
         cl.enqueue_nd_range_kernel(self.queue, kernel, total, local).wait()
+        if list(filter(self.is_overwritten, handles)):
+            raise RuntimeError(f"The kernel {signature.name} wrote to an empty tensor.")
         sizes = tuple(_extent(memory) for memory in memories if isinstance(memory, cl.Image))
         units = self.queue.device.max_compute_units
         self.launches.append(Launch(signature.name, sizes, len(memories) - len(sizes), units))
