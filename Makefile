@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
+EXTRAS ?= dev
 TARGETS := host x86 arm opencl
 # More arguments for pytest, such as ARGS="-k Softmax".
 ARGS ?=
@@ -47,7 +48,7 @@ ci-fuzz: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "autoscan needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install -q -c constraints.txt -e ".[dev]"
+	$(VENV)/bin/pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
 .PHONY: benchmark
