@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoscan.errors import UsageError as UsageError
+    from autoscan.fuzzing.graphs import random_graphs as random_graphs
     from autoscan.ops import operator_programs as operator_programs
     from autoscan.places import DataLayoutType as DataLayoutType
     from autoscan.places import Place as Place
@@ -15,11 +16,16 @@ if TYPE_CHECKING:
     from autoscan.programs.config import ProgramConfig as ProgramConfig
     from autoscan.programs.config import TensorConfig as TensorConfig
     from autoscan.programs.data import Values as Values
+    from autoscan.programs.ir import Ir as Ir
     from autoscan.testing.base import AutoScanTest as AutoScanTest
     from autoscan.testing.declaring import CxxConfig as CxxConfig
     from autoscan.testing.ignoring import IgnoreReasons as IgnoreReasons
+    from autoscan.testing.ir import IrPropertyTest as IrPropertyTest
+    from autoscan.testing.ir import IrTableTest as IrTableTest
     from autoscan.testing.operators import OperatorTest as OperatorTest
     from autoscan.testing.passes import FusePassAutoScanTest as FusePassAutoScanTest
+    from autoscan.testing.passes import OrtPassTest as OrtPassTest
+    from autoscan.testing.passes import TvmPassTest as TvmPassTest
     from autoscan.testing.tables import CaseTableTest as CaseTableTest
 
 # Imported on first use: pytest loads this package in every run, also in unrelated ones.
@@ -31,16 +37,22 @@ _MODULE_OF = {
     "FixedCase": "programs.cases",
     "FusePassAutoScanTest": "testing.passes",
     "IgnoreReasons": "testing.ignoring",
+    "Ir": "programs.ir",
+    "IrPropertyTest": "testing.ir",
+    "IrTableTest": "testing.ir",
     "OpConfig": "programs.config",
     "OperatorTest": "testing.operators",
+    "OrtPassTest": "testing.passes",
     "Place": "places",
     "PrecisionType": "places",
     "ProgramConfig": "programs.config",
     "TargetType": "places",
     "TensorConfig": "programs.config",
+    "TvmPassTest": "testing.passes",
     "UsageError": "errors",
     "Values": "programs.data",
     "operator_programs": "ops",
+    "random_graphs": "fuzzing.graphs",
 }
 __all__ = list(_MODULE_OF)
 

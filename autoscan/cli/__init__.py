@@ -9,7 +9,7 @@ from importlib import metadata
 
 from autoscan.errors import UsageError
 
-COMMANDS = ("setup", "places", "scan", "check", "replay", "conformance", "report", "known")
+COMMANDS = ("setup", "places", "scan", "check", "replay", "fuzz", "conformance", "report", "known")
 INTERRUPTED = 130
 
 

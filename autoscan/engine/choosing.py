@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from random import Random
 
@@ -31,11 +31,16 @@ def seed_from(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
 
 
-def chosen_programs(sample: Sample, seed: int) -> Iterator[Chosen]:
-    """The sequence depends on the seed alone, not on how much of it is taken."""
+def chosen_programs(
+    sample: Sample, seed: int, seen: Mapping[str, int] | None = None, among: int = _CANDIDATES
+) -> Iterator[Chosen]:
+    """The sequence depends on the arguments alone, not on how much of it is taken.
+
+    Each is the most novel `among` so many. `seen` counts the features of earlier sequences.
+    """
     random = Random(seed)
     taken: set[int] = set()
-    counts: Counter[str] = Counter()
+    counts: Counter[str] = Counter(seen)
     pairs: set[int] = set()
 
     def candidate() -> Chosen | None:
@@ -53,11 +58,11 @@ def chosen_programs(sample: Sample, seed: int) -> Iterator[Chosen]:
         return rarity / len(chosen.features) + len(own_pairs - pairs) / (1 + len(own_pairs))
 
     while True:
-        count = _CANDIDATES if taken else _FIRST_CANDIDATES
+        count = among if counts else _FIRST_CANDIDATES
         candidates = list(itertools.islice(iter(candidate, None), count))
         if not candidates:
             return
-        best = max(candidates, key=novelty if taken else _is_ordinary)
+        best = max(candidates, key=novelty if counts else _is_ordinary)
         taken.add(hash(repr(best.choices)))
         counts.update(best.features)
         pairs |= _pairs(best.features)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from hypothesis.database import ExampleDatabase, choices_from_bytes, choices_to_bytes
 
@@ -12,13 +13,14 @@ from autoscan.engine import drawing
 from autoscan.engine.choosing import Chosen, chosen_programs, seed_from
 from autoscan.engine.core import Engine
 from autoscan.engine.filing import file_failure
+from autoscan.engine.reducing import reduce_nodes
 from autoscan.engine.shrinking import fails_alike, repeats, shrink_values
 from autoscan.engine.tally import Tally
 from autoscan.engine.trials import Recipe, Trial
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.ops.choices import Draw
-from autoscan.programs.config import ProgramConfig
+from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.features import features_in_schema, features_of
 from autoscan.programs.instance import Instance, seeded_globals
 from autoscan.programs.models import operators_in
@@ -53,6 +55,8 @@ class Subject:
     complete: Callable[[Case, ProgramConfig], Case] = lambda case, _: case
     pinned: Sequence[ProgramConfig] = ()  # run before the drawn ones
     reproduce: str | None = None  # run this one alone
+    # Further fields of a failure's Circumstances.
+    explain: Callable[[Check], dict[str, Any]] = lambda _: {}
 
 
 class Scan:
@@ -81,7 +85,7 @@ class Scan:
     def _programs(self) -> Iterator[Chosen]:
         subject, tally = self.subject, self.tally
         if subject.reproduce is not None:
-            if (chosen := self._restore(_decode(subject.reproduce))) is None:
+            if (chosen := self._restore(decode_choices(subject.reproduce))) is None:
                 raise UsageError("reproduce= does not fit this test's draws any more.")
             tally.min_matches = 1
             yield chosen
@@ -189,8 +193,7 @@ class Scan:
         flaky = not too_slow and not repeats(self.engine, check)
         shrunk = False
         if not (flaky or too_slow) and self.settings.shrink_seconds:
-            chosen, check = self._shrunk(chosen, check, deadline)
-            check = shrink_values(self.engine, check, deadline + self.settings.shrink_seconds / 4)
+            chosen, check = self._smallest(chosen, check, deadline)
             shrunk = True
         # A message tells causes apart by itself. Wrong values all look alike.
         suspects = filter(_may_be_the_cause, chosen.features) if check.symptom else ()
@@ -208,9 +211,19 @@ class Scan:
             reproduce=base64.b64encode(stored).decode(),
             flaky=flaky,
             shrunk=shrunk,
+            **self.subject.explain(check),
         )
         if failure not in self.tally.failures:
             self.tally.failures.append(failure)
+
+    def _smallest(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
+        """Its draws shrink until `deadline`; its nodes and its values get some time after that."""
+        seconds = self.settings.shrink_seconds
+        chosen, check = self._shrunk(chosen, check, deadline)
+        if CUT_TO_SHRINK in chosen.features:
+            deadline += seconds
+            check = reduce_nodes(self.engine, check, deadline)
+        return chosen, shrink_values(self.engine, check, deadline + seconds / 4)
 
     def _shrunk(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
         if not chosen.choices:
@@ -254,7 +267,7 @@ def _may_be_the_cause(feature: str) -> bool:
     return not any(mark in feature for mark in plainest)
 
 
-def _decode(blob: str) -> bytes:
+def decode_choices(blob: str) -> bytes:
     try:
         return base64.b64decode(blob, validate=True)
     except ValueError:

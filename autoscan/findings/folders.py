@@ -20,10 +20,11 @@ from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, ExpectedOps
 from autoscan.findings.screen import describe, has_special_values
 from autoscan.oracle import Tolerance
+from autoscan.oracle.stored import stored_expectation
 from autoscan.places import Place, Table
 from autoscan.programs.loading import load_model
 from autoscan.programs.models import digest_of, lacks_rank, operators_in, runtime_inputs
-from autoscan.programs.testdata import read_inputs, write_values
+from autoscan.programs.testdata import read_inputs, read_values, write_values
 from autoscan.values import Feeds, tensors_in
 
 FORMAT = 1
@@ -44,7 +45,9 @@ class Circumstances:
     reproduce: str = ""
     flaky: bool = False
     shrunk: bool = True
+    final_out: Path | None = None  # where `out` will be, if the folder is moved afterwards
     note: str = ""  # one more line for the screen, such as where in a model it was found
+    item: str = ""  # the pytest item, if the failure cannot happen without the test's own code
 
 
 @dataclass(frozen=True)
@@ -88,11 +91,22 @@ def _screen(check: Check, circumstances: Circumstances, folder: Path) -> str:
         remarks.append("Flaky: it passed when it was run again.")
     elif not circumstances.shrunk:
         remarks.append("It was not shrunk.")
-    command = ["autoscan", "replay", _short(folder)]
-    if circumstances.config and circumstances.config != Path.cwd() / "places.toml":
-        command += ["--config", _short(circumstances.config)]
+    if circumstances.final_out:
+        folder = circumstances.final_out / folder.parent.name / folder.name
+    command = replay_command(folder, check.place, circumstances.config, circumstances.item)
     backend = f"{circumstances.backend} {circumstances.backend_version}".removesuffix(" 0")
-    return "\n".join([describe(check, backend), *remarks, f"Replay: {shlex.join(command)}"])
+    return "\n".join([describe(check, backend), *remarks, f"Replay: {command}"])
+
+
+def replay_command(folder: Path, place: Place, config: Path | None, item: str = "") -> str:
+    command = ["autoscan", "replay", _short(folder)]
+    if item:
+        path, _, name = item.partition("::")
+        command = ["pytest", f"{_short(Path(path))}::{name}", "--scan-reproduce", _short(folder)]
+        command += ["--place", place.table] if place.variant else []
+    if config and config != Path.cwd() / "places.toml":
+        command += ["--scan-config" if item else "--config", _short(config)]
+    return shlex.join(command)
 
 
 def _short(path: Path) -> str:
@@ -164,6 +178,7 @@ def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
         "message": check.message,
         "ops": operators_in(case.model),
         "test": circumstances.test,
+        "item": circumstances.item,
         "seed": circumstances.seed,
         "reproduce": circumstances.reproduce,
         "flaky": circumstances.flaky,
@@ -180,12 +195,14 @@ def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
             "tiles": case.options.tiles,
         },
         "tolerance": asdict(case.tolerance) if case.tolerance else None,
+        "stored_outputs": case.stored is not None,
         "expected_ops": asdict(case.expected_ops) if case.expected_ops else None,
     }
 
 
 def _repro(check: Check, circumstances: Circumstances) -> str:
-    if not circumstances.backend_source or check.symptom == "ops" or check.lost_coverage:
+    needs_autoscan = check.symptom == "ops" or check.lost_coverage or circumstances.item
+    if not circumstances.backend_source or needs_autoscan:
         return (
             '"""This failure needs autoscan to be reproduced."""\n\n'
             "import sys\nfrom pathlib import Path\n\nfrom autoscan.cli import main\n\n"
@@ -202,7 +219,7 @@ def _repro(check: Check, circumstances: Circumstances) -> str:
     )
 
 
-def load_failure(folder: Path) -> SavedFailure:
+def load_facts(folder: Path) -> dict[str, Any]:
     path = folder / "failure.json"
     if not path.exists():
         raise UsageError(f"{folder} is not a failure's folder: it has no failure.json.")
@@ -210,7 +227,18 @@ def load_failure(folder: Path) -> SavedFailure:
         facts = json.loads(limits.read_text(path))
         if facts["format"] != FORMAT:
             raise UsageError(f"it has format {facts['format']!r}; this autoscan reads {FORMAT}.")
-        place = Place.parse(facts["place"])
+        Place.parse(facts["place"])
+    except KeyError as error:
+        raise UsageError(f"{path} lacks the key {error}.") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from None
+    return dict(facts)
+
+
+def load_failure(folder: Path) -> SavedFailure:
+    path, facts = folder / "failure.json", load_facts(folder)
+    place = Place.parse(facts["place"])
+    try:
         stored, expected = facts.get("options", {}), facts.get("expected_ops")
         options = BuildOptions(
             passes=tuple(stored.get("passes", ())),
@@ -225,4 +253,8 @@ def load_failure(folder: Path) -> SavedFailure:
         raise UsageError(f"Cannot read {path}: {error}") from None
     model = load_model(folder / "model.onnx")
     inputs = read_inputs(folder / DATA_SET, model)
-    return SavedFailure(Case(model, options, tolerance, ops), place, inputs, facts)
+    given = None
+    if facts.get("stored_outputs"):
+        outputs = read_values(folder / DATA_SET, "output", model.graph.output)
+        given = stored_expectation(list(outputs), list(outputs.values()))
+    return SavedFailure(Case(model, options, tolerance, ops, stored=given), place, inputs, facts)

@@ -61,6 +61,10 @@ class GraphBuilder:
         self._names.add(name)
         return name
 
+    def admits(self, tensor: Tensor, values: Values) -> bool:
+        """Whether a tensor that exists holds only such values, as far as that is known."""
+        return True
+
     def input(
         self,
         shape: Sequence[int],

@@ -103,7 +103,8 @@ class NodeBuilder:
             fits = low <= tensor.rank <= high and all(size >= min_size for size in tensor.shape)
             if shape is not None:
                 fits = tuple(shape) == tensor.shape
-            if not fits or tensor.dtype != dtype:
+            fits = fits and tensor.dtype == dtype
+            if not fits or (values and not self.graph.admits(tensor, values)):
                 raise DoesNotFit(f"{self.schema.op} cannot start from {tensor}")
             return tensor if loose else self.connect(formal, tensor)
         if shape is None:

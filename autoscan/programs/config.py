@@ -16,6 +16,8 @@ from autoscan.values import Array
 
 # Tensor names in the operator's order, or by its formal names. "" leaves an optional one out.
 Operands: TypeAlias = Sequence[str] | Mapping[str, str | Sequence[str]]
+# A program with this tag is also shrunk by cutting nodes out of it.
+CUT_TO_SHRINK = "a random graph"
 
 
 def as_dtype(value: Any) -> np.dtype[Any]:

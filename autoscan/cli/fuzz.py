@@ -1,0 +1,153 @@
+"""Hunt for distinct failures in single operators, patterns and random graphs.
+
+Given the output folder of an earlier run, it goes on from there.
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from autoscan.cli.common import add_run_options
+from autoscan.errors import UsageError
+from autoscan.findings.known import load_known_issues
+from autoscan.fuzzing.campaign import Campaign
+from autoscan.fuzzing.cluster import DaskCrew
+from autoscan.fuzzing.graphs import MAX_OPS
+from autoscan.fuzzing.hands import Crew, LocalCrew
+from autoscan.fuzzing.jobs import Setup
+from autoscan.fuzzing.topics import Scope
+from autoscan.ops import spec_of
+from autoscan.places import Selection, load_config
+from autoscan.report import terminal
+from autoscan.report.text import counted, printable
+
+_MAX_JOBS, _MAX_NODES, _MAX_LISTED = 1024, 1000, 30
+_REDRAW_SECONDS, _LOG_SECONDS = 0.5, 30.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--time", type=float, required=True, metavar="SECONDS", help="to run for")
+    parser.add_argument(
+        "--op", action="append", default=[], metavar="NAME", help="only this operator; repeatable"
+    )
+    parser.add_argument(
+        "--max-ops", type=int, default=MAX_OPS, metavar="N", help="the most nodes in a program"
+    )
+    parser.add_argument(
+        "--max-programs", type=int, metavar="N", help="stop early, after so many programs"
+    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="by default, one for each core")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    deadline = time.monotonic() + arguments.time
+    setup = _setup(arguments)
+    places = Selection(setup.config, arguments.place).listed_places()
+    with _sole_use_of(setup.out), _terminated_as_interrupted():
+        display = _Display(deadline)
+        campaign = Campaign(setup, places, display.say)
+        if campaign.ledger.progress:
+            display.say(f"Resuming: {_status(campaign)}")
+        crew = _crew(setup, arguments)
+        try:
+            with contextlib.closing(crew):
+                programs = arguments.max_programs or math.inf
+                campaign.run(crew, deadline, lambda: display.update(campaign), programs)
+        finally:
+            display.say(*_summary(campaign, arguments.out))
+    if campaign.causes or campaign.has_unfiled_failure:
+        return 1
+    if any(r["status"] in ("passed", "xfailed") for r in campaign.records()):
+        return 0
+    raise UsageError("Nothing was compared.")
+
+
+def _setup(arguments: argparse.Namespace) -> Setup:
+    if not 0 < arguments.time < math.inf:
+        raise UsageError(f"--time must be a number of seconds above 0, not {arguments.time:g}.")
+    for option, count, most in (
+        ("--jobs", arguments.jobs, _MAX_JOBS),
+        ("--max-ops", arguments.max_ops, _MAX_NODES),
+        ("--max-programs", arguments.max_programs, 2**53),
+    ):
+        if count is not None and not 1 <= count <= most:
+            raise UsageError(f"{option} must be from 1 to {most:,}, not {count}.")
+    scope = Scope(tuple(dict.fromkeys(spec_of(op).op for op in arguments.op)), arguments.max_ops)
+    config = load_config(arguments.config)
+    load_known_issues(config.known_issue_files)  # a mistake in them would kill every worker
+    return Setup(config, arguments.out.absolute(), scope, arguments.seed, not arguments.no_known)
+
+
+def _crew(setup: Setup, arguments: argparse.Namespace) -> Crew:
+    if arguments.scheduler is not None:
+        return DaskCrew(setup, arguments.scheduler, arguments.jobs)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return LocalCrew(setup, arguments.jobs or cores or 1)
+
+
+@contextlib.contextmanager
+def _sole_use_of(out: Path) -> Iterator[None]:
+    lock = filelock.FileLock(out / ".fuzz.lock", blocking=False)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(f"Another autoscan fuzz is writing to {out}.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to the output folder {out}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _terminated_as_interrupted() -> Iterator[None]:
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+class _Display:
+    """A line of progress that is redrawn in a terminal, and repeated now and then in a log."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline, self._shown = deadline, time.monotonic()
+        self._erase = "\r\033[K" if sys.stdout.isatty() else ""
+
+    def say(self, *lines: str) -> None:
+        print(self._erase + "\n".join(map(printable, lines)), flush=True)
+
+    def update(self, campaign: Campaign) -> None:
+        now = time.monotonic()
+        if now - self._shown >= (_REDRAW_SECONDS if self._erase else _LOG_SECONDS):
+            self._shown = now
+            line = f"{max(self._deadline - now, 0):.0f} s left: {_status(campaign)}"
+            print(self._erase + line, end="" if self._erase else "\n", flush=True)
+
+
+def _status(campaign: Campaign) -> str:
+    progress = campaign.ledger.progress.values()
+    programs = counted(sum(each.programs for each in progress), "program")
+    features = counted(len(set().union(*(each.features for each in progress))), "feature")
+    return f"{programs}, {features}, {counted(len(campaign.causes), 'distinct failure')}"
+
+
+def _summary(campaign: Campaign, out: Path) -> list[str]:
+    records = campaign.records()
+    rows = [[str(out / "failures" / cause.folder), cause.summary] for cause in campaign.causes]
+    lines = ["", *(terminal.summary(records) if records else campaign.remarks)]
+    lines += terminal.listing("Distinct failures", rows, _MAX_LISTED)
+    return [*lines, "Run one again with: autoscan replay FOLDER"] if rows else lines

@@ -1,0 +1,1 @@
+"""Random graphs, and campaigns that hunt for distinct failures in them."""

@@ -1,0 +1,94 @@
+"""Telling a new failure from one that was found before."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from autoscan.findings.checks import Check, Verdict
+from autoscan.fuzzing.traits import EMPTY, RARE_TYPE, Traits, operators_among, wording_of
+from autoscan.ops import all_specs
+
+# How a check failed: its verdict, and its symptom or the wording of its message.
+Manner = tuple[str, str]
+_KEPT_OBSERVATIONS = 1500
+_SIMILAR_RATE = 0.5
+
+
+def manner_of(check: Check) -> Manner:
+    is_silent = check.verdict in (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)
+    return str(check.verdict), (check.symptom or "") if is_silent else wording_of(check)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A failure of few nodes, as far as it matters to its cause."""
+
+    backend: str
+    manner: Manner
+    traits: Traits
+
+    @property
+    def ops(self) -> Traits:
+        return operators_among(self.traits)
+
+    @property
+    def has_message(self) -> bool:
+        return self.manner[0] not in (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)
+
+    def explains(self, other: "Suspect") -> bool:
+        """`other` fails in the same manner, and has all that this one needed to fail."""
+        if (self.backend, self.manner) != (other.backend, other.manner):
+            return False
+        if not self.has_message:
+            return self.traits <= other.traits
+        # One message from relatives, or about the same oddity, comes from code that they share.
+        return _families(self.ops) <= _families(other.ops) or bool(
+            _oddities(self.traits) & _oddities(other.traits)
+        )
+
+
+def _families(ops: Iterable[str]) -> set[object]:
+    return {all_specs()[op].build if op in all_specs() else op for op in ops}
+
+
+def _oddities(traits: Traits) -> set[str]:
+    return {trait.partition(": ")[2] for trait in traits} & {EMPTY, RARE_TYPE}
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One check of an operator or a pattern. It has no manner if it matched."""
+
+    traits: Traits
+    manner: Manner | None
+
+
+class Evidence:
+    """Which traits went with failures, and which with matches."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str], deque[Observation]] = defaultdict(
+            lambda: deque(maxlen=_KEPT_OBSERVATIONS)
+        )
+
+    def add(self, backend: str, observations: Iterable[Observation]) -> None:
+        for observation in observations:
+            for op in operators_among(observation.traits):
+                self._seen[backend, op].append(observation)
+
+    def have_one_cause(self, old: Suspect, new: Suspect) -> bool:
+        """Shrinking leaves traits behind that don't matter. These did not, if programs without
+        them fail about as often, given the traits that both failures have."""
+        if old.explains(new):
+            return True
+        if (old.backend, old.manner, old.ops) != (new.backend, new.manner, new.ops):
+            return False
+        shared = old.traits & new.traits
+        seen = [o for o in self._seen[old.backend, min(old.ops)] if shared <= o.traits]
+
+        def rate(observations: Iterable[Observation]) -> float:
+            manners = [o.manner for o in observations if o.manner in (None, old.manner)]
+            return (manners.count(old.manner) + 0.5) / (len(manners) + 0.5)
+
+        with_all = rate(o for o in seen if old.traits <= o.traits)
+        return rate(o for o in seen if not old.traits <= o.traits) >= _SIMILAR_RATE * with_all

@@ -1,0 +1,205 @@
+"""Doing one job, with the engine's scan."""
+
+import itertools
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+
+import onnx
+
+from autoscan.engine.choosing import Chosen, chosen_programs, seed_from
+from autoscan.engine.core import Engine
+from autoscan.engine.drawing import draw_again
+from autoscan.engine.filing import file_failure
+from autoscan.engine.reducing import reduce_nodes
+from autoscan.engine.scan import Scan, Settings, Subject
+from autoscan.engine.shrinking import shrink_values
+from autoscan.engine.tally import Tally
+from autoscan.engine.trials import Recipe
+from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.findings.predicates import GraphView
+from autoscan.fuzzing.causes import Observation, Suspect, manner_of
+from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
+from autoscan.fuzzing.steering import Steering
+from autoscan.fuzzing.traits import traits_of_check
+from autoscan.programs.config import ProgramConfig
+from autoscan.programs.features import features_of
+from autoscan.programs.instance import Instance
+from autoscan.programs.models import operators_in
+from autoscan.report.text import first_line
+
+_AVOIDED_SHARE = 0.8
+_CUTTING_SECONDS = 20.0
+
+
+def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
+    source = job.source
+    outcome = Outcome(Tally(source.topic.test, source.place))
+    deadline = time.monotonic() + job.seconds
+    outcome.tally.unavailable = engine.pool.why_unavailable(source.place)
+    if outcome.tally.unavailable:
+        return outcome
+    started = time.monotonic()  # a backend's start is no topic's cost
+    try:
+        hunt = _Hunt(engine, setup, job, outcome, deadline)
+        if job.specimen:
+            hunt.shrink(job.specimen)
+        else:
+            hunt.run()
+    except Exception as error:  # one odd program must not end hours of work
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        outcome.fault = f"{type(error).__name__} in {where.name}: {first_line(str(error))}"
+    outcome.seconds = time.monotonic() - started
+    return outcome
+
+
+@dataclass(frozen=True)
+class _UnquantisedRecipe(Recipe):
+    """A graph for an int8 place may pass through floats on purpose."""
+
+    def instance(self, program: ProgramConfig, seed: int) -> Instance:
+        return Instance(program, self.place.precision, seed)
+
+
+class _Hunt(Scan):
+    """A scan that hands its failures back, and knows those of the whole campaign."""
+
+    def __init__(
+        self, engine: Engine, setup: Setup, job: Job, outcome: Outcome, deadline: float
+    ) -> None:
+        place, topic = job.source.place, job.source.topic
+        self._setup, self._job, self._outcome, self._deadline = setup, job, outcome, deadline
+        self._steering = Steering(engine, place, job.source.troubles)
+        self._is_graph = topic.kind == "graphs"
+        self._backend = outcome.backend = engine.pool.info(place).name
+        subject = Subject(
+            name=topic.test,
+            sample=lambda draw: topic.draw(draw, place, setup.scope, self._steering.avoids),
+            recipe=_UnquantisedRecipe(place, engine.config.tables[place.table].special_values),
+            programs=job.programs,
+        )
+        super().__init__(engine, Settings(setup.out, setup.seed), subject, outcome.tally)
+
+    # Exploring.
+
+    @property
+    def _must_stop(self) -> bool:
+        return bool(self._outcome.finding) or time.monotonic() > self._deadline
+
+    def _programs(self) -> Iterator[Chosen]:
+        job = self._job
+        seed = seed_from(self.settings.seed, self.subject.name, self.place.id, job.batch)
+        stream = chosen_programs(self._sample, seed, job.seen, 1 if self._is_graph else 2)
+        random = Random(seed)
+        for _ in range(job.programs):
+            # A graph steers step by step as it grows.
+            redraws = 0 if self._is_graph or random.random() > _AVOIDED_SHARE else 3
+            chosen = None
+            for chosen in itertools.islice(stream, 1 + redraws):
+                if not redraws or not self._is_avoided(chosen.instance):
+                    break
+            if chosen is None:
+                self._outcome.is_exhausted = not self.tally.programs
+                return
+            yield chosen
+
+    def _is_avoided(self, instance: Instance) -> bool:
+        trial = replace(self.subject.recipe, data_sets=1).trial(instance)
+        trace = trial.case.reference.trace(trial.data_sets[0])
+        return self._steering.avoids(GraphView(trial.case.model, trace))
+
+    def _count(self, chosen: Chosen, checks: list[Check]) -> None:
+        self._outcome.features += chosen.features
+        for check in () if self._is_graph else checks:
+            if check.failed or check.verdict is Verdict.MATCH:
+                manner = manner_of(check) if check.failed else None
+                self._outcome.observations.append(Observation(traits_of_check(check), manner))
+        super()._count(chosen, checks)
+
+    def _is_new(self, check: Check, features: frozenset[str] = frozenset()) -> bool:
+        is_whole = len(check.case.model.graph.node) > 1
+        suspect = self._suspect(check, with_intermediates=is_whole)
+        earlier = next((old for old in self._job.filed if old.explains(suspect)), None)
+        if earlier:
+            self._outcome.repeats.append(earlier)
+        return earlier is None
+
+    def _file(self, chosen: Chosen, check: Check) -> None:
+        check = self._fewest_nodes(check)
+        if self._is_new(check):
+            self._report(check, chosen, shrunk=False)
+
+    def _fewest_nodes(self, check: Check) -> Check:
+        if self._is_too_slow(check):
+            return check
+        deadline = min(time.monotonic() + _CUTTING_SECONDS, self._deadline)
+        check = reduce_nodes(self.engine, check, deadline)
+        # A wrong shape in one node shows as an error in the next.
+        return reduce_nodes(self.engine, check, deadline, alike=lambda part, _: part.failed)
+
+    def _is_too_slow(self, check: Check) -> bool:
+        timeout = self.engine.config.tables[self.place.table].timeout
+        return check.verdict is Verdict.TIMEOUT and timeout > self._job.shrink_seconds
+
+    # Shrinking.
+
+    def shrink(self, specimen: Specimen) -> None:
+        case = Case(onnx.ModelProto.FromString(specimen.model))
+        check = self.engine.check(case, self.place, specimen.inputs)
+        self._outcome.has_passed = not check.failed
+        seconds = min(self._job.shrink_seconds, self._job.seconds / 2)
+        if check.failed and seconds and not self._is_too_slow(check):
+            check = self._with_fewer_draws(specimen, check, time.monotonic() + seconds)
+            check = shrink_values(self.engine, check, time.monotonic() + seconds / 2)
+            self._report(check, None, shrunk=True)
+
+    def _with_fewer_draws(self, specimen: Specimen, cut: Check, deadline: float) -> Check:
+        seed, choices = specimen.data_seed, specimen.choices
+        drawn = draw_again(lambda draw: self._sample(draw, seed), choices) if choices else None
+        if drawn is None:
+            return cut
+        whole = self._checks(self._trial(drawn.value))[-1]
+        if not whole.failed:
+            return cut
+        chosen = Chosen(drawn.value, drawn.choices, features_of(drawn.value))
+        smaller = self._fewest_nodes(self._shrunk(chosen, whole, deadline)[1])
+        is_same = manner_of(smaller) == manner_of(cut) and set(
+            operators_in(smaller.case.model)
+        ) <= set(operators_in(cut.case.model))
+        return smaller if is_same else cut
+
+    # Reporting.
+
+    def _suspect(self, check: Check, *, with_intermediates: bool = False) -> Suspect:
+        trace = check.case.reference.trace(check.inputs) if with_intermediates else None
+        return Suspect(self._backend, manner_of(check), traits_of_check(check, trace))
+
+    def _report(self, check: Check, chosen: Chosen | None, *, shrunk: bool) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = file_failure(
+                self.engine,
+                check,
+                Path(scratch),
+                final_out=self._setup.out,
+                test=self.tally.test,
+                seed=self._setup.seed,
+                shrunk=shrunk,
+            ).folder
+            files = {
+                path.relative_to(folder).as_posix(): path.read_bytes()
+                for path in folder.rglob("*")
+                if path.is_file()
+            }
+        model = check.case.model
+        specimen = Specimen(model.SerializeToString(), check.inputs)
+        if chosen:
+            specimen = replace(specimen, data_seed=chosen.instance.seed, choices=chosen.choices)
+        ops = "+".join(operators_in(model))
+        summary = f"{check.verdict} in {ops} on {self.place}: {first_line(check.message, 100)}"
+        self._outcome.finding = Finding(
+            self._suspect(check), specimen, folder.name, files, summary, shrunk
+        )

@@ -1,0 +1,163 @@
+"""What a campaign has done and found, kept in its output folder so that it can go on."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from autoscan import limits
+from autoscan.engine.tally import Tally
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Verdict
+from autoscan.findings.folders import Failure
+from autoscan.folders import write_atomically
+from autoscan.fuzzing.causes import Suspect
+from autoscan.fuzzing.jobs import Finding, Outcome
+from autoscan.places import Place
+from autoscan.report.results import Record, plain
+
+FORMAT = 1
+FILE_NAME = "fuzz.json"
+_MAX_BYTES = 1 << 30
+Key = tuple[str, str]  # a topic's name and a place's id
+
+
+@dataclass
+class Progress:
+    """One topic on one place."""
+
+    batches: int = 0
+    seconds: float = 0.0
+    programs: int = 0
+    matched_programs: int = 0
+    known_programs: int = 0
+    # Of late, the share of programs that brought a feature not seen before.
+    novelty: float = 1.0
+    checks: Counter[str] = field(default_factory=Counter)
+    known: Counter[str] = field(default_factory=Counter)
+    features: Counter[str] = field(default_factory=Counter)
+    reasons: dict[str, str] = field(default_factory=dict)
+    ops: set[str] = field(default_factory=set)
+    covered: set[str] = field(default_factory=set)
+    wanted: set[str] = field(default_factory=set)
+
+    def add(self, outcome: Outcome) -> None:
+        tally = outcome.tally
+        new = len(set(outcome.features) - self.features.keys())
+        self.novelty = (self.novelty + min(1, new / max(tally.programs, 1))) / 2
+        self.seconds += outcome.seconds
+        self.programs += tally.programs
+        self.matched_programs += tally.matched_programs
+        self.known_programs += tally.known_programs
+        self.checks.update({str(verdict): count for verdict, count in tally.checks.items()})
+        self.known.update(tally.known)
+        self.features.update(outcome.features)
+        self.reasons = {str(verdict): why for verdict, why in tally.reasons.items()} | self.reasons
+        self.ops.update(tally.ops)
+        self.covered |= tally.features_covered
+        self.wanted |= tally.features_wanted
+
+    def tally(self, name: str, place: Place) -> Tally:
+        return Tally(
+            f"fuzz::{name}",
+            place,
+            ops=dict.fromkeys(sorted(self.ops)),
+            programs=self.programs,
+            matched_programs=self.matched_programs,
+            known_programs=self.known_programs,
+            checks=Counter({Verdict(verdict): count for verdict, count in self.checks.items()}),
+            known=self.known,
+            reasons={Verdict(verdict): why for verdict, why in self.reasons.items()},
+            features_covered=self.covered,
+            features_wanted=self.wanted,
+            extra={"subject": name, "seconds": round(self.seconds, 3)},
+        )
+
+
+@dataclass
+class Cause:
+    """The failures that are taken for one bug. They have one folder."""
+
+    folder: str
+    summary: str
+    suspects: list[Suspect]  # the first is the one in the folder
+    met_in: list[Key]  # the first is where it was found
+    is_shrunk: bool = False
+    is_flaky: bool = False
+
+
+class Ledger:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.progress: dict[Key, Progress] = {}
+        self.causes: list[Cause] = []
+        if (path := out / FILE_NAME).exists():
+            try:
+                self._load(json.loads(limits.read_text(path, _MAX_BYTES)))
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+                raise UsageError(
+                    f"Cannot resume from {path} ({error}). Delete it, or give another --out."
+                ) from None
+
+    def _load(self, document: dict[str, Any]) -> None:
+        if document["format"] != FORMAT:
+            raise ValueError(f"it has format {document['format']!r}; this autoscan reads {FORMAT}")
+        blank = vars(Progress())
+        for name, place, entry in document["progress"]:
+            progress = Progress(**{key: type(blank[key])(value) for key, value in entry.items()})
+            progress.tally(name, Place.parse(place)).record()
+            self.progress[name, place] = progress
+        for entry in document["causes"]:
+            suspects = [
+                Suspect(each["backend"], tuple(each["manner"]), frozenset(each["traits"]))
+                for each in entry["suspects"]
+            ]
+            met_in = [(name, Place.parse(place).id) for name, place in entry["met_in"]]
+            cause = Cause(**entry | {"suspects": suspects, "met_in": met_in})
+            if suspects and met_in and self.folder(cause.folder).is_dir():
+                self.causes.append(cause)
+
+    def save(self) -> None:
+        document = {
+            "format": FORMAT,
+            "causes": plain([asdict(cause) for cause in self.causes]),
+            "progress": [[*key, vars(progress)] for key, progress in self.progress.items()],
+        }
+        write_atomically(self.out / FILE_NAME, json.dumps(document, default=sorted))
+
+    def folder(self, name: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]+", name):
+            raise ValueError(f"{name!r} is not the name of a failure's folder")
+        return self.out / "failures" / name
+
+    def store(self, finding: Finding) -> None:
+        folder = self.folder(finding.folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial") as scratch:
+            partial = Path(scratch, folder.name)
+            for name, content in finding.files.items():
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                (partial / name).write_bytes(content)
+            self.discard(finding.folder)
+            partial.rename(folder)
+
+    def mark_flaky(self, cause: Cause) -> None:
+        cause.is_flaky, cause.summary = True, f"flaky {cause.summary}"
+        path = self.folder(cause.folder) / "failure.json"
+        facts = json.loads(limits.read_text(path)) | {"flaky": True}
+        write_atomically(path, json.dumps(facts, indent=1))
+
+    def discard(self, name: str) -> None:
+        shutil.rmtree(self.folder(name), ignore_errors=True)
+
+    def record(self, key: Key, causes: list[Cause]) -> Record:
+        tally = self.progress[key].tally(key[0], Place.parse(key[1]))
+        tally.failures = [Failure(self.folder(c.folder), c.summary) for c in causes]
+        record = tally.record()
+        # Time ran out before this topic had a program to compare: that is no failure.
+        is_untested = record["status"] == "failed" and not causes
+        return record | {"status": "skipped"} if is_untested else record

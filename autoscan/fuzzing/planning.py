@@ -1,0 +1,80 @@
+"""What to try next: the table, place and topic that have had the least of their share."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from autoscan.engine.choosing import seed_from
+from autoscan.fuzzing.jobs import Setup
+from autoscan.fuzzing.ledger import Ledger, Progress
+from autoscan.fuzzing.topics import Kind, Topic
+from autoscan.places import DataLayoutType, Place, PrecisionType
+
+_SHARES: dict[Kind, float] = {"operator": 0.66, "pattern": 0.14, "graphs": 0.2}
+_BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
+# Programs for fp32 have every type, so that place deserves more than its siblings.
+_PLAINEST_WEIGHT = 16
+
+
+class Planner:
+    def __init__(self, setup: Setup, places: Sequence[Place], ledger: Ledger) -> None:
+        self._setup, self._ledger = setup, ledger
+        self._places = list(places)
+        self._topics: dict[Place, list[Topic]] = {}
+        # The effort of this run, by table, by place, and by place and kind of topic.
+        self._effort: dict[object, float] = defaultdict(float)
+        self._found: Counter[tuple[str, Place]] = Counter()
+
+    def choose(self, has: Callable[[Place], bool]) -> tuple[Place, Topic, Progress, int] | None:
+        """For a worker that `has` some places. The last item is a number of programs."""
+        effort = self._effort
+        while places := list(filter(has, self._places)):
+            place = min(places, key=lambda p: (effort[p.table], (effort[p] + 1) / _weight(p)))
+            if topics := self.topics(place):
+                break
+            self._places.remove(place)
+        else:
+            return None
+        kinds = [kind for kind in _SHARES if any(topic.kind == kind for topic in topics)]
+        kind = min(kinds, key=lambda kind: effort[place, kind] / _SHARES[kind])
+        topic = min((t for t in topics if t.kind == kind), key=lambda t: self._satiety(t, place))
+        progress = self._ledger.progress.setdefault((topic.name, place.id), Progress())
+        progress.batches += 1
+        affordable = _BATCH_SECONDS * progress.programs / (progress.seconds or math.inf)
+        self.spend(place, topic, 0.05)  # so that workers that ask at once get different work
+        return place, topic, progress, min(max(int(affordable), _FIRST_PROGRAMS), _MAX_PROGRAMS)
+
+    def topics(self, place: Place) -> list[Topic]:
+        if place not in self._topics:
+            topics = self._setup.scope.topics(place)
+            topics.sort(key=lambda topic: seed_from(self._setup.seed, topic.name, place.id))
+            self._topics[place] = topics
+        return self._topics[place]
+
+    def spend(self, place: Place, topic: Topic, seconds: float, programs: int = 1) -> None:
+        """Between equal time and equal programs: a fast backend gets less time, more programs."""
+        self._effort[place.table] += math.sqrt(seconds * programs)
+        self._effort[place] += seconds
+        self._effort[place, topic.kind] += seconds
+
+    def reward(self, place: Place, topic: Topic) -> None:
+        """Where one bug is, more are."""
+        self._found[topic.name, place] += 1
+
+    def retire(self, place: Place, topic: Topic) -> None:
+        self._topics[place] = [other for other in self.topics(place) if other != topic]
+
+    def _satiety(self, topic: Topic, place: Place) -> float:
+        progress = self._ledger.progress.get((topic.name, place.id))
+        if progress is None:
+            return 0.0
+        richness = math.sqrt(10 + len(progress.features)) * (0.5 + progress.novelty)
+        appetite = richness * math.sqrt(1 + self._found[topic.name, place])
+        if progress.checks.keys() == {"unsupported"}:
+            appetite /= 3
+        return (progress.programs + progress.batches) / appetite
+
+
+def _weight(place: Place) -> int:
+    is_plainest = (place.precision, place.layout) == (PrecisionType.FP32, DataLayoutType.NCHW)
+    return _PLAINEST_WEIGHT if is_plainest and place.threads == 1 else 1

@@ -1,0 +1,38 @@
+"""Keeping away from what is known to fail or be refused: it hides all else in a program."""
+
+from collections.abc import Iterable
+
+from autoscan.engine.core import Engine
+from autoscan.findings.checks import Verdict
+from autoscan.findings.known import Rule
+from autoscan.findings.predicates import GraphView, NodeView
+from autoscan.fuzzing.traits import Traits, traits_of
+from autoscan.places import Place
+
+
+class Steering:
+    def __init__(self, engine: Engine, place: Place, troubles: Iterable[Traits]) -> None:
+        """A program with all the traits of one of `troubles` is likely to fail as others did."""
+        info = engine.pool.info(place)
+        refusals = [gap for gap in engine.known.gaps if Verdict.UNSUPPORTED in gap.kinds]
+        self._rules = [
+            rule
+            for rule in (*refusals, *(engine.known.issues if engine.use_known else ()))
+            if (rule.ops or rule.when) and rule.covers_backend(info.name, info.version, place)
+        ]
+        self._place, self._troubles = place, list(troubles)
+        self._missing = set(engine.config.tables[place.table].gaps or ())
+
+    def avoids(self, view: GraphView) -> bool:
+        if self._troubles and any(map(traits_of(view).issuperset, self._troubles)):
+            return True
+        return any(
+            node.op in self._missing or any(self._covers(rule, node) for rule in self._rules)
+            for node in view.nodes
+        )
+
+    def _covers(self, rule: Rule, node: NodeView) -> bool:
+        try:
+            return rule.covers_node(node, self._place)
+        except Exception:  # it does not hold; the engine reports that where it matters
+            return False

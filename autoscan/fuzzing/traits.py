@@ -1,0 +1,115 @@
+"""What is out of the ordinary in a program and its data, and so may be why it fails.
+
+A feature says what a program covers, so the plain case is one too. A trait is never the plain case.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx
+
+from autoscan.findings.checks import Check
+from autoscan.findings.predicates import GraphView, NodeView, TensorView
+from autoscan.ops.node import ORDINARY_DTYPES
+from autoscan.programs.features import LONG_AXIS
+from autoscan.programs.schemas import schema_of, versions_of
+from autoscan.values import Value
+
+Traits = frozenset[str]
+EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
+_HUGE, _MAX_WORDS = 60, 40
+
+
+def leaves_of(check: Check) -> dict[str, Value]:
+    weights = check.case.model.graph.initializer
+    return {weight.name: onnx.numpy_helper.to_array(weight) for weight in weights} | check.inputs
+
+
+def traits_of_check(check: Check, values: Mapping[str, Value] | None = None) -> Traits:
+    """Of the graph's inputs and weights, unless `values` has its intermediates too."""
+    return traits_of(GraphView(check.case.model, values or leaves_of(check)))
+
+
+def traits_of(view: GraphView) -> Traits:
+    """Each operator's name, and its traits as `Op: trait`."""
+    found = {node.op for node in view.nodes}
+    for node in view.nodes:
+        found.update(f"{node.op}: {trait}" for trait in _of_node(node, view))
+    return frozenset(found)
+
+
+def operators_among(traits: Traits) -> Traits:
+    return frozenset(trait for trait in traits if ":" not in trait)
+
+
+def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
+    if (schema := schema_of(node.op, node.opset)) is None:
+        return
+    for version in versions_of(node.op):
+        if node.opset < version <= 21:
+            yield f"before version {version}"
+    for attribute in node.proto.attribute:
+        value = onnx.helper.get_attribute_value(attribute)
+        default = schema.attributes[attribute.name].default_value
+        if not default.type or value != onnx.helper.get_attribute_value(default):
+            yield from (f"{attribute.name} {kind}" for kind in _of_setting(value))
+    for formal in (*schema.inputs, *schema.outputs):
+        if formal.optional and formal.name in node.operands:
+            yield f"{formal.name} given"
+    for position, name in enumerate(node.proto.input):
+        if name in view.trace:
+            tensor, formal = TensorView(name, view), schema.input_at(position)
+            is_setting = position and set(formal.dtypes) <= {np.dtype("int64"), np.dtype("int32")}
+            if tensor.constant != bool(is_setting):
+                yield f"{formal.name} {'constant' if tensor.constant else 'at run time'}"
+            if not is_setting:
+                yield from _of_data(tensor)
+            elif tensor.size == 0 or tensor.data.min() < 0:
+                yield f"{formal.name} {'< 0' if tensor.size else '= []'}"
+
+
+def _of_setting(value: object) -> Iterator[str]:
+    yield "set"
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, bytes):
+            yield f"= {item.decode(errors='replace')}"
+        elif isinstance(item, int | float) and (item < 0 or item > 1):
+            yield "< 0" if item < 0 else "> 1"
+
+
+def _of_data(tensor: TensorView) -> Iterator[str]:
+    dtype = tensor.data.dtype
+    if dtype not in ORDINARY_DTYPES:
+        yield RARE_TYPE
+    elif dtype != np.float32:
+        yield "not float32"
+        yield tensor.dtype
+        yield from ["integers"] * (dtype.kind in "iu") + ["unsigned"] * (dtype.kind == "u")
+    if tensor.size == 0:
+        yield EMPTY
+    elif dtype.kind not in "OU":
+        sizes = np.abs(tensor.data.astype(np.float64))
+        notable = {
+            "NaN": np.isnan(sizes).any(),
+            "infinity": np.isinf(sizes).any(),
+            "-0": tensor.has_negative_zero,
+            "large values": (sizes > _HUGE).any(),
+            "a long axis": max(tensor.shape, default=0) >= LONG_AXIS,
+        }
+        yield from (name for name, holds in notable.items() if holds)
+
+
+def wording_of(check: Check) -> str:
+    """What stays of a message without the names, types and numbers of this very program."""
+    graph = check.case.model.graph
+    names = {name for node in graph.node for name in (node.op_type, *node.input, *node.output)}
+    line = check.message.partition("\n")[0]
+    line = re.sub(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\S*/\S*""", " ", line)
+    words = [
+        word
+        for word in re.findall(r"\w+", line)
+        if len(word) > 2 and word not in names and word not in ("float", "double", "bool")
+        if not any(map(str.isdigit, word))
+    ]
+    return " ".join(words[:_MAX_WORDS])
