@@ -151,6 +151,8 @@ def reuse_along(node: Any, axis: Any, vector_axis: Any) -> bool:
 
 def schedule_blocks(sch: Any, blocks: list[Any], problems: list[str]) -> None:
     for block in blocks:
+        if any(extent_of(sch, loop) == 0 for loop in sch.get_loops(block)):
+            continue  # it never runs, and fusing its loops would divide by zero
         try:
             schedule_block(sch, block)
         except s_tir.ScheduleError as error:
