@@ -37,7 +37,8 @@ class Changes:
 
 def compare(baseline: Sequence[Record], records: Sequence[Record]) -> Changes:
     before, after = ({(r["test"], r["place"]): r for r in each} for each in (baseline, records))
-    new, lost, fixed, timing = [], [], [], []
+    new, lost, fixed = [], [], []
+    timing: list[tuple[float, Change]] = []
     for key in sorted(before.keys() | after.keys()):
         old, now = before.get(key), after.get(key)
         was, state = (state_of(record) if record else "absent" for record in (old, now))

@@ -15,7 +15,8 @@ from autoscan.errors import UsageError
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
 
-_REPLAY_LINE = re.compile(r"^Replay: autoscan replay (?:'[^\n]*?'|\S+)(?= --config |$)", re.M)
+# Before the folder, the failure's own command names autoscan or the pytest item; after it, options.
+_REPLAY_LINE = re.compile(r"^Replay: ((?:autoscan replay|pytest .* --scan-reproduce) .*)$", re.M)
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,16 @@ def _redirect_replay(folder: Path) -> str:
     """The command that replays the copy, which also replaces the one in its report.txt."""
     path = folder.absolute()
     shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
-    command = shlex.join(["autoscan", "replay", f"./{shown}" if shown[0] == "-" else shown])
-    if screen := screen_of(folder):
-        text = _REPLAY_LINE.sub(lambda _: f"Replay: {command}", screen)
+    screen = screen_of(folder)
+    found = _REPLAY_LINE.search(screen)
+    try:
+        words = shlex.split(found[1]) if found else []
+        position = 2 if words[0] == "autoscan" else words.index("--scan-reproduce") + 1
+    except (ValueError, IndexError):
+        words, position = ["autoscan", "replay"], 2
+    words[position : position + 1] = [f"./{shown}" if shown[0] == "-" else shown]
+    command = shlex.join(words)
+    if found:
+        text = screen[: found.start(1)] + command + screen[found.end(1) :]
         (folder / "report.txt").write_text(text, "utf-8", errors="replace")
-        if config := re.search(r"^Replay: .* --config (?:'([^'\n]*)'|([^'\s]+))$", screen, re.M):
-            command += f" --config {shlex.quote(config[1] or config[2] or '')}"
     return command

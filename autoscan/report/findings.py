@@ -12,7 +12,7 @@ import numpy as np
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.known import Issue
 from autoscan.findings.screen import has_special_values, show
-from autoscan.report.text import counted, escaped, fenced, first_line, markdown_table
+from autoscan.report.text import counted, escaped, fenced, markdown_table
 from autoscan.values import Value
 
 _WRONG, _SPECIAL = "Wrong results", "Wrong results on NaN, infinity or signed zero"
@@ -21,9 +21,9 @@ _SECTIONS = {
     _WRONG: "The program ran, and gave a wrong value, shape or type.",
     _SPECIAL: "Some backends waive these on purpose; `special_values = false` turns them off.",
     _CRASHES: "The backend's process died, or gave no answer.",
-    _REFUSALS: "The backend raised an exception that does not say that it lacks a feature.",
+    _REFUSALS: "The backend raised an exception. Features that it says it lacks are not listed.",
 }
-_MESSAGE_LINES, _MESSAGE_WIDTH = 3, 400
+_MESSAGE_LINES, _MESSAGE_WIDTH = 3, 300
 # A path's folders, an address and a time of day all differ between machines or runs.
 _FOLDERS = re.compile(r"(?<![\w/.:)\]])/(?:[\w.+@~-]+/)+")
 _VARYING = re.compile(r"\b0x[0-9a-f]{8,}\b|\[\d\d:\d\d:\d\d\]")
@@ -84,7 +84,7 @@ def _entry(finding: Finding, check: Check) -> Iterator[str]:
     yield f"### {escaped(issue.title)}"
     facts = {
         "Issue": f"{issue.id}, in {finding.backend}",
-        "Places": f"{', '.join(issue.places) or 'all of this backend'}; run on {check.place}",
+        "Places": f"run on {check.place}; recorded for {', '.join(issue.places) or 'any place'}",
         "Passes": ", ".join(issue.passes),
         "Cause": " ".join(issue.cause.split()),
     }
@@ -110,7 +110,12 @@ def _results(check: Check) -> Iterator[str]:
         for name, value in zip(names, values, strict=False):
             yield f"{label:9} {name} = {_typed(value)}"
     for index, line in enumerate(portable(check.message).strip().splitlines()[:_MESSAGE_LINES]):
-        yield f"{'' if index else check.verdict:9} {first_line(line, _MESSAGE_WIDTH)}"
+        yield f"{'' if index else check.verdict:9} {_abridged(line)}"
+
+
+def _abridged(line: str) -> str:
+    """A long message tends to end in its cause, after C++ signatures."""
+    return line if len(line) <= _MESSAGE_WIDTH else f"{line[:100]} … {line[100 - _MESSAGE_WIDTH :]}"
 
 
 def _typed(value: Value) -> str:

@@ -77,8 +77,8 @@ class Report:
         for key in ("profile", "seed"):
             if values := sorted({str(p[key]) for p in self.parts if p.get(key) is not None}):
                 words.append(f"{key} {', '.join(values[:4])}{', …' if values[4:] else ''}")
-        if any(part.get("use_known") is False for part in self.parts):
-            words.append("known issues off")
+        if off := sum(part.get("use_known") is False for part in self.parts):
+            words.append("known issues off" + (f" in {off}" if off < len(self.parts) else ""))
         return " · ".join(words)
 
 

@@ -133,6 +133,26 @@ def test_links_inside_a_failure_are_not_followed(report, tmp_path, out):
         assert copied == {"failure.json", "model.onnx"}
 
 
+@pytest.mark.parametrize(
+    ("saved", "shown"),
+    [
+        (
+            "autoscan replay 'old run/f' --config 'a b.toml'",
+            "autoscan replay NEW --config 'a b.toml'",
+        ),
+        ("pytest 't.py::T[x]' --scan-reproduce old/f", "pytest 't.py::T[x]' --scan-reproduce NEW"),
+        ("autoscan replay old/f ; true", "autoscan replay NEW ';' true"),
+        ("autoscan replay 'unclosed", "autoscan replay NEW"),
+    ],
+)
+def test_the_replay_command_follows_the_copy(report, tmp_path, saved, shown):
+    folder = write_failure(tmp_path / "run" / "failures" / "f")
+    (folder / "report.txt").write_text(f"mismatch\nReplay: {saved}\n")
+    run = write_run(tmp_path / "run", item("Abs", "failed", failures=["failures/f"]))
+    lines = (report(run, "--out=my report").folder.with_name("my report") / "report.md").read_text()
+    assert shown.replace("NEW", "'my report/failures/f'") in lines.splitlines()
+
+
 def test_a_damaged_model_or_mask_costs_only_its_picture(report, tmp_path):
     folder = write_failure(tmp_path / "run" / "failures" / "f", message="still told")
     for name in ("model.onnx", "wrong.npz"):

@@ -1,6 +1,6 @@
 // A failure: its message, its graph, where the wrong elements lie, and how to replay it.
 
-const BOX = { height: 36, gap: 10, step: 56, letter: 6.6, letters: 40 };
+const BOX = { height: 36, gap: 10, step: 56, letter: 6.6, letters: 48 };
 const PICTURE_WIDTH = 440;
 
 function failureView(failure) {

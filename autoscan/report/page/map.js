@@ -50,7 +50,7 @@ function drawMap() {
     );
   };
   byId("columns").replaceChildren(
-    html("div", { class: "name" }, `${number(shown.rows.length)} × ${counted(shown.places.length, "place")}`),
+    html("div", { class: "name" }, `${counted(shown.rows.length, "operator")}, ${counted(shown.places.length, "place")}`),
     ...bands.map(band),
   );
   byId("rows").style.height = `${shown.rows.length * ROW_HEIGHT}px`;
