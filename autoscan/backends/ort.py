@@ -1,9 +1,11 @@
 """ONNX Runtime: the host target, and any of its execution providers as a device."""
 
+import contextlib
+import fnmatch
 import inspect
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,13 @@ import onnx
 import onnxruntime
 
 from autoscan.backends import ort_session
+from autoscan.backends.ort_passes import PASSES, pass_settings
 from autoscan.backends.ort_session import CPU, open_session, run_session
-from autoscan.backends.protocol import Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.backends.protocol import CONTROL, Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.errors import UsageError, suggest
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import types_in
+from autoscan.programs.schemas import operator_names
 from autoscan.values import Feeds
 
 _REFUSALS = re.compile(
@@ -31,8 +36,16 @@ _REFUSALS = re.compile(
     r"|'(Linear|Cubic)' mode only supports|Only 4-D or 5-D tensor is supported"
     r"|Only support GridSample Cubic mode|Input X must be 4D \(N, C, H, W\)"
     r"|Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported"
+    r"|ai\.onnx\.preview[\w.]*:\w+\(-1\) is not a registered function/op"
+    r"|Failed to construct locale with name"
     r"|No Op registered for \w+ with domain_version"
 )
+_ONNX_NAMES = {
+    "BiasGelu": "Gelu",
+    "FastGelu": "Gelu",
+    "SimplifiedLayerNormalization": "RMSNormalization",
+    "SkipLayerNormalization": "LayerNormalization",
+}
 _INSERTED_CAST = "InsertedPrecisionFreeCast"
 
 
@@ -61,15 +74,31 @@ class OrtBackend(Backend):
         )
 
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "OrtProgram":
-        return OrtProgram(model, place, options, self.session_settings(options))
+        program = OrtProgram(model, place, options, self.session_settings(options))
+        if options.report_ops and options.passes:
+            without = replace(options, without_passes=(*options.without_passes, *options.passes))
+            with contextlib.suppress(Exception):  # then it runs thanks to the passes alone
+                control = OrtProgram(model, place, without, self.session_settings(without))
+                program.add_control(control)
+        return program
 
     def session_settings(self, options: BuildOptions) -> dict[str, Any]:
         return {
             "optimize": options.optimize,
-            "disabled": list(options.without_passes),
+            **pass_settings(options),
             "provider": self.provider,
             "provider_options": dict(self.provider_options),
         }
+
+    def optional_passes(self, options: BuildOptions) -> list[str]:
+        return list(dict.fromkeys([*options.passes, *PASSES]))
+
+    def require_operators(self, names: Sequence[str]) -> None:
+        kernels = onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def()
+        known = sorted({*operator_names(), *(kernel.op_name for kernel in kernels)})
+        for name in names:
+            if not fnmatch.filter(known, name):
+                raise UsageError(f"ONNX Runtime has no operator {name!r}. {suggest(name, known)}")
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         return (
@@ -104,10 +133,15 @@ class OrtProgram:
             if may_be_widened and (widened := _run_in_float32(nodes)):
                 fallback["precision"] = f"{widened} ran in float32, between inserted Casts"
             names = tuple(node.op_type for node in nodes if _INSERTED_CAST not in node.name)
-            evidence = replace(evidence, native_ops=names, onnx_ops=_as_onnx(nodes))
+            facts = {**evidence.facts, "operators": names}
+            evidence = replace(evidence, facts=facts, native_ops=names, onnx_ops=_as_onnx(nodes))
         if on_cpu := self._nodes_on_cpu(self._session(place.threads)):
             fallback["variant"] = f"{on_cpu} ran on the CPU, not on {settings['provider']}"
         self._evidence = replace(evidence, fallback=fallback)
+
+    def add_control(self, control: "OrtProgram") -> None:
+        ops = {"onnx_ops": control._evidence.onnx_ops, "native_ops": control._evidence.native_ops}
+        self._evidence = replace(self._evidence, facts={**self._evidence.facts, CONTROL: ops})
 
     def run(self, inputs: Feeds, threads: int) -> Run:
         session = self._session(threads)
@@ -161,5 +195,5 @@ def _run_in_float32(nodes: list[onnx.NodeProto]) -> str:
 def _as_onnx(nodes: list[onnx.NodeProto]) -> tuple[str, ...]:
     """A fused operator goes by the one that it absorbed the others into."""
     own = [node for node in nodes if _INSERTED_CAST not in node.name]
-    names = (node.op_type.removeprefix("Fused") for node in own)
+    names = (_ONNX_NAMES.get(node.op_type, node.op_type.removeprefix("Fused")) for node in own)
     return tuple(name for name in names if not name.startswith("Reorder"))

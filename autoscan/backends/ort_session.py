@@ -19,6 +19,7 @@ def open_session(
     *,
     optimize: bool = True,
     disabled: Sequence[str] = (),
+    switches: Sequence[str] = (),
     provider: str = CPU,
     provider_options: Mapping[str, Any] | None = None,
     save_to: str = "",
@@ -30,6 +31,8 @@ def open_session(
     options.log_severity_level = 4
     options.optimized_model_filepath = save_to
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for switch in switches:
+        options.add_session_config_entry(switch, "1")
     if provider != CPU:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return onnxruntime.InferenceSession(

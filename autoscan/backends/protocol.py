@@ -10,6 +10,10 @@ import onnx
 from autoscan.places import Place, Table
 from autoscan.values import Feeds, Value
 
+# With `report_ops` and `passes`, Evidence.facts has under this key the "onnx_ops" and "native_ops"
+# of the same build without those passes.
+CONTROL = "without_passes"
+
 
 class Unsupported(Exception):
     """The backend said, in its own recognisable way, that it lacks an operator, type or layout."""
@@ -94,6 +98,13 @@ class Backend(ABC):
 
         The model's tensors already have the place's precision. Its dimensions may be symbolic.
         """
+
+    def optional_passes(self, options: BuildOptions) -> Sequence[Any]:
+        """The passes of such a build that can be left out, those in `options.passes` first."""
+        return options.passes
+
+    def require_operators(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Raise UsageError for a name, or a glob, that `Evidence.native_ops` could never hold."""
 
     def repro_source(self, place: Place, options: BuildOptions) -> str | None:
         """Python that defines `run(model, inputs) -> outputs` without importing autoscan."""

@@ -9,7 +9,7 @@ from autoscan.engine.core import Engine
 from autoscan.engine.filing import file_failure
 from autoscan.engine.tally import Tally
 from autoscan.errors import UsageError
-from autoscan.findings.folders import SavedFailure, load_failure
+from autoscan.findings.folders import SavedFailure, load_facts, load_failure, replay_command
 from autoscan.findings.screen import describe
 from autoscan.places import Config, Place, Selection, load_config
 from autoscan.report.results import ResultsFile
@@ -23,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    facts = load_facts(arguments.folder)
+    # Only the user may decide to run code, so the test that a folder names is not started here.
+    if item := facts.get("item"):
+        place = Place.parse(facts["place"])
+        command = replay_command(arguments.folder, place, arguments.config, str(item))
+        raise UsageError(f"It needs the test's own code. Run: {command}")
     saved = load_failure(arguments.folder)
     config = _config(arguments.config, saved)
-    if objects := saved.facts.get("options", {}).get("pass_objects"):
-        raise UsageError(
-            f"It needs the test's own pass {objects[0]}: rerun {saved.facts.get('test')} "
-            f"with run_and_statis(reproduce={str(arguments.folder)!r})."
-        )
     use_known = not arguments.no_known and saved.facts.get("use_known", True)
     places = _places(config, arguments.place, saved.place)
     tallies = [Tally(f"replay {arguments.folder}", place) for place in places]

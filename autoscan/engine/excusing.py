@@ -11,6 +11,7 @@ from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import GraphView
 from autoscan.oracle.graph import all_nodes
 from autoscan.places import Config, Place
+from autoscan.programs.loading import outputs_for
 from autoscan.programs.models import operators_in
 from autoscan.programs.surgery import keep_nodes
 from autoscan.values import Feeds
@@ -122,7 +123,10 @@ class Excuser:
             own = issue.place
             place = own if own and not self._pool.why_unavailable(own) else near
         model, inputs = issue.load_reproducer()
-        return self._judge(Case(model, BuildOptions(passes=issue.passes)), place, inputs)
+        case = Case(model, BuildOptions(passes=issue.passes))
+        if issue.outputs:
+            case = case.held_to(outputs_for(model, issue.outputs))
+        return self._judge(case, place, inputs)
 
     def _of_backend(self, rules: Iterable[R], check: Check) -> list[R]:
         info = self._pool.info(check.place)
@@ -132,6 +136,7 @@ class Excuser:
             for rule in rules
             if (not rule.ops or rule.ops & ops)
             and rule.covers_backend(info.name, info.version, check.place)
+            and all(name in check.case.options.passes for name in getattr(rule, "passes", ()))
         ]
 
     def _matches(self, rules: list[R], view: GraphView, place: Place) -> Iterator[tuple[R, int]]:

@@ -1,10 +1,9 @@
 """Running one check and giving it a verdict, before known issues have their say."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from autoscan.backends.protocol import Evidence
+from autoscan.engine.fusion import wrong_operators
 from autoscan.engine.pool import Pool
 from autoscan.engine.workers import RequestFailed
 from autoscan.findings.checks import Case, Check, Verdict
@@ -54,7 +53,7 @@ def judge(
         return replace(
             check, verdict=Verdict.MISMATCH, message=difference.message, symptom=difference.symptom
         )
-    if complaint := _wrong_operators(case, run.evidence):
+    if complaint := wrong_operators(pool, check):
         return replace(check, verdict=Verdict.MISMATCH, message=complaint, symptom="ops")
     if comparison.verdict != "match":
         return replace(check, verdict=Verdict.DISPUTED, message=comparison.reason)
@@ -75,12 +74,3 @@ def _without_outputs(check: Check, failure: RequestFailed, witness: Witness | No
         message = f"the program may be invalid: {expectation.disputed}; {failure.message}"
         return replace(check, verdict=Verdict.DISPUTED, message=message)
     return check
-
-
-def _wrong_operators(case: Case, evidence: Evidence) -> str | None:
-    if not (expected := case.expected_ops):
-        return None
-    left = evidence.native_ops if expected.native else evidence.onnx_ops
-    if left is not None and (missing := Counter(expected.names) - Counter(left)):
-        return f"The optimised graph lacks {list(missing.elements())}. It has {list(left)}."
-    return None

@@ -77,6 +77,12 @@ class Server:
     def repro_source(self, place: Place, options: BuildOptions) -> str | None:
         return self._backend.repro_source(place, options)
 
+    def optional_passes(self, options: BuildOptions) -> list[Any]:
+        return list(self._backend.optional_passes(options))
+
+    def require_operators(self, names: list[str]) -> None:
+        self._backend.require_operators(names)
+
     def compile(self, key: str, model: bytes, place: Place, options: BuildOptions) -> float:
         started = time.perf_counter()
         if len(model) > _KEPT_MODEL_BYTES:

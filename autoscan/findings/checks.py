@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import onnx
 
 from autoscan.backends.protocol import BuildOptions, Evidence
 from autoscan.oracle import Comparison, Expectation, Reference, Tolerance
+from autoscan.oracle.stored import DEFAULT_TOLERANCE, stored_expectation, tolerance_for
 from autoscan.places import Place
 from autoscan.programs.models import digest_of
 from autoscan.values import Feeds, Value
@@ -41,6 +42,8 @@ class ExpectedOps:
 
     names: tuple[str, ...]
     native: bool = False  # the backend's own names, not ONNX's
+    exact: bool = False  # and no others
+    due_to_passes: bool = False  # the same must not come out without the case's passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +79,11 @@ class Case:
         if not self._last or self._last[0][0] is not inputs:
             self._last[:] = [(inputs, self.reference.expect(inputs))]
         return self._last[0][1]
+
+    def held_to(self, outputs: Sequence[Value], tolerance: Tolerance = DEFAULT_TOLERANCE) -> "Case":
+        """With these as its expected results."""
+        stored = stored_expectation([output.name for output in self.model.graph.output], outputs)
+        return replace(self, stored=stored, tolerance=tolerance_for(outputs, tolerance))
 
     def rebuilt(self, options: BuildOptions) -> "Case":
         """The same model and expected results, built another way and judged on values alone."""

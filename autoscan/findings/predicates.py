@@ -81,6 +81,27 @@ class TensorView:
     def consumers(self) -> list["NodeView"]:
         return [node for node in self._graph.nodes if self.name in node.proto.input]
 
+    @property
+    def source(self) -> "NodeView | None":
+        """The producer, past nodes that optimisers remove because they do nothing."""
+        node = self.producer
+        return node.inputs[0].source if node and node.is_idle else node
+
+    def comes_from(self, *ops: str) -> bool:
+        """Whether these operators, the nearest first, lead to it. Idle nodes do not count."""
+        node = self.source
+        if not ops or node is None or node.op != ops[0]:
+            return not ops
+        return any(tensor.comes_from(*ops[1:]) for tensor in node.inputs)
+
+    def leads_to(self, *ops: str) -> bool:
+        """Whether it flows through these operators in turn. Idle nodes do not count."""
+        return not ops or any(
+            node.outputs[0].leads_to(*ops[not node.is_idle :])
+            for node in self.consumers
+            if node.is_idle or node.op == ops[0]
+        )
+
 
 class NodeView:
     def __init__(self, proto: onnx.NodeProto, graph: GraphView) -> None:
@@ -109,6 +130,10 @@ class NodeView:
     @property
     def dtype(self) -> str:
         return (self.inputs or self.outputs)[0].dtype
+
+    @property
+    def is_idle(self) -> bool:
+        return self.op == "Identity" or (self.op == "Cast" and self.dtype == self.outputs[0].dtype)
 
     @cached_property
     def operands(self) -> dict[str, TensorView]:

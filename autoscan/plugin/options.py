@@ -34,6 +34,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--scan-no-known", action="store_true", help="known issues fail too")
     add("--scan-timing", action="store_true", help="record compile and median run times")
     add("--scan-keep-going", action="store_true", help="report every distinct failure of an item")
+    add("--scan-reproduce", metavar="FOLDER", help="draw only the program of this saved failure")
     add(
         "--scan-shrink-seconds",
         type=_seconds,

@@ -97,7 +97,10 @@ class Runner:
         programs = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
         is_fixed = bool(option.scan_examples or option.scan_profile)
         count = programs or (table.smoke_programs if table else 1)
-        item.instance.start_item(Item(self.engine, self.settings, tally, count, is_fixed))
+        address = f"{item.path}::{item.nodeid.partition('::')[2]}"
+        item.instance.start_item(
+            Item(self.engine, self.settings, tally, count, is_fixed, address, option.scan_reproduce)
+        )
         if table and not reason and (reason := self.engine.pool.why_unavailable(place)):
             tally.extra["unavailable"] = True
             if option.scan_require_places and place.precision in table.precisions:

@@ -4,12 +4,15 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from autoscan.backends.lending import lend
 from autoscan.backends.protocol import BuildOptions
+from autoscan.engine.blaming import blame
 from autoscan.engine.core import Engine
 from autoscan.engine.models import DEFAULT_REDUCE_SECONDS, ModelScan
 from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
@@ -17,7 +20,7 @@ from autoscan.engine.tally import Tally
 from autoscan.engine.trials import Recipe, SizedRecipe
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check
-from autoscan.findings.folders import load_failure
+from autoscan.findings.folders import load_facts
 from autoscan.places import Config, Place
 from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
@@ -42,6 +45,8 @@ class Item:
     tally: Tally
     programs: int
     programs_are_fixed: bool  # by an option, which beats the test's own max_examples
+    address: str = ""  # what pytest takes to run this item
+    reproduce: str | None = None  # an option, which beats the test's own
 
 
 class AutoScanTest:
@@ -49,6 +54,7 @@ class AutoScanTest:
     dynamic_shapes: ClassVar[bool] = False
     data_sets: ClassVar[int] = Recipe.data_sets
 
+    _tests_passes: ClassVar[bool] = False
     _item: Item | None = None
     _devices: list[str] | None = None
     # Tuples, so that a subclass may declare before it calls our __init__, or without.
@@ -147,23 +153,12 @@ class AutoScanTest:
             programs = programs if item.programs_are_fixed else asked
         wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
         item.tally.min_matches = item.tally.matched_programs + wanted
-        subject = self._subject(programs, quant, for_target(passes, self.place.target))
-        if self.is_model_test():
-            item.tally.min_matches = 1
-            self._scan_model(subject)
-            return self._conclude()
-        pinned = list(self.pinned_programs())
-        for case in pinned if reproduce is None else ():
-            if isinstance(case, FixedCase) and case.runs_on(self.place):
-                self._scan_case(case, subject)
-        plain = [program for program in pinned if not isinstance(program, FixedCase)]
-        if item.settings.keep_going or not item.tally.failures:
-            subject = replace(subject, pinned=plain, reproduce=_blob(reproduce))
-            Scan(item.engine, item.settings, subject, item.tally).run()
-        return self._conclude()
+        with self._portable(passes) as own:
+            self._run(self._subject(programs, quant, own), item.reproduce or reproduce)
 
     def run_case(self, case: FixedCase, quant: bool = False, passes: Any = None) -> None:
-        self._scan_case(case, self._subject(0, quant, for_target(passes, self.place.target)))
+        with self._portable(passes) as own:
+            self._scan_case(case, self._subject(0, quant, own))
         self._conclude()
 
     # What the plugin calls.
@@ -242,6 +237,38 @@ class AutoScanTest:
         )
         return list(dict.fromkeys(places))
 
+    @contextmanager
+    def _portable(self, passes: Any) -> Iterator[tuple[Any, ...]]:
+        """This place's passes, with TVM's pass objects in a form that a worker can take."""
+        is_tvm = self._running().engine.pool.info(self.place).name == "tvm"
+        with ExitStack() as stack:
+            yield tuple(
+                stack.enter_context(lend(each, _name_of(each), type(self).__module__))
+                if is_tvm and callable(each)
+                else each
+                for each in for_target(passes, self.place.target)
+            )
+
+    def _run(self, subject: Subject, reproduce: Any) -> None:
+        item = self._running()
+        if self.is_model_test():
+            item.tally.min_matches = 1
+            self._scan_model(subject)
+            return self._conclude()
+        pinned = list(self.pinned_programs())
+        for case in pinned if reproduce is None else ():
+            if isinstance(case, FixedCase) and case.runs_on(self.place):
+                self._scan_case(case, subject)
+        plain = [program for program in pinned if not isinstance(program, FixedCase)]
+        if item.settings.keep_going or not item.tally.failures:
+            subject = replace(subject, pinned=plain, reproduce=_blob(reproduce))
+            self._scan(subject)
+        return self._conclude()
+
+    def _scan(self, subject: Subject) -> None:
+        item = self._running()
+        Scan(item.engine, item.settings, subject, item.tally).run()
+
     def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
         place, config = self.place, CxxConfig(self.place)
         predictor = predictor_for(read_predictors(self.sample_predictor_configs()), place)
@@ -258,7 +285,15 @@ class AutoScanTest:
 
             return Case(case.model, options, predictor.tolerance, expected_ops, excuse)
 
-        table = self._running().engine.config.tables[place.table]
+        def explain(check: Check) -> dict[str, Any]:
+            has_objects = not all(isinstance(each, str) for each in passes)
+            return {
+                "note": blame(item.engine, check) if passes or self._tests_passes else "",
+                "item": item.address if has_objects else "",
+            }
+
+        item = self._running()
+        table = item.engine.config.tables[place.table]
         data_sets = _count("data_sets", self.data_sets, least=1)
         return Subject(
             name=stable_name(type(self)),
@@ -267,6 +302,7 @@ class AutoScanTest:
             programs=programs,
             is_valid=lambda program: bool(self.is_program_valid(program, config)),
             complete=complete,
+            explain=explain,
         )
 
 
@@ -285,6 +321,11 @@ class _TargetName(str):
     __hash__ = str.__hash__
 
 
+def _name_of(graph_pass: Any) -> str:
+    name = getattr(getattr(graph_pass, "info", None), "name", None)
+    return str(name or getattr(graph_pass, "__name__", type(graph_pass).__name__))
+
+
 def _count(name: str, value: Any, *, least: int) -> int:
     if not isinstance(value, numbers.Integral) or not least <= int(value) <= sys.maxsize:
         raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
@@ -297,5 +338,5 @@ def _blob(reproduce: Any) -> str | None:
     if not isinstance(reproduce, str | os.PathLike):
         raise UsageError("reproduce= takes a failure's folder, or its `reproduce` text.")
     if os.path.isdir(reproduce):  # noqa: PTH112  (Path.is_dir raises on a long text)
-        return str(load_failure(Path(reproduce)).facts.get("reproduce"))
+        return str(load_facts(Path(reproduce)).get("reproduce"))
     return str(reproduce)

@@ -16,7 +16,7 @@ class IgnoreReasons(enum.Enum):
     TIMEOUT = "timeout"
 
 
-_BY_VERDICT = {
+REASON_BY_VERDICT = {
     Verdict.MISMATCH: IgnoreReasons.ACCURACY_ERROR,
     Verdict.ERROR: IgnoreReasons.BACKEND_NOT_SUPPORT,
     Verdict.DISPUTED: IgnoreReasons.REFERENCE_NOT_SUPPORT,
@@ -30,4 +30,4 @@ def reason_that_excuses(check: Check) -> IgnoreReasons | None:
         return IgnoreReasons.BACKEND_NOT_SUPPORT
     if check.symptom == "ops":
         return IgnoreReasons.OP_FUSION_ERROR
-    return _BY_VERDICT.get(check.verdict)
+    return REASON_BY_VERDICT.get(check.verdict)

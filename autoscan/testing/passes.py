@@ -1,7 +1,134 @@
 """FusePassAutoScanTest."""
 
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from autoscan.engine.scan import Subject
+from autoscan.findings.checks import Case
+from autoscan.ops.choices import Choices, Draw
+from autoscan.ops.patterns import Pattern, is_near_miss, near_miss, pattern_of
+from autoscan.places import Config, Place, PrecisionType, TargetType
+from autoscan.programs.config import ProgramConfig
 from autoscan.testing.base import AutoScanTest
+from autoscan.testing.predictors import Predictor
+
+# Not 0, so that either scan can redraw a failure that the other one saved.
+_ALMOST_NEVER = 1e-12
 
 
 class FusePassAutoScanTest(AutoScanTest):
-    """A test of graph passes: name them in `run_and_statis(passes=…)`."""
+    """A test of graph passes: the result is right, `op_list` is left, and the passes did that."""
+
+    # A Pattern or its name, in place of `sample_program_configs`.
+    pattern: Pattern | str | None = None
+    # In place of the op_list of `sample_predictor_configs`, and of `run_and_statis`'s passes.
+    op_list: Any = None
+    passes: Any = None
+    # Whether no operator may be left beyond `op_list`.
+    exact_ops: ClassVar[bool] = False
+    # The share of the programs that are near misses. By default 0.6 with a `pattern`, else 0.
+    near_misses: ClassVar[float | None] = None
+
+    _tests_passes = True
+
+    def sample_program_configs(self, draw: Any) -> ProgramConfig:
+        if self.pattern is None:
+            return super().sample_program_configs(draw)
+        return self._from_pattern(draw, near=False)
+
+    def run_and_statis(
+        self,
+        quant: bool = False,
+        max_examples: int | None = None,
+        reproduce: Any = None,
+        min_success_num: int = 1,
+        passes: Any = None,
+    ) -> None:
+        passes = self.passes if passes is None else passes
+        super().run_and_statis(quant, max_examples, reproduce, min_success_num, passes)
+
+    def _from_pattern(self, draw: Draw, *, near: bool) -> ProgramConfig:
+        chosen = (
+            self.pattern if isinstance(self.pattern, Pattern) else pattern_of(str(self.pattern))
+        )
+        return chosen.draw_program(draw, self._precision, near=near)
+
+    @property
+    def _precision(self) -> PrecisionType:
+        precision = self.place.precision
+        return PrecisionType.FP32 if self._is_quantised and not precision.is_float else precision
+
+    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+        self._is_quantised = bool(quant)
+        subject = super()._subject(programs, quant, passes)
+        own = self._own_predictor().expected_ops(self.place.target)
+
+        def complete(case: Case, program: ProgramConfig) -> Case:
+            case = subject.complete(case, program)
+            expected = None if is_near_miss(program) else own or case.expected_ops
+            if expected:
+                expected = replace(expected, exact=self.exact_ops, due_to_passes=bool(passes))
+            return replace(case, expected_ops=expected)
+
+        name = f"{subject.name} {self.pattern}" if isinstance(self.pattern, str) else subject.name
+        return replace(subject, name=name, complete=complete)
+
+    def _own_predictor(self) -> Predictor:
+        return Predictor(op_list=self.op_list)
+
+    def _scan(self, subject: Subject) -> None:
+        tally = self._running().tally
+        share = 0.6 * (self.pattern is not None) if self.near_misses is None else self.near_misses
+        if not share:
+            super()._scan(subject)
+            return
+        needed = tally.min_matches - tally.matched_programs
+        exact = min(max(math.ceil(subject.programs * (1 - share)), needed), subject.programs)
+        super()._scan(replace(subject, programs=exact, sample=self._sampler(_ALMOST_NEVER)))
+        # Near misses must not make up for a pattern that never matched.
+        if tally.conclusion()[0] == "passed" and subject.reproduce is None:
+            before, sample = tally.programs, self._sampler(1 - _ALMOST_NEVER)
+            rest = replace(subject, programs=subject.programs - exact, sample=sample, pinned=())
+            super()._scan(rest)
+            tally.extra["near_misses"] = tally.programs - before
+
+    def _sampler(self, chance_of_near_miss: float) -> Callable[[Draw], ProgramConfig]:
+        def sample(draw: Draw) -> ProgramConfig:
+            if not Choices(draw).chance(chance_of_near_miss):
+                return self.sample_program_configs(draw)
+            if self.pattern is not None:
+                return self._from_pattern(draw, near=True)
+            return near_miss(draw, self.sample_program_configs(draw), self._precision)
+
+        return sample
+
+
+class _BackendPassTest(FusePassAutoScanTest):
+    """`op_list` has the backend's own names, and is all that may be left."""
+
+    targets: ClassVar[tuple[TargetType, ...]] = ()
+    exact_ops = True
+
+    def collect_places(self, config: Config) -> list[Place]:
+        if not self._declarations:
+            self.enable_testing_on_place(self.targets)
+        return super().collect_places(config)
+
+    def _own_predictor(self) -> Predictor:
+        if self.op_list is None or isinstance(self.op_list, Mapping):
+            return super()._own_predictor()
+        return Predictor(op_list={self.place.target: self.op_list})
+
+
+class OrtPassTest(_BackendPassTest):
+    """A test of ONNX Runtime's optimisers. Unless it declares places, it runs on fp32."""
+
+    targets = (TargetType.Host,)
+
+
+class TvmPassTest(_BackendPassTest):
+    """A test of TVM's passes. Unless it declares places, it runs on fp32 on all three targets."""
+
+    targets = (TargetType.X86, TargetType.ARM, TargetType.OpenCL)

@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +14,7 @@ import tvm_ffi
 
 from autoscan.backends import cache
 from autoscan.backends.protocol import Backend, BuildOptions
+from autoscan.backends.tvm import operators, passes
 from autoscan.places import Place
 
 
@@ -31,6 +33,13 @@ class TvmBackend(Backend):
         if not tvm.runtime.enabled("llvm"):
             return f"the TVM in {tvm.__path__[0]} was built without LLVM: rebuild it with USE_LLVM"
         return None
+
+    def optional_passes(self, options: BuildOptions) -> list[Any]:
+        return passes.optional_passes(options)
+
+    def require_operators(self, names: Sequence[str]) -> None:
+        for name in names:
+            operators.require_native_name(name)
 
     def cached(
         self,

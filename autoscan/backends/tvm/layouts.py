@@ -32,6 +32,7 @@ ELEMENTWISE = re.compile(
 )
 REDUCTIONS = ("sum", "mean", "max", "min", "prod", "variance")
 OPAQUE_PATTERN = 8
+PRODUCT_PATTERN = 4
 
 
 def shape_of(value: Any) -> list[Any] | None:
@@ -224,6 +225,8 @@ class Packer(relax.PyExprMutator):
             self.pack(column, max(b.ty.ndim, 2)),
             *(a.ty.shape[-1], matrix_shape(call, shape)),
             primfunc_name_hint="matmul",
+            # TVM would take it for a plain reduction, and fuse nothing into its result.
+            primfunc_attrs={"op_pattern": PRODUCT_PATTERN},
         )
 
 

@@ -1,5 +1,6 @@
 """From an ONNX model to scheduled kernels, with evidence. All TVM targets share this."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import onnx
 import tvm
 
-from autoscan.backends.protocol import BuildOptions, Evidence, Unsupported
+from autoscan.backends.protocol import CONTROL, BuildOptions, Evidence, Unsupported
 from autoscan.backends.tvm import evidence, graph, operators, shortcuts
 from autoscan.backends.tvm.layout_evidence import layout_evidence
 from autoscan.backends.tvm.layouts import pack_module
 from autoscan.backends.tvm.packing import PACKINGS
-from autoscan.backends.tvm.passes import Pipeline, pipeline_for
+from autoscan.backends.tvm.passes import Pipeline, name_of, pipeline_for
 from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.backends.tvm.schedule import schedule_cpu
 from autoscan.backends.tvm.tiling import tile_heaviest
@@ -54,22 +55,38 @@ def lower(
     _check_tiles(options.tiles)
     _refuse_other_inputs(model)
     shortcuts.reuse_folding_kernels()
-    with recognising_refusals():
-        imported = graph.import_model(model)
-        optimised = graph.apply_passes(imported, pipeline.extra, target)
-        mod = graph.apply_passes(optimised, pipeline.operator, target)
+
+    def optimise(passes: Pipeline) -> tuple[tvm.IRModule, tvm.IRModule, Evidence]:
+        # A pass may change the module that it is given.
+        optimised = graph.apply_passes(imported.clone(), passes.extra, target)
+        mod = graph.apply_passes(optimised, passes.operator, target)
         if rewrite:
             with target:
                 mod = rewrite(mod, [])
-        fused, layout_part = _make_kernels(mod, layout, pipeline, target)
+        return optimised, *_make_kernels(mod, layout, passes, target)
+
+    def left_by(passes: Pipeline, optimised: tvm.IRModule, fused: tvm.IRModule) -> dict[str, Any]:
+        folds = "FoldConstant" in passes.kernel
+        native = operators.native_ops(fused)
+        if any(name_of(each) in graph.VM_PASSES for each in options.passes):
+            native += operators.memory_ops(fused, passes.vm, target)
+        onnx_ops = operators.onnx_ops(model, imported, optimised, folds=folds)
+        return {"onnx_ops": onnx_ops, "native_ops": native}
+
+    with recognising_refusals():
+        imported = graph.import_model(model)
+        optimised, fused, layout_part = optimise(pipeline)
     mod, schedule_part = _schedule(fused, schedule, options, target)
     parts = [evidence.kernel_evidence(mod), evidence.precision_evidence(mod, model, place)]
     parts += [schedule_part] if rewrite else [schedule_part, layout_part]
     if options.report_ops:
-        folds = "FoldConstant" in pipeline.kernel
-        onnx_ops = operators.onnx_ops(model, imported, optimised, folds=folds)
-        facts = {"passes": pipeline.names()}
-        parts.append(Evidence({}, (), facts, onnx_ops, operators.native_ops(fused)))
+        left = left_by(pipeline, optimised, fused)
+        facts: dict[str, Any] = {"passes": pipeline.names(), "operators": left["native_ops"]}
+        if options.passes:
+            control = pipeline.without(options.passes)
+            with contextlib.suppress(Exception):  # then it lowers thanks to the passes alone
+                facts[CONTROL] = left_by(control, *optimise(control)[:2])
+        parts.append(Evidence(facts=facts, **left))
     return Lowered(mod, target, pipeline, evidence.merged(*parts))
 
 

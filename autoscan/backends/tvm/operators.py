@@ -1,14 +1,24 @@
 """Which operators are left after the graph passes."""
 
+import fnmatch
 import re
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 import onnx
 import tvm
-from tvm import relax
+from tvm import relax, topi
 
+from autoscan.backends.tvm.graph import VM_PASSES, apply_passes
 from autoscan.backends.tvm.running import input_names
 from autoscan.backends.tvm.schedule import find_all
+from autoscan.errors import UsageError, suggest
+from autoscan.programs.models import names_read_by
+from autoscan.programs.schemas import operator_names
+
+_PLANNING = VM_PASSES[: VM_PASSES.index("KillAfterLastUse") + 1]
+_OTHER_WORDS = {"fused", "tir", "te", "NT"}
 
 # The Relax operator at the heart of an ONNX one, where their names differ by more than spelling.
 _CORES = {
@@ -48,10 +58,27 @@ def native_ops(mod: tvm.IRModule) -> tuple[str, ...]:
     return tuple(names)
 
 
+def memory_ops(mod: tvm.IRModule, vm_passes: Sequence[str], target: Any) -> tuple[str, ...]:
+    """The VM's allocations and releases, for tests of the passes that plan them."""
+    planned = apply_passes(mod, [name for name in vm_passes if name in _PLANNING], target)
+    return tuple(name for name in native_ops(planned) if name.startswith(("alloc_", "kill_")))
+
+
+def require_native_name(name: str) -> None:
+    """A kernel is named after the operators in it, so each word must come from one."""
+    relax_ops = (each for each in tvm.ir.Op.list_op_names() if each.startswith("relax."))
+    names = {*(each.rpartition(".")[2] for each in relax_ops), *dir(topi), *dir(topi.nn)}
+    words = {word for each in names for word in each.split("_")} | _OTHER_WORDS
+    for word in name.split("_"):
+        if "*" not in word and not fnmatch.filter(words, word):
+            hint = suggest(word, sorted(filter(str.islower, words)))
+            raise UsageError(f"No TVM kernel is named {name!r}: {word!r} is no operator. {hint}")
+
+
 def onnx_ops(
     model: onnx.ModelProto, imported: tvm.IRModule, optimised: tvm.IRModule, *, folds: bool
 ) -> tuple[str, ...]:
-    """The model's nodes, less those that the extra passes removed or constant folding computed.
+    """The model's nodes, as the extra passes changed them, less those that folding computed.
 
     An operator in a fused kernel still runs, so it counts as left.
     """
@@ -62,12 +89,18 @@ def onnx_ops(
         removed -= Counter({core: count for core in removed if name.endswith(core)})
     left = []
     for node in reversed(_running_nodes(model, folds)):
-        core = _CORES.get(node.op_type, node.op_type.lower().removeprefix("reduce"))
+        core = _core_of(node.op_type)
         if removed[core] > 0:
             removed[core] -= 1
         else:
             left.append(node.op_type)
-    return tuple(reversed(left))
+    by_core = {_core_of(op): op for op in (*operator_names(), "MatMul", "Reshape")}
+    added = (by_core[core] for core in (after - before).elements() if core in by_core)
+    return (*reversed(left), *added)
+
+
+def _core_of(op: str) -> str:
+    return _CORES.get(op, op.lower().removeprefix("reduce"))
 
 
 def _plain(name: str) -> str:
@@ -75,8 +108,13 @@ def _plain(name: str) -> str:
 
 
 def _running_nodes(model: onnx.ModelProto, folds: bool) -> list[onnx.NodeProto]:
+    needed, live = {output.name for output in model.graph.output}, []
+    for node in reversed(model.graph.node):  # the importer drops the others
+        if needed.intersection(node.output):
+            needed.update(names_read_by(node))
+            live.append(node)
     variable, nodes = set(input_names(model)), []
-    for node in model.graph.node:
+    for node in reversed(live):
         if node.op_type != "Constant" and (not folds or variable.intersection(node.input)):
             variable.update(node.output)
             nodes.append(node)

@@ -1,11 +1,13 @@
 """Which passes a build runs, given the passes that a test asks for or leaves out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import tvm
 from tvm import relax
 
+from autoscan.backends.lending import Lent
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tvm.graph import KERNEL_PASSES, OPERATOR_PASSES, VM_PASSES, make_pass
 from autoscan.errors import UsageError, suggest
@@ -36,6 +38,14 @@ class Pipeline:
     def names(self) -> list[str]:
         return [name_of(each) for each in (*self.extra, *self.operator, *self.kernel, *self.vm)]
 
+    def without(self, passes: Iterable[Any]) -> "Pipeline":
+        """To see what these passes do. The result may be impossible to build."""
+        names = set(map(name_of, passes))
+        if names & {"AnnotateTIROpPattern", "FuseTIR"}:
+            names = (names | {"FuseOps"}) - {"FuseTIR"}
+        stages = (self.extra, self.operator, self.kernel, self.vm)
+        return Pipeline(*(tuple(p for p in stage if name_of(p) not in names) for stage in stages))
+
 
 def pipeline_for(options: BuildOptions, layout: DataLayoutType = DataLayoutType.NCHW) -> Pipeline:
     asked = {name_of(each) for each in options.passes}
@@ -53,7 +63,7 @@ def pipeline_for(options: BuildOptions, layout: DataLayoutType = DataLayoutType.
     if left_out & {"AnnotateTIROpPattern", "FuseTIR"}:
         left_out = (left_out | {"FuseOps"}) - {"FuseTIR"}
     extra = tuple(
-        each
+        each.within(tvm.target.Target.current) if isinstance(each, Lent) else each
         for each in options.passes
         if name_of(each) not in left_out and not (isinstance(each, str) and each in STANDARD)
     )
@@ -66,9 +76,17 @@ def pipeline_for(options: BuildOptions, layout: DataLayoutType = DataLayoutType.
     return Pipeline(extra, operator, kernel, vm)
 
 
+def optional_passes(options: BuildOptions) -> list[Any]:
+    needed = set(STANDARD) - {*OPTIMIZATIONS, "FuseTIR"}
+    asked = [each for each in options.passes if not (isinstance(each, str) and each in needed)]
+    return [*asked, *(name for name in OPTIMIZATIONS if name not in asked)]
+
+
 def name_of(graph_pass: Any) -> str:
     if isinstance(graph_pass, str):
         return graph_pass
+    if isinstance(graph_pass, Lent):
+        return graph_pass.name
     if isinstance(graph_pass, tvm.transform.Pass):
         return str(graph_pass.info.name)
     if not callable(graph_pass):

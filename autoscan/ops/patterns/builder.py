@@ -64,7 +64,7 @@ class PatternBuilder:
         return self.graph.literal(data, dtype=self.dtype if dtype is None else dtype)
 
     def op(self, op_type: str, /, *operands: Operand, **settings: Any) -> Tensor:
-        """Add a node. A number becomes a constant; a setting is an attribute or a constant input."""
+        """Add a node. A number becomes a constant; a setting is an attribute or an input."""
         schema = schema_of(op_type, self.graph.opset)
         if schema is None:
             raise DoesNotFit(f"opset {self.graph.opset} has no {op_type}")

@@ -165,6 +165,8 @@ def _is_sound(
     result = after[next(iter(op.outputs))].shape
     if op.type == "Reshape":
         return math.prod(shapes[0]) == math.prod(result)
+    if op.type == "Transpose":
+        return len(shapes[0]) == len(result)
     if op.type == "Gemm":
         a, b = (
             s[:: -1 if op.attrs.get(f"trans{n}") else 1] for s, n in zip(shapes, "AB", strict=False)

@@ -90,7 +90,7 @@ def tanh_gelu(p: PatternBuilder) -> Tensor:
     x = p.start()
     inner = p.op("Add", x, p.op("Mul", p.op("Pow", x, 3), 0.044715))
     gate = p.op("Add", p.op("Tanh", p.op("Mul", inner, math.sqrt(2 / math.pi))), 1)
-    return p.op("Mul", p.op("Mul", x, 0.5), gate)
+    return p.op("Neg", p.op("Mul", p.op("Mul", x, 0.5), gate))
 
 
 @pattern()

@@ -103,16 +103,19 @@ def gemm_sum(p: PatternBuilder) -> Tensor:
 @pattern()
 def parallel_matmuls(p: PatternBuilder) -> list[Tensor]:
     x, has_bias = p.start(2, 3), p.draw.chance()
-    products = [dense(p, x) for _ in range(p.draw.integer(2, 3))]
+    shapes = [(x.shape[-1], _columns(p)) for _ in range(p.draw.integer(2, 3))]
+    products = [p.op("MatMul", x, p.input(shape, name="w")) for shape in shapes]
     if has_bias:
-        products = [p.op("Add", y, p.weight(y.shape[-1:], name="b")) for y in products]
-    return [p.op("Tanh", y) for y in products]
+        products = [p.op("Add", y, p.input(y.shape[-1:], name="b")) for y in products]
+    return [p.op(p.usually("another activation", "Relu", "Tanh"), y) for y in products]
 
 
 @pattern()
-def matmul_chain(p: PatternBuilder) -> Tensor:
-    """The two weights can be multiplied ahead of time."""
-    return dense(p, dense(p, p.start(2, 3)))
+def low_rank_matmul(p: PatternBuilder) -> Tensor:
+    """x (A B), where (x A) B takes fewer steps."""
+    x = p.start(2, 3, min_size=3)
+    a, b = p.input((x.shape[-1], 1), name="a"), p.input((1, p.draw.size(3, 17)), name="b")
+    return p.op("MatMul", x, p.op("MatMul", a, b))
 
 
 @pattern()
@@ -120,3 +123,13 @@ def matmul_of_sum(p: PatternBuilder) -> Tensor:
     x = p.start(2, 3)
     shape = (x.shape[-1], _columns(p))
     return p.op("MatMul", x, p.op("Add", p.input(shape, name="a"), p.input(shape, name="b")))
+
+
+@pattern()
+def small_matmul_add(p: PatternBuilder) -> Tensor:
+    """Short sums of numbers within 1, which float16 can compute with a known error."""
+    x = p.op("Sin", p.start(2, 3))
+    if x.shape[-1] > 16:
+        x = p.op("Slice", x, starts=[0], ends=[16], axes=[-1])
+    y = p.op("MatMul", x, p.weight((x.shape[-1], _columns(p)), low=-1, high=1))
+    return p.op("Add", y, p.weight(y.shape[-1:], name="b", low=-1, high=1))

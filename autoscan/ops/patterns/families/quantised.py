@@ -78,5 +78,22 @@ def relu_quantise(p: PatternBuilder) -> Tensor:
 
 @pattern()
 def clip_quantise(p: PatternBuilder) -> Tensor:
-    y = p.op("Clip", p.start(), min=0, max=p.usually("a maximum within the grid", 80, 6, 1))
+    y = p.op("Clip", p.op("Neg", p.start()), min=0, max=p.usually("a lower maximum", 80, 6, 1))
     return p.op("QuantizeLinear", y, *_grid(p, p.usually("another zero point", 0, 1, 128)))
+
+
+@pattern()
+def quantised_gemm(p: PatternBuilder) -> Tensor:
+    x, columns = _rounded(p, p.start(2, 2)), p.draw.size(1, 17)
+    w = _stored(p, (x.shape[1], columns), 1)
+    y = p.op("Gemm", x, w, alpha=p.usually("a factor", None, 0.5))
+    return _rounded(p, y) if p.draw.chance() else y
+
+
+@pattern()
+def quantised_join(p: PatternBuilder) -> Tensor:
+    x = p.start()
+    parts = _rounded(p, x), _rounded(p, p.input(x.shape))
+    if p.draw.chance():
+        return _rounded(p, p.op("Concat", *parts, axis=-1))
+    return _rounded(p, p.op("Where", p.input(x.shape, name="condition", dtype=bool), *parts))

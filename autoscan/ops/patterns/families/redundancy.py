@@ -129,3 +129,29 @@ def long_chain(p: PatternBuilder) -> Tensor:
     for _ in range(p.draw.integer(4, 5)):
         y = p.op("MatMul", y, p.weight((y.shape[-1], y.shape[-1]), deviation=y.shape[-1] ** -0.5))
     return p.op("Add", y, kept)
+
+
+@pattern()
+def gathered_range(p: PatternBuilder) -> Tensor:
+    """A Gather of consecutive indices, which is a Slice."""
+    x = p.start(1, 3, min_size=3)
+    size = x.shape[0]
+    others = ((-2, 0, 1), (size - 1, -1, -1), (-2, 2, 1), (1, size, 2))
+    ends = p.usually("another range", (1, size, 1), *others)
+    start = p.graph.literal(ends[0], name="start", dtype=np.int64, constant=False)
+    limit, delta = (p.constant(number, np.int64) for number in ends[1:])
+    indices = p.graph.op("Range", start, limit, delta)
+    count = len(range(*ends))
+    return Tensor(p.graph.op("Gather", x, indices), (count, *x.shape[1:]), x.dtype)
+
+
+@pattern()
+def sliced_space_to_depth(p: PatternBuilder) -> Tensor:
+    x = p.images()
+    x = p.op("Concat", x, x, axis=2)
+    x = p.op("Concat", x, x, axis=-1)
+    corners = p.draw.permutation([(0, 0), (0, 1), (1, 0), (1, 1)])
+    corners[3] = p.usually("a corner twice", corners[3], corners[0])
+    ends = [p.usually("another end", 2**63 - 1, 2, 4)] * 2
+    parts = [p.op("Slice", x, starts=at, ends=ends, axes=[2, 3], steps=[2, 2]) for at in corners]
+    return p.op("Concat", *parts, axis=1)

@@ -1,0 +1,19 @@
+"""Near misses of every pattern, through all of ONNX Runtime's optimisers at once."""
+
+import pytest
+
+from autoscan import FusePassAutoScanTest, TargetType
+from autoscan.ops.patterns import all_patterns
+
+
+class TestNearMisses(FusePassAutoScanTest):
+    near_misses = 1
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.enable_testing_on_place(TargetType.Host)
+
+    @pytest.mark.parametrize("pattern", sorted(all_patterns()))
+    def test(self, pattern):
+        self.pattern = pattern
+        self.run_and_statis(max_examples=30)

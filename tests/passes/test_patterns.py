@@ -1,0 +1,80 @@
+from random import Random
+
+import onnx
+import pytest
+
+from autoscan import PrecisionType, UsageError
+from autoscan.engine.blaming import blame
+from autoscan.engine.drawing import draw_random
+from autoscan.engine.trials import Recipe
+from autoscan.ops import DoesNotFit, GraphBuilder
+from autoscan.ops.patterns import all_patterns, is_near_miss, pattern_of
+from autoscan.ops.patterns.variations import VARIATIONS
+from autoscan.places import Place, TargetType
+from autoscan.programs.instance import Instance
+
+HOST = Place(TargetType.Host)
+
+
+def drawn(sample, count):
+    random = Random(0)
+    draws = (draw_random(sample, random) for _ in range(count))
+    return (each.value for each in draws if each and each.value)
+
+
+def near_misses(name, count):
+    return drawn(lambda draw: pattern_of(name).draw_program(draw, HOST.precision, near=True), count)
+
+
+def require_valid(program):
+    onnx.checker.check_model(Instance(program, PrecisionType.FP32, 0).model(), full_check=True)
+
+
+def test_near_misses_are_valid_and_use_every_variation():
+    tags = set()
+    for name in all_patterns():
+        for program in near_misses(name, 4):
+            require_valid(program)
+            assert is_near_miss(program)
+            tags.update(program.tags)
+    assert tags >= {f"near miss: {each.__name__.replace('_', ' ')}" for each in VARIATIONS}
+
+
+def test_a_pattern_starts_from_a_given_tensor_and_leaves_it_alone():
+    def spliced(draw, pattern):
+        graph = GraphBuilder(draw, opset=18)
+        try:
+            return graph.program(pattern.apply(graph, graph.input((2, 4, 3, 3)), near=True))
+        except DoesNotFit:
+            return None
+
+    count = 0
+    for pattern in all_patterns().values():
+        for program in drawn(lambda draw, pattern=pattern: spliced(draw, pattern), 2):
+            require_valid(program)
+            assert (program.inputs["x"].shape, program.opset) == ([2, 4, 3, 3], 18)
+            count += 1
+    assert count > len(all_patterns())
+
+
+def test_an_unknown_pattern_gets_a_suggestion():
+    with pytest.raises(UsageError, match="Did you mean 'layer_norm'"):
+        pattern_of("layernorm")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_the_case", "culprit"),
+    [
+        ("relu_clip", lambda text: "double" in text, "FuseReluClip"),
+        ("layer_norm", lambda text: "keepdims: int = 0" in text, "LayerNormFusion"),
+    ],
+)
+def test_near_misses_rediscover_onnx_runtimes_fusion_bugs(engine_with, name, is_the_case, culprit):
+    engine, recipe = engine_with("", use_known=False), Recipe(HOST)
+    for program in near_misses(name, 300):
+        trial = recipe.trial(recipe.instance(program, 0))
+        if is_the_case(onnx.printer.to_text(trial.case.model)):
+            check = engine.check(trial.case, HOST, trial.data_sets[0])
+            if check.failed and f"The pass to blame is {culprit}" in blame(engine, check):
+                return
+    pytest.fail("No near miss showed it.")
