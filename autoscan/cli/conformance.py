@@ -16,7 +16,7 @@ from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place, Selection
 from autoscan.report.results import ResultsFile
-from autoscan.report.terminal import aligned
+from autoscan.report.text import aligned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

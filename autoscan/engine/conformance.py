@@ -10,7 +10,6 @@ import onnx
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Tolerance
-from autoscan.oracle.stored import stored_expectation, tolerance_for
 from autoscan.places import Place
 from autoscan.programs.models import runtime_inputs
 from autoscan.values import Feeds, Value
@@ -46,12 +45,9 @@ def node_tests() -> list[NodeTest]:
 
 def _node_test(test: Any, operator: str) -> NodeTest:
     inputs, outputs = (list(map(_value, values)) for values in test.data_sets[0])
-    stored = stored_expectation([output.name for output in test.model.graph.output], outputs)
-    tolerance = tolerance_for(outputs, Tolerance(test.atol, test.rtol))
+    case = Case(test.model).held_to(outputs, Tolerance(test.atol, test.rtol))
     feeds = {info.name: v for info, v in zip(runtime_inputs(test.model), inputs, strict=True)}
-    return NodeTest(
-        test.name, operator, Case(test.model, tolerance=tolerance, stored=stored), feeds
-    )
+    return NodeTest(test.name, operator, case, feeds)
 
 
 def _value(given: Any) -> Value:
@@ -71,7 +67,9 @@ def check_node_test(engine: Engine, test: NodeTest, place: Place) -> Check:
     check = engine.check(test.case, place, test.inputs)
     if check.symptom:
         second = engine.judge(Case(test.case.model), place, test.inputs)
-        if second.verdict in (Verdict.MATCH, Verdict.FALLBACK):
+        has_result = second.expectation and not second.expectation.disputed
+        # Where the reference leaves elements open, the test knows better.
+        if has_result and (ours := second.comparison) and not (ours.difference or ours.masked):
             message = f"the reference accepts what the test rejects: {check.message}"
             return replace(check, verdict=Verdict.DISPUTED, message=message, known=())
     return check

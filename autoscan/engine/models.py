@@ -14,7 +14,6 @@ from autoscan.engine.shrinking import fails_alike, repeats
 from autoscan.engine.tally import Tally
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import compare
-from autoscan.oracle.stored import stored_expectation, tolerance_for
 from autoscan.places import PrecisionType
 from autoscan.programs.config import as_dtype
 from autoscan.programs.models import InvalidProgram
@@ -49,16 +48,12 @@ class Model:
         inputs = retyped_inputs(plain.model, data.inputs)
         if data.outputs is None or plain.model is not self.proto:
             return plain, inputs
-        ours = plain.expect(inputs)
-        stored, tolerance = (
-            stored_expectation(ours.names, data.outputs),
-            tolerance_for(data.outputs),
-        )
+        ours, held = plain.expect(inputs), plain.held_to(data.outputs)
         agree = not ours.disputed and not (
             compare(ours, data.outputs).difference
-            and compare(stored, ours.outputs, tolerance=tolerance).difference
+            and compare(held.expect(inputs), ours.outputs, tolerance=held.tolerance).difference
         )
-        return plain if agree else Case(plain.model, tolerance=tolerance, stored=stored), inputs
+        return plain if agree else held, inputs
 
 
 @dataclass(frozen=True)
@@ -161,7 +156,7 @@ class ModelScan:
             saved = file_failure(
                 self.engine, whole, self.out, note="\n".join(lines), shrunk=False, **details
             )
-            summary = f"{whole.verdict} on {whole.place}, in the uncut model: {saved.folder}"
+            summary = f"{whole.verdict} on {whole.place}, before it was cut down: {saved.folder}"
             tally.failures.append(replace(saved, text=summary))
         note, shrunk = "\n".join(lines), is_located or part is not whole
         tally.failures.append(

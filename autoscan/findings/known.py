@@ -69,6 +69,7 @@ class Issue(Rule):
     id: str
     reproducer: str
     inputs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Any] = field(default_factory=dict)  # in place of the reference's
     place: Place | None = None  # where the reproducer fails
     passes: tuple[str, ...] = ()
     cause: str = ""
@@ -121,7 +122,7 @@ _RULE_KEYS = ("versions", "places", "ops", "message", "when")
 
 def _issue(entry: dict[str, Any]) -> Issue:
     required = ("id", "title", "backend", "kind", "reproducer")
-    optional = ("symptoms", "inputs", "place", "passes", "cause", "upstream")
+    optional = ("symptoms", "inputs", "outputs", "place", "passes", "cause", "upstream")
     _require_keys(entry, required, (*_RULE_KEYS, *optional))
     rule = _rule_fields(entry, FAILURES)
     if Verdict.MISMATCH in rule["kinds"] and not rule["symptoms"]:
@@ -130,12 +131,14 @@ def _issue(entry: dict[str, Any]) -> Issue:
         raise UsageError("an error needs a message to match.")
     if not rule["ops"] and not rule["when"]:
         raise UsageError("it needs ops or when, or it would describe every program.")
-    if not isinstance(entry.get("inputs", {}), dict):
-        raise UsageError("inputs must be a table of values by input name.")
+    for key in ("inputs", "outputs"):
+        if not isinstance(entry.get(key, {}), dict):
+            raise UsageError(f"{key} must be a table of values by {key[:-1]} name.")
     return Issue(
         **rule,
         **{key: _text(entry, key) for key in ("id", "reproducer", "cause", "upstream")},
         inputs=entry.get("inputs", {}),
+        outputs=entry.get("outputs", {}),
         place=Place.parse(_text(entry, "place")) if "place" in entry else None,
         passes=_texts(entry, "passes"),
     )

@@ -178,6 +178,13 @@ def inputs_for(
     return {name: feeds[name] for name in infos}
 
 
+def outputs_for(model: onnx.ModelProto, given: Mapping[str, Any]) -> list[Array]:
+    """The given values in the types and shapes of the model's outputs."""
+    if (names := [info.name for info in model.graph.output]) != list(given):
+        raise UsageError(f"The outputs must be {names}, in this order.")
+    return [_fitted(info, given[info.name], {}) for info in model.graph.output]
+
+
 def tensor_type(info: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int | str] | None]:
     if not info.type.HasField("tensor_type"):
         raise UsageError(f"The input {info.name!r} is not a tensor.")
