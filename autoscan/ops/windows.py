@@ -99,7 +99,9 @@ def window(node: NodeBuilder, sizes: Shape, *, always_meets_input: bool) -> Wind
     mode = auto_pad(node)
     strides = per_axis(node, "strides", [draw.one_of((2, 3, 4))] * len(sizes), 0.6)
     limits = [min(3, size) if always_meets_input else 3 for size in sizes]
-    dilations = per_axis(node, "dilations", limits, 0.35)
+    # Pools gained dilations late, so few draws could otherwise pair them with SAME.
+    share = 0.7 if always_meets_input and "SAME" in mode else 0.35
+    dilations = per_axis(node, "dilations", limits, share)
     padded, symmetric = mode == "NOTSET" and draw.chance(0.65), draw.chance(0.4)
     kernels = (1, 2, 2, 3, 3, 3, 4, 5, 7) if len(sizes) < 3 else (1, 2, 2, 3)
     shared_kernel = draw.one_of(kernels) if draw.chance(0.4) else None
