@@ -1,11 +1,14 @@
 """Reductions, running reductions and the selection of extremes."""
 
+import math
 from dataclasses import replace
+
+import numpy as np
 
 from autoscan.ops import NodeBuilder, Tensor, spec
 from autoscan.programs.config import OpConfig
-from autoscan.programs.data import Values
-from autoscan.values import is_float
+from autoscan.programs.data import Shape, Values
+from autoscan.values import Array, is_float
 
 _NEGATIVE_AXES_VERSION = 11
 _LONG_AXIS = 256  # beyond one work-group, a device needs a second stage
@@ -40,13 +43,25 @@ def _axis(node: NodeBuilder, x: Tensor, *, may_be_empty: bool = True) -> int:
     return node.draw.signed(axis, x.rank) if node.version >= _NEGATIVE_AXES_VERSION else axis
 
 
+def _factors(rng: np.random.Generator, shape: Shape) -> Array:
+    """Ones but for a few, so that even a long product seldom overflows or underflows."""
+    size = math.prod(shape)
+    others = rng.random(size) * size < 6
+    return np.where(others, rng.uniform(1, 4, size), 1).reshape(shape)
+
+
 def _reduced_values(node: NodeBuilder) -> Values:
     op = node.schema.op
+    if op == "ReduceProd" and not node.draw.chance(0.3):
+        signs = [1] if node.dtype.kind == "u" else [1, -1]
+        return Values(sampler=lambda rng, shape: _factors(rng, shape) * rng.choice(signs, shape))
     if is_float(node.dtype):
         # Otherwise half of the sums would be negative, and their logarithm NaN.
         return Values(low=0) if op == "ReduceLogSum" and not node.draw.chance(0.2) else Values()
-    if op in ("ReduceMax", "ReduceMin", "ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1"):
+    if op in ("ReduceMax", "ReduceMin"):
         return Values()
+    if op in ("ReduceSum", "ReduceProd", "ReduceSumSquare", "ReduceL1"):
+        return Values(special=node.draw.chance(0.3))  # extremes mostly overflow, which is open
     # These go on from a sum or an exponential, which means nothing once it has overflowed.
     values = Values(special=False)
     if op == "ReduceLogSum":
