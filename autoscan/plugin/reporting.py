@@ -20,6 +20,7 @@ class Reporter:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._left_out = 0
+        self._lost_items = False  # some failed without leaving a record
         self._problem: str | None = None
 
     @cached_property
@@ -49,6 +50,13 @@ class Reporter:
     def add(self, record: Record) -> None:
         self._file.add(record)
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._lost_items |= report.failed
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self) -> None:
+        self._lost_items = True
+
     def pytest_report_header(self) -> str:
         option = self._config.option
         return (
@@ -59,8 +67,8 @@ class Reporter:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option, codes = self._config.option, pytest.ExitCode
         if "_file" in vars(self):
-            was_stopped = session.exitstatus in (codes.INTERRUPTED, codes.INTERNAL_ERROR)
-            self._file.interrupted = was_stopped or bool(session.shouldfail)
+            ran_out = session.exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
+            self._file.interrupted = not ran_out or bool(session.shouldfail) or self._lost_items
         if self._problem:
             session.exitstatus = codes.USAGE_ERROR
         elif session.exitstatus not in (codes.OK, codes.NO_TESTS_COLLECTED) or option.collectonly:

@@ -69,11 +69,21 @@ def test_a_run_that_was_cut_short_is_incomplete(report, tmp_path):
     assert report("run").status == 0
 
 
-def test_an_interrupted_pytest_run_is_incomplete(project, capsys):
-    project.makefile(".toml", places=device("good"))
-    stop = "    def test(self):\n        raise KeyboardInterrupt"
-    project.makepyfile(test_relu=relu_test(more=stop))
-    project.runpytest_inprocess(no_reraise_ctrlc=True)
+@pytest.mark.parametrize(
+    "other",
+    [
+        "def test(): raise KeyboardInterrupt",
+        "import pytest\ndef test(): pytest.exit('stop', 4)",
+        "this cannot be collected",
+    ],
+)
+def test_a_pytest_run_that_lost_items_is_incomplete(project, capsys, other):
+    project.makepyfile(
+        test_a=other, test_relu=relu_test("self.enable_testing_on_place('host', layout='nhwc')")
+    )
+    project.runpytest_inprocess(
+        "--scan-out=autoscan-out", "--continue-on-collection-errors", no_reraise_ctrlc=True
+    )
     assert main(["report", "autoscan-out"]) == 1
     assert "did not finish" in capsys.readouterr().out
 

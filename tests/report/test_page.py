@@ -64,6 +64,7 @@ def test_cells_tell_states_apart_and_open_their_failures(browser, report, tmp_pa
 
     browser.send("Input.dispatchKeyEvent", type="keyDown", key="ArrowLeft")
     assert f"Softmax {HOST}" in panel(browser)
+    assert len(browser.texts(".chosen")) == len(browser.texts(".name + .chosen")) == 1
     browser.evaluate(f"location.hash = 'op=Op1&place={HOST}'")
     browser.next_frame()
     assert "2 known" in panel(browser)

@@ -108,7 +108,10 @@ function choose(choice) {
   else showRow(choice.row);
   const link = choice && new URLSearchParams({ op: choice.row.name, place: choice.place?.id ?? "" });
   history.replaceState(null, "", `#${link ?? ""}`);
-  redrawRows();
+  drawRowsInView();
+  map.querySelector(".chosen")?.classList.remove("chosen");
+  const cells = drawnRows.get(shown.rows.indexOf(choice?.row))?.querySelectorAll(".cell");
+  cells?.[shown.places.indexOf(choice.place)]?.classList.add("chosen");
 }
 
 function reveal(item) {
