@@ -37,7 +37,7 @@ class Campaign:
         self._running: dict[str, tuple[Job, str, float]] = {}  # by slot: job, machine, start
         self._lacking: dict[Place, dict[str, str]] = defaultdict(dict)  # why, by machine
         self._faults: dict[Key, int] = defaultdict(int)
-        self._deadline = self._shrink_seconds = self._programs_left = 0.0
+        self.deadline = self._shrink_seconds = self._programs_left = 0.0
         self._saved = -_SAVE_SECONDS
 
     @property
@@ -50,7 +50,7 @@ class Campaign:
     ) -> None:
         """Until `deadline`, by `time.monotonic`, or until so many programs have been tried and
         their failures are shrunk. The results are saved however it ends."""
-        self._deadline, self._programs_left = deadline, programs
+        self.deadline, self._programs_left = deadline, programs
         share = (deadline - time.monotonic()) * max(len(crew.slots()), 1) / _SHRINKS_PER_CAMPAIGN
         self._shrink_seconds = min(max(share / 2, _LEAST_SHRINK_SECONDS), DEFAULT_SHRINK_SECONDS)
         self._recheck_earlier_causes()
@@ -66,7 +66,7 @@ class Campaign:
             self._save(is_finished=is_finished)
 
     def _turn(self, crew: Crew) -> bool:
-        slots, left = crew.slots(), self._deadline - time.monotonic()
+        slots, left = crew.slots(), self.deadline - time.monotonic()
         for slot, machine in slots.items() if left > 0 else ():
             if slot not in self._running and (job := self._next_job(machine)):
                 self._running[slot] = job, machine, time.monotonic()

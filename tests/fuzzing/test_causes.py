@@ -1,0 +1,70 @@
+from support import CASES, case_of
+
+from autoscan import Place
+from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.predicates import GraphView
+from autoscan.fuzzing.causes import Evidence, Observation, Suspect, manner_of
+from autoscan.fuzzing.steering import Steering
+from autoscan.fuzzing.traits import traits_of_check
+
+HOST = Place.parse("host-fp32-nchw-t1")
+WRONG = ("mismatch", "value")
+
+
+def traits(*names):
+    return frozenset({"Conv", *(f"Conv: {name}" for name in names)})
+
+
+def evidence_of(failing, passing):
+    evidence = Evidence()
+    evidence.add("tvm", [Observation(each, WRONG) for each in failing] * 5)
+    evidence.add("tvm", [Observation(each, None) for each in passing] * 5)
+    return evidence
+
+
+def test_failures_that_differ_in_a_trait_that_does_not_matter_have_one_cause():
+    old, new = traits("dilated", "biased"), traits("dilated", "padded")
+    evidence = evidence_of([old, new], [traits("biased"), traits()])
+    assert evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+
+
+def test_failures_whose_shared_traits_pass_have_two_causes():
+    old, new = traits("dilated", "biased"), traits("dilated", "padded")
+    evidence = evidence_of([old, new], [traits("dilated"), traits("dilated", "grouped")])
+    assert not evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+
+
+def suspect_of(graph, verdict, message="", **inputs):
+    case, feeds = case_of(graph, **inputs)
+    check = Check(case, HOST, feeds, verdict, message)
+    return Suspect("tvm", manner_of(check), traits_of_check(check))
+
+
+def test_a_message_is_one_cause_whatever_its_names_and_numbers():
+    def error(op, message):
+        graph = f"g (float[2] data) => (float[2] y) {{ y = {op}(data) }}"
+        return suspect_of(graph, Verdict.ERROR, message)
+
+    first = error("Sin", "Error: Sin cannot read data of size 12 in 'kernel_3'")
+    assert first.explains(error("Cos", "Error: Cos cannot read data of size 7 in 'main'"))
+    assert not first.explains(error("Sin", "Error: Sin cannot write data of size 12"))
+    assert not first.explains(error("Softmax", "Error: Softmax cannot read data of size 12"))
+
+
+def test_a_crash_on_nan_does_not_explain_one_on_ordinary_data():
+    def crash(x):
+        return suspect_of("g (float[1] x) => (float[1] y) { y = Relu(x) }", Verdict.CRASH, x=x)
+
+    assert not crash(float("nan")).explains(crash(1))
+    assert crash(1).explains(crash(float("nan")))
+
+
+def test_steering_avoids_known_issues_and_earlier_failures(engine):
+    def view(dtype):
+        text = (CASES / "relu_clip_double.onnxtxt").read_text().partition("\n")[2]
+        case, feeds = case_of(text.replace("double", dtype))
+        return GraphView(case.model, case.reference.trace(feeds))
+
+    assert Steering(engine, HOST, []).avoids(view("double"))
+    assert not Steering(engine, HOST, []).avoids(view("float"))
+    assert Steering(engine, HOST, [frozenset({"Relu", "Clip"})]).avoids(view("float"))
