@@ -37,7 +37,7 @@ def _targets(x: Array, indices: Array, axis: int | None) -> Array:
         tuples = tuple(np.moveaxis(indices, -1, 0))
         shape = indices.shape[:-1] + x.shape[len(tuples) :]
         return np.broadcast_to(positions[tuples], shape)
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return positions[tuple(places)]
 
