@@ -10,7 +10,7 @@ from autoscan.ops import NodeBuilder, Tensor, spec, windows
 from autoscan.ops.families.convolution import filter_shape
 from autoscan.ops.families.linalg import matrices, right_operand_shape
 from autoscan.ops.node import ORDINARY_DTYPES
-from autoscan.programs.data import Shape, Values
+from autoscan.programs.data import Fill, Shape, Values
 from autoscan.values import is_float
 
 DType: TypeAlias = np.dtype[Any]
@@ -122,7 +122,7 @@ def dequantize_linear(node: NodeBuilder) -> None:
 @spec("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: NodeBuilder) -> None:
     # Without a finite minimum and maximum there is no scale.
-    fill = "zeros" if node.draw.chance(0.08) else None
+    fill: Fill | None = "zeros" if node.draw.chance(0.08) else None
     node.input("x", min_size=1, values=Values(special=False, fill=fill))
 
 

@@ -106,7 +106,8 @@ def conv_integer(
 
 @correction("QLinearConv")
 def qlinear_conv(*operands: Array, attributes: dict[str, Any]) -> Array:
-    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = (*operands, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
+    bias = operands[8] if len(operands) > 8 else None
     sums = _centred_conv(x, w, x_zero, w_zero, attributes) + _per_filter(bias, x.ndim - 1)
     return _requantised(sums * x_scale * _per_filter(w_scale, x.ndim - 1), y_scale, y_zero)
 
