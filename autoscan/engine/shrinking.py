@@ -61,7 +61,7 @@ def shrink_values(engine: Engine, check: Check, deadline: float) -> Check:
         while spans and attempts < _MAX_ATTEMPTS:
             start, stop = spans.pop(0)
             zeroed = np.array(check.inputs[name])
-            if np.isin(zeroed.reshape(-1)[start:stop], (0, 1)).all():
+            if _is_plain(zeroed.reshape(-1)[start:stop]):
                 continue
             zeroed.reshape(-1)[start:stop] = 0
             if not attempt(name, zeroed) and stop - start > 1:
@@ -76,8 +76,12 @@ def _is_data(array: Array) -> bool:
     )
 
 
+def _is_plain(array: Array) -> bool:
+    return bool(((array == 0) | (array == 1)).all())  # np.isin lacks bfloat16
+
+
 def _simpler(array: Array) -> Iterator[Array]:
-    if np.isin(array, (0, 1)).all():
+    if _is_plain(array):
         return
     yield np.ones_like(array)
     if is_float(array.dtype):
