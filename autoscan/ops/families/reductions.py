@@ -111,9 +111,14 @@ def arg_extreme(node: NodeBuilder) -> None:
 
 @spec("CumSum", "CumProd")
 def cumulative(node: NodeBuilder) -> None:
-    node.literal("axis", _axis(node, _data(node, "x", min_rank=1)))
-    node.maybe("exclusive", [0, 1], 0)
-    node.maybe("reverse", [0, 1], 0)
+    x = _data(node, "x", min_rank=1)
+    axis = _axis(node, x)
+    is_fixed = node.literal("axis", axis).name in node.graph.weights
+    exclusive = node.maybe("exclusive", [0, 1], 0)
+    reverse = node.maybe("reverse", [0, 1], 0)
+    # Devices have a parallel scan for this case, and each form of it is a kernel of its own.
+    is_parallel = is_fixed and axis % x.rank == x.rank - 1 and x.shape[-1] > _LONG_AXIS
+    node.note(f"long rows, exclusive = {exclusive}, reverse = {reverse}", is_parallel)
 
 
 @spec("LogCumSumExp")
