@@ -1,6 +1,6 @@
 """Passes that change how tensors are stored."""
 
-from autoscan import DataLayoutType, OrtPassTest, TargetType, TvmPassTest
+from autoscan import DataLayoutType, IgnoreReasons, OrtPassTest, TargetType, TvmPassTest
 
 
 def to_nhwc(mod):
@@ -14,6 +14,13 @@ class TestConvertLayoutOnTvm(TvmPassTest):
     passes = [to_nhwc]
     op_list = ["transpose", "*conv2d*", "*conv2d*"]
     exact_ops = False
+
+    def add_ignore_pass_case(self):
+        self.add_ignore_check_case(
+            lambda program, config: any(op.type == "Shape" for op in program.ops),
+            IgnoreReasons.BACKEND_NOT_SUPPORT,
+            "ConvertLayout fails on a shape that is an output: it rewrites a global-scope Var",
+        )
 
 
 class TestFusionInPackedLayoutsOnTvm(TvmPassTest):

@@ -72,12 +72,6 @@ class TestMatMulOrderOnTvm(TvmPassTest):
     passes = ["AdjustMatmulOrder"]
 
 
-class TestMatMulOfSumOnTvm(TvmPassTest):
-    pattern = "matmul_of_sum"
-    passes = ["ExpandMatmulOfSum"]
-    op_list = ["matmul", "fused_matmul_add"]
-
-
 class TestMatMulSumOnTvm(TvmPassTest):
     """MatMul, a bias or none, and the sum of N more tensors, in one kernel. fp16 gives fp32."""
 

@@ -86,9 +86,10 @@ def unsettled_bounds(
         return None
     largest = precision_of(dtypes[0] if opset >= 11 else np.dtype(np.float32)).largest
     beyond = np.zeros(x.shape, bool)
-    for bound, sign in ((min, -1), (max, 1)):
+    for bound, other, sign in ((min, max, -1), (max, min, 1)):
         if bound is None or (opset < 11 and sign * bound == largest):
             beyond |= sign * x > largest
+            beyond |= other is not None and sign * other > largest
         else:
             beyond |= np.isnan(bound)
     return beyond

@@ -18,7 +18,8 @@ def activation(p: PatternBuilder, x: Tensor, *more: str) -> Tensor:
 
 
 def clip(p: PatternBuilder, x: Tensor) -> Tensor:
-    low, high = p.draw.one_of((0, -1, 1, -3, None)), p.draw.one_of((6, 1, 2, None))
+    low = p.draw.one_of((0, -1, 1, -3, None))
+    high = p.draw.one_of((6, 1, 2) if low is None else (6, 1, 2, None))
     return p.op("Clip", x, min=low, max=p.usually("a maximum below 0", high, -0.5, -2))
 
 

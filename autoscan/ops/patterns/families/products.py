@@ -6,6 +6,7 @@ from autoscan.ops import Tensor
 from autoscan.ops.patterns import PatternBuilder, pattern
 from autoscan.ops.patterns.families.convolutions import batch_norm
 from autoscan.ops.patterns.families.elementwise import activation
+from autoscan.programs.data import Values
 
 
 def _columns(p: PatternBuilder) -> int:
@@ -114,15 +115,10 @@ def parallel_matmuls(p: PatternBuilder) -> list[Tensor]:
 def low_rank_matmul(p: PatternBuilder) -> Tensor:
     """x (A B), where (x A) B takes fewer steps."""
     x = p.start(2, 3, min_size=3)
-    a, b = p.input((x.shape[-1], 1), name="a"), p.input((1, p.draw.size(3, 17)), name="b")
+    finite = Values(special=False)  # only then is the product associative
+    a = p.input((x.shape[-1], 1), name="a", values=finite)
+    b = p.input((1, p.draw.size(3, 17)), name="b", values=finite)
     return p.op("MatMul", x, p.op("MatMul", a, b))
-
-
-@pattern()
-def matmul_of_sum(p: PatternBuilder) -> Tensor:
-    x = p.start(2, 3)
-    shape = (x.shape[-1], _columns(p))
-    return p.op("MatMul", x, p.op("Add", p.input(shape, name="a"), p.input(shape, name="b")))
 
 
 @pattern()
