@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +94,18 @@ class KnownIssues:
 
 
 def load_known_issues(user_files: Iterable[Path] = ()) -> KnownIssues:
-    issues: dict[str, Issue] = {}
-    gaps: list[Rule] = []
-    for path in (*sorted(PACKAGED.glob("*.toml")), *user_files):
+    return _extended(_packaged(), user_files)
+
+
+@cache
+def _packaged() -> KnownIssues:
+    return _extended(KnownIssues((), ()), sorted(PACKAGED.glob("*.toml")))
+
+
+def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
+    issues = {issue.id: issue for issue in known.issues}
+    gaps = list(known.gaps)
+    for path in files:
         document = read_toml(path)
         where = "the top"
         try:

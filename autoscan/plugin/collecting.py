@@ -52,7 +52,12 @@ class Collection:
 
     @cached_property
     def config(self) -> Config:
-        return load_config(self._pytest.option.scan_config, search=(self._pytest.rootpath,))
+        config = load_config(self._pytest.option.scan_config, search=(self._pytest.rootpath,))
+        if config.known_issue_files:
+            from autoscan.findings.known import load_known_issues
+
+            load_known_issues(config.known_issue_files)  # a mistake is one error, not one per item
+        return config
 
     @cached_property
     def selection(self) -> Selection:

@@ -32,15 +32,10 @@ class Runner:
     def engine(self) -> "Engine":
         from autoscan.engine.core import Engine
 
-        try:
-            option = self._pytest.option
-            engine = Engine(
-                self._collection.config,
-                use_known=not option.scan_no_known,
-                timed=option.scan_timing,
-            )
-        except UsageError as error:
-            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        option = self._pytest.option
+        engine = Engine(
+            self._collection.config, use_known=not option.scan_no_known, timed=option.scan_timing
+        )
         self._pytest.add_cleanup(engine.close)
         return engine
 

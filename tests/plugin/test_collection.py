@@ -110,6 +110,7 @@ def test_a_wrong_declaration_gets_one_message(project, declare, message):
     [
         (["--place=opncl"], "", "*--place opncl selects nothing. Did you mean 'opencl'?"),
         (["--place=x86-fp23-nchw-t1"], "", "*Did you mean 'x86-fp32-nchw-t1'?"),
+        ([], 'known_issues = "absent.toml"', "*Cannot read *absent.toml*"),
         (["--place=x86", "--place=arm"], "", "*--place arm selects nothing*"),
         (
             [],

@@ -1,0 +1,49 @@
+"""What users stored must open in every later release. Never edit the samples: add a folder."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from autoscan.cli import main
+from autoscan.findings.folders import load_failure
+from autoscan.findings.known import load_known_issues
+from autoscan.findings.predicates import GraphView
+from autoscan.places import load_config
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format1"
+
+
+def test_places_and_known_issues():
+    config = load_config(FORMAT_1 / "places.toml")
+    old, mine = config.tables["x86.old"], config.tables["nnadapter.mine"]
+    assert (old.enabled, old.threads, old.timeout, old.settings["mcpu"]) == (
+        False,
+        (1, 2),
+        60,
+        "nehalem",
+    )
+    assert (mine.backend, mine.gaps, mine.settings["options"]) == (
+        "onnx_backend",
+        ("LSTM",),
+        {"device": "CPU"},
+    )
+    known = load_known_issues(config.known_issue_files)
+    issue = known.issues[-1]
+    model, inputs = issue.load_reproducer()
+    assert issue.covers_backend("nnadapter.mine", "1.5", issue.place)
+    assert issue.covers_node(GraphView(model, inputs).nodes[0], issue.place)
+    assert known.gaps[-1].ops == {"Loop"}
+
+
+def test_a_failure_folder():
+    saved = load_failure(next((FORMAT_1 / "run" / "failures").iterdir()))
+    assert (saved.place.id, saved.case.model.graph.node[0].op_type) == ("x86-fp32-nchw-t1", "Relu")
+    assert np.isnan(saved.inputs["x"]).all()
+
+
+def test_results(tmp_path):
+    assert main(["report", str(FORMAT_1 / "run"), "--out", str(tmp_path)]) == 1
+    (merged,) = json.loads((tmp_path / "results.json").read_text())["results"]
+    (stored,) = json.loads((FORMAT_1 / "run" / "results.json").read_text())["results"]
+    assert stored.items() <= merged.items()
