@@ -77,3 +77,4 @@ class TestPadStaysBeforeMaxPoolOnOrt(OrtPassTest):
 
     pattern = "pad_max_pool"
     op_list = ["Pad", "MaxPool"]
+    exact_ops = False  # the layout may change

@@ -34,8 +34,10 @@ class TestMovementOnOrt(OrtPassTest):
 
 
 class TestDoublePairsOnOrt(OrtPassTest):
+    """Each of these passes removes a second pair on the same grid."""
+
     pattern = "double_quantisation"
-    passes = ["DoubleQDQPairsRemover", "QDQFinalCleanupTransformer"]
+    passes = ["DoubleQDQPairsRemover", "QDQFinalCleanupTransformer", "TransposeOptimizer"]
     op_list = ["QuantizeLinear", "DequantizeLinear"]
 
 

@@ -52,7 +52,7 @@ class TestCommonSubexpressionOnTvm(TvmPassTest):
 
 
 class TestDeadCodeOnTvm(TvmPassTest):
-    """The importer removes it, so there is no pass to leave out."""
+    """Passes that no build can do without remove it too, so none is named to be left out."""
 
     pattern = "dead_code"
     op_list = ["tir_tanh"]

@@ -71,7 +71,8 @@ class IrScan:
             if self._count(outcome := outcome_of(again.value)):
                 self._file(outcome, again.choices)
             return
-        random, seen = Random(seed_from(self.settings.seed, name)), set()
+        random = Random(seed_from(self.settings.seed, name))
+        seen: set[str] = set()
         for _ in range(programs * _DRAWS_PER_PROGRAM):
             if len(seen) >= programs and self.tally.matched_programs >= self.tally.min_matches:
                 return

@@ -74,7 +74,7 @@ class IrTableTest(_IrTest):
             self._ir_scan().run_row(job, given)
 
     def _named_rows(self) -> dict[str, tuple[Any, Any]]:
-        rows = dict(self.rows if isinstance(self.rows, Mapping) else enumerate(self.rows))  # type: ignore[arg-type]
+        rows = dict(self.rows if isinstance(self.rows, Mapping) else enumerate(self.rows))
         if not rows or not all(isinstance(r, tuple | list) and len(r) == 2 for r in rows.values()):
             raise UsageError("rows must be a list or a dict of pairs (input, expected).")
         return {str(name): row for name, row in rows.items()}

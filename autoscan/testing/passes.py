@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from autoscan.engine.scan import Subject
+from autoscan.errors import UsageError
 from autoscan.findings.checks import Case
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.patterns import Pattern, is_near_miss, near_miss, pattern_of
@@ -67,7 +68,8 @@ class FusePassAutoScanTest(AutoScanTest):
 
         def complete(case: Case, program: ProgramConfig) -> Case:
             case = subject.complete(case, program)
-            expected = None if is_near_miss(program) else own or case.expected_ops
+            is_varied = program is not None and is_near_miss(program)  # a model has no program
+            expected = None if is_varied else own or case.expected_ops
             if expected:
                 expected = replace(expected, exact=self.exact_ops, due_to_passes=bool(passes))
             return replace(case, expected_ops=expected)
@@ -81,6 +83,8 @@ class FusePassAutoScanTest(AutoScanTest):
     def _scan(self, subject: Subject) -> None:
         tally = self._running().tally
         share = 0.6 * (self.pattern is not None) if self.near_misses is None else self.near_misses
+        if not isinstance(share, int | float) or not 0 <= share <= 1:
+            raise UsageError(f"near_misses is a share from 0 to 1, not {share!r}.")
         if not share:
             super()._scan(subject)
             return

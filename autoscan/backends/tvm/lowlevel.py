@@ -126,8 +126,8 @@ def _kernels_by_form(wanted: Any, got: Any) -> str | None:
     simple = [simplify(tvm.IRModule({"main": each}))["main"] for each in (wanted, got)]
     if tvm_ffi.structural_equal(*simple, map_free_vars=True):
         return None
-    lines = [_lines(each) for each in simple]
-    return "\n".join(difflib.unified_diff(*lines, "expected", "got", lineterm=""))
+    first, second = map(_lines, simple)
+    return "\n".join(difflib.unified_diff(first, second, "expected", "got", lineterm=""))
 
 
 def _kernels_by_value(wanted: Any, got: Any) -> str | None:

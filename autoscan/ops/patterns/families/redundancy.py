@@ -67,7 +67,7 @@ def common_subexpression(p: PatternBuilder) -> Tensor:
 @pattern()
 def dead_code(p: PatternBuilder) -> Tensor:
     x = p.start()
-    unused = p.op("Softmax", x)
+    unused = p.op("Elu", x)
     for _ in range(p.draw.integer(0, 2)):
         unused = _unary(p, unused)
     return p.op("Tanh", x)
