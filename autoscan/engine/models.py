@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 
+from autoscan.engine.blaming import blame
 from autoscan.engine.core import Engine
 from autoscan.engine.filing import file_failure
 from autoscan.engine.reducing import check_part, reduce_nodes
@@ -148,6 +149,8 @@ class ModelScan:
             nodes = [_describe(model, position) for position in positions]
             tally.extra |= {"first_wrong_node": nodes[-1]["name"], "wrong_nodes": nodes}
             lines.append(_where(nodes, len(model.graph.node)))
+            if len(nodes) > 1 and (culprit := blame(self.engine, part)):
+                lines.append(culprit)
         elif part is not whole:
             lines.append(
                 f"Time ran out with {len(positions)} of {len(model.graph.node)} nodes left."

@@ -11,7 +11,8 @@ TABLE = """
 import numpy as np
 from autoscan import *
 
-PRODUCT = FixedCase.of_operator("tiled", "MatMul", [32, 24], [24, 16], tiles=[(8, 4), (16, 8), (6, 3)])
+TILES, NEAR_50 = [(8, 4), (16, 8), (6, 3)], Values(mean=50, deviation=1)
+PRODUCT = FixedCase.of_operator("tiled", "MatMul", [32, 24], [24, 16], tiles=TILES)
 ROWS = ProgramConfig([OpConfig("Abs", "x", "y")], inputs={"x": TensorConfig(["n", 3])}, outputs="y")
 
 class TestTable(CaseTableTest):
@@ -20,7 +21,7 @@ class TestTable(CaseTableTest):
         PRODUCT,
         FixedCase("named", ROWS, dynamic={"n": 10}, places="nnadapter", note="ten rows"),
         FixedCase.of_operator("freed", "Abs", [10], dynamic=True, places="nnadapter"),
-        FixedCase.of_operator("wrong", "Add", [4], np.ones(4), values=Values(mean=50, deviation=1), places="nnadapter"),
+        FixedCase.of_operator("wrong", "Add", [4], np.ones(4), values=NEAR_50, places="nnadapter"),
     ]
     def __init__(self):
         self.enable_testing_on_place([TargetType.X86, TargetType.NNAdapter])

@@ -3,7 +3,8 @@ import onnx
 from autoscan.programs.feeding import InputWishes, generated_inputs
 
 MODEL = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
-g (float[3,50] table, int32[n,m] ids, int64[n,m] hot, int64[n,m] mask, int64[n,m] by, uint8[n,m] pixels)
+g (float[3,50] table, int32[n,m] ids, int64[n,m] hot, int64[n,m] mask,
+   int64[n,m] by, uint8[n,m] pixels)
   => (float[] a, float[] b, int64[] c) <int64 depth = {7}, float[2] values = {0, 1}> {
     wide = Cast<to = 7>(ids)
     computed = Neg(table)
