@@ -15,7 +15,7 @@ from autoscan.fuzzing.hands import Crew
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Source, Specimen
 from autoscan.fuzzing.ledger import Cause, Key, Ledger
 from autoscan.fuzzing.planning import Planner
-from autoscan.fuzzing.topics import Topic
+from autoscan.fuzzing.topics import GRAPHS, Topic
 from autoscan.places import Place
 from autoscan.report.results import Record, plain, write_results
 
@@ -42,8 +42,18 @@ class Campaign:
 
     @property
     def causes(self) -> list[Cause]:
-        """Those on the selected places. An earlier run may have had others."""
-        return [c for c in self.ledger.causes if any(p in self._ids for _, p in c.met_in)]
+        """Those of the selected places and operators. An earlier run may have had others."""
+        ops = self.setup.scope.ops
+        return [
+            cause
+            for cause in self.ledger.causes
+            if any(map(self._is_selected, cause.met_in))
+            and (not ops or cause.is_recent or not cause.suspects[0].ops.isdisjoint(ops))
+        ]
+
+    def _is_selected(self, key: Key) -> bool:
+        ops = self.setup.scope.ops
+        return key[1] in self._ids and (not ops or key[0] in (*ops, GRAPHS.name))
 
     def run(
         self, crew: Crew, deadline: float, on_turn: Callable[[], None], programs: float = math.inf
@@ -101,6 +111,7 @@ class Campaign:
             filed=self._suspects(),
             batch=progress.batches,
             programs=int(min(programs, room)),
+            is_costly=self._planner.is_costly(place),
             seen=dict(progress.features),
             shrink_seconds=self._shrink_seconds,
         )
@@ -156,8 +167,8 @@ class Campaign:
         if outcome.is_exhausted:
             self._planner.retire(place, topic)
         for cause in self.ledger.causes if outcome.repeats else ():
-            if key not in cause.met_in and not set(outcome.repeats).isdisjoint(cause.suspects):
-                cause.met_in.append(key)
+            if not set(outcome.repeats).isdisjoint(cause.suspects):
+                cause.meet(key)
         if outcome.finding:
             self._take_finding(job, outcome.finding)
 
@@ -165,7 +176,7 @@ class Campaign:
         place, topic = job.source.place, job.source.topic
         key = topic.name, place.id
         if cause := self._cause_of(finding.suspect):
-            cause.met_in = list(dict.fromkeys([*cause.met_in, key]))
+            cause.meet(key)
             return
         self.ledger.store(finding)
         self.ledger.causes.append(Cause(finding.folder, finding.summary, [finding.suspect], [key]))
@@ -193,7 +204,7 @@ class Campaign:
         elif finding := outcome.finding:
             if same := self._cause_of(finding.suspect, but=cause):
                 same.suspects.append(finding.suspect)
-                same.met_in = list(dict.fromkeys(same.met_in + cause.met_in))
+                same.meet(*cause.met_in)
                 self.ledger.causes.remove(cause)
             else:
                 self.ledger.store(finding)
@@ -248,13 +259,13 @@ class Campaign:
 
     def records(self) -> list[Record]:
         causes: dict[Key, list[Cause]] = defaultdict(list)
-        for cause in self.ledger.causes:
+        for cause in self.causes:
             for key in cause.met_in:
                 causes[key].append(cause)
         records = [
             self.ledger.record(key, causes[key])
             for key, progress in sorted(self.ledger.progress.items())
-            if key[1] in self._ids and progress.programs
+            if self._is_selected(key) and progress.programs
         ]
         used = {record["place"] for record in records}
         for place, reasons in self._lacking.items():

@@ -39,12 +39,13 @@ class Suspect:
         """`other` fails in the same manner, and has all that this one needed to fail."""
         if (self.backend, self.manner) != (other.backend, other.manner):
             return False
-        if not self.has_message:
-            return self.traits <= other.traits
-        # One message from relatives, or about the same oddity, comes from code that they share.
-        return _families(self.ops) <= _families(other.ops) or bool(
-            _oddities(self.traits) & _oddities(other.traits)
-        )
+        # These two are signs that code which several operators share is at fault.
+        are_relatives = _families(self.ops) <= _families(other.ops)
+        share_an_oddity = bool(_oddities(self.traits) & _oddities(other.traits))
+        if self.has_message:
+            return are_relatives or share_an_oddity
+        is_elsewhere = not self.ops <= other.ops
+        return self.traits <= other.traits or (is_elsewhere and are_relatives and share_an_oddity)
 
 
 def _families(ops: Iterable[str]) -> set[object]:

@@ -11,6 +11,7 @@ from random import Random
 
 import onnx
 
+from autoscan.engine.blaming import blame
 from autoscan.engine.choosing import Chosen, chosen_programs, seed_from
 from autoscan.engine.core import Engine
 from autoscan.engine.drawing import draw_again
@@ -79,7 +80,11 @@ class _Hunt(Scan):
         subject = Subject(
             name=topic.test,
             sample=lambda draw: topic.draw(draw, place, setup.scope, self._steering.avoids),
-            recipe=_UnquantisedRecipe(place, engine.config.tables[place.table].special_values),
+            recipe=_UnquantisedRecipe(
+                place,
+                engine.config.tables[place.table].special_values,
+                data_sets=6 if job.is_costly else 3,
+            ),
             programs=job.programs,
         )
         super().__init__(engine, Settings(setup.out, setup.seed), subject, outcome.tally)
@@ -93,7 +98,8 @@ class _Hunt(Scan):
     def _programs(self) -> Iterator[Chosen]:
         job = self._job
         seed = seed_from(self.settings.seed, self.subject.name, self.place.id, job.batch)
-        stream = chosen_programs(self._sample, seed, job.seen, 1 if self._is_graph else 2)
+        among = 1 if self._is_graph else 4 if job.is_costly else 2
+        stream = chosen_programs(self._sample, seed, job.seen, among)
         random = Random(seed)
         for _ in range(job.programs):
             # A graph steers step by step as it grows.
@@ -108,6 +114,8 @@ class _Hunt(Scan):
             yield chosen
 
     def _is_avoided(self, instance: Instance) -> bool:
+        if not self._steering.concerns({op.type for op in instance.program.ops}):
+            return False
         trial = replace(self.subject.recipe, data_sets=1).trial(instance)
         trace = trial.case.reference.trace(trial.data_sets[0])
         return self._steering.avoids(GraphView(trial.case.model, trace))
@@ -148,6 +156,8 @@ class _Hunt(Scan):
     # Shrinking.
 
     def shrink(self, specimen: Specimen) -> None:
+        if specimen.choices:  # it is new, and an earlier program may have corrupted the process
+            self.engine.pool.restart(self.place)
         case = Case(onnx.ModelProto.FromString(specimen.model))
         check = self.engine.check(case, self.place, specimen.inputs)
         self._outcome.has_passed = not check.failed
@@ -179,6 +189,7 @@ class _Hunt(Scan):
         return Suspect(self._backend, manner_of(check), traits_of_check(check, trace))
 
     def _report(self, check: Check, chosen: Chosen | None, *, shrunk: bool) -> None:
+        model = check.case.model
         with tempfile.TemporaryDirectory() as scratch:
             folder = file_failure(
                 self.engine,
@@ -188,13 +199,13 @@ class _Hunt(Scan):
                 test=self.tally.test,
                 seed=self._setup.seed,
                 shrunk=shrunk,
+                note=blame(self.engine, check) if shrunk and len(model.graph.node) > 1 else "",
             ).folder
             files = {
                 path.relative_to(folder).as_posix(): path.read_bytes()
                 for path in folder.rglob("*")
                 if path.is_file()
             }
-        model = check.case.model
         specimen = Specimen(model.SerializeToString(), check.inputs)
         if chosen:
             specimen = replace(specimen, data_seed=chosen.instance.seed, choices=chosen.choices)

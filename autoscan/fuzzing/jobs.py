@@ -52,6 +52,7 @@ class Job:
     filed: tuple[Suspect, ...] = ()
     batch: int = 0
     programs: int = 0
+    is_costly: bool = False  # a compile is, so each is chosen with more care and gets more data
     seen: Mapping[str, int] = field(default_factory=dict)
     specimen: Specimen | None = None
     folder: str = ""  # the specimen's

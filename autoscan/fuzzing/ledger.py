@@ -88,6 +88,10 @@ class Cause:
     met_in: list[Key]  # the first is where it was found
     is_shrunk: bool = False
     is_flaky: bool = False
+    is_recent: bool = True  # met in this run
+
+    def meet(self, *keys: Key) -> None:
+        self.met_in, self.is_recent = list(dict.fromkeys([*self.met_in, *keys])), True
 
 
 class Ledger:
@@ -117,7 +121,7 @@ class Ledger:
                 for each in entry["suspects"]
             ]
             met_in = [(name, Place.parse(place).id) for name, place in entry["met_in"]]
-            cause = Cause(**entry | {"suspects": suspects, "met_in": met_in})
+            cause = Cause(**entry | {"suspects": suspects, "met_in": met_in, "is_recent": False})
             if suspects and met_in and self.folder(cause.folder).is_dir():
                 self.causes.append(cause)
 

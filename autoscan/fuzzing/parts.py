@@ -111,6 +111,14 @@ class Part(GraphBuilder):
             if run.doubts or run.objections or not all(map(_is_telling, estimates)):
                 raise DoesNotFit("its results could not be compared")
         self.data |= results
+        if any(map(self._window_is_too_large, self.nodes)):
+            raise DoesNotFit("a window must fit its image")
+
+    def _window_is_too_large(self, node: onnx.NodeProto) -> bool:
+        """The reference and ONNX's inference give an empty result then, and do not object."""
+        if "kernel_shape" not in required_schema(node.op_type, self.opset).attributes:
+            return False
+        return 0 in estimates_in(self.data[node.output[0]])[0].value.shape[2:]
 
     def static_results(self, names: Sequence[str]) -> list[Tensor]:
         """Those whose shape no data can change. DoesNotFit if ONNX's inference rejects a node."""

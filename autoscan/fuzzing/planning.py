@@ -12,6 +12,7 @@ from autoscan.places import DataLayoutType, Place, PrecisionType
 
 _SHARES: dict[Kind, float] = {"operator": 0.66, "pattern": 0.14, "graphs": 0.2}
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
+_COSTLY_SECONDS = 0.04
 # Programs for fp32 have every type, so that place deserves more than its siblings.
 _PLAINEST_WEIGHT = 16
 
@@ -23,6 +24,7 @@ class Planner:
         self._topics: dict[Place, list[Topic]] = {}
         # The effort of this run, by table, by place, and by place and kind of topic.
         self._effort: dict[object, float] = defaultdict(float)
+        self._programs: Counter[Place] = Counter()
         self._found: Counter[tuple[str, Place]] = Counter()
 
     def choose(self, has: Callable[[Place], bool]) -> tuple[Place, Topic, Progress, int] | None:
@@ -55,7 +57,11 @@ class Planner:
         """Between equal time and equal programs: a fast backend gets less time, more programs."""
         self._effort[place.table] += math.sqrt(seconds * programs)
         self._effort[place] += seconds
+        self._programs[place] += programs
         self._effort[place, topic.kind] += seconds
+
+    def is_costly(self, place: Place) -> bool:
+        return self._effort[place] > _COSTLY_SECONDS * (self._programs[place] + _MAX_PROGRAMS)
 
     def reward(self, place: Place, topic: Topic) -> None:
         """Where one bug is, more are."""

@@ -23,6 +23,12 @@ class Steering:
         self._place, self._troubles = place, list(troubles)
         self._missing = set(engine.config.tables[place.table].gaps or ())
 
+    def concerns(self, ops: set[str]) -> bool:
+        """A quick test of whether `avoids` is worth asking. Rules for all operators aside."""
+        return any(rule.ops & ops for rule in self._rules) or any(
+            not ops.isdisjoint(traits) for traits in self._troubles
+        )
+
     def avoids(self, view: GraphView) -> bool:
         if self._troubles and any(map(traits_of(view).issuperset, self._troubles)):
             return True

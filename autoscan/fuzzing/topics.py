@@ -41,7 +41,7 @@ class Scope:
         if self.max_ops > 1 and not self.ops and place.precision.is_float:
             topics += [Topic("pattern", name) for name in sorted(all_patterns())]
         if self.max_ops > 1 and self.graph_options(place).precisions:
-            topics.append(Topic("graphs", "random graphs"))
+            topics.append(GRAPHS)
         return topics
 
 
@@ -77,3 +77,6 @@ class Topic:
     def _pattern(self, draw: Draw, place: Place) -> ProgramConfig:
         near = Choices(draw).chance(0.85)
         return pattern_of(self.name).draw_program(draw, place.precision, near=near)
+
+
+GRAPHS = Topic("graphs", "random graphs")
