@@ -75,6 +75,17 @@ def discrete(call: Call) -> list[Datum]:
     return _give_up(call, call.op_type == "Unique")
 
 
+@rule("AffineGrid")
+def affine_grid(call: Call) -> list[Datum]:
+    """The base grid runs from -1 to 1, so a position near 0 is rounded like one near 1."""
+    estimate = sampled(call)[0]
+    if not isinstance(estimate, Estimate):
+        return [estimate]
+    slopes = magnitude(call.args[0][..., :-1]).sum(-1)
+    spatial = tuple(range(1, estimate.value.ndim - 1))
+    return [estimate.widened(call.rounding(np.expand_dims(slopes, spatial), _ROUNDINGS))]
+
+
 @rule("Range")
 def arithmetic_progression(call: Call) -> list[Datum]:
     if call.inexact:
