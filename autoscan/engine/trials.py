@@ -111,13 +111,18 @@ class SizedRecipe(Recipe):
         if not sizes:
             note = "dynamic shapes" if instance.symbols else "no dimension could vary"
             return replace(super()._plain(instance), note=note)
-        halves = {name: size // 2 + 1 if size > 2 else 3 for name, size in sizes.items()}
+        case, halves = Case(instance.model(special_values=special)), dict(sizes)
+        for name, size in sizes.items():
+            tried = halves | {name: size // 2 + 1 if size > 2 else 3}
+            # A dimension that we freed may not take every size, as before a Reshape.
+            if self.sizes or case.expect(instance.data_set(0, sizes=tried)).outputs:
+                halves = tried
         data_sets = [
             instance.data_set(index, special_values=special, sizes=sizes)
             for index in range(self.data_sets)
         ]
         data_sets.append(instance.data_set(0, special_values=special, sizes=halves))
-        return Trial(Case(instance.model(special_values=special)), data_sets, "dynamic shapes")
+        return Trial(case, data_sets, "dynamic shapes")
 
 
 def _lacks_int8(instance: Instance) -> bool:
