@@ -81,7 +81,8 @@ def main() -> None:
         if text := conditions(op, kernels[op]):
             ops_by_condition[text].append(op)
     print(
-        f"# From the kernel registry of ONNX Runtime {onnxruntime.__version__}, by scripts/list_ort_kernel_gaps.py."
+        f"# From the kernel registry of ONNX Runtime {onnxruntime.__version__},\n"
+        "# by scripts/list_ort_kernel_gaps.py."
     )
     print("format = 1")
     for text, ops in ops_by_condition.items():

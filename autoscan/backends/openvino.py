@@ -72,7 +72,8 @@ class OpenVinoBackend(Backend):
             f"{inspect.getsource(openvino_session)}\n\n"
             "def run(model, inputs):\n"
             f"    settings = {self._settings(place, place.threads)!r}\n"
-            f"    compiled = compile_model(import_openvino().Core(), model, {self._device!r}, settings)\n"
+            "    core = import_openvino().Core()\n"
+            f"    compiled = compile_model(core, model, {self._device!r}, settings)\n"
             "    return run_model(compiled, inputs)\n"
         )
 

@@ -88,7 +88,7 @@ class Tally:
             return "skipped", why
         counts = ", ".join(f"{count} {verdict}" for verdict, count in self.checks.items())
         if self.matched_programs:
-            lead = f"Only {self.matched_programs} programs matched; min_success_num is {self.min_matches}"
+            lead = f"Only {self.matched_programs} of {self.min_matches} required programs matched"
         else:
             lead = "Nothing was compared"
         return "failed", f"{lead} ({counts or 'no program was run'}). {why}".strip()

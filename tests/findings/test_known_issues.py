@@ -15,7 +15,8 @@ ops = ["Abs"]
 when = "X.rank == 1"
 kind = "mismatch"
 symptoms = ["value"]
-reproducer = '<ir_version: 10, opset_import: ["" : 21]> g (float[4] x) => (float[4] y) { y = Abs(x) }'
+reproducer = '''<ir_version: 10, opset_import: ["" : 21]>
+g (float[4] x) => (float[4] y) { y = Abs(x) }'''
 """
 ABS = "g (float[5] x) => (float[5] y) { y = Abs(x) }"
 ABS_THEN_NEG = "g (float[5] x) => (float[5] y) { a = Abs(x) y = Neg(a) }"

@@ -53,7 +53,8 @@ def test_a_disabled_variant_runs_only_when_it_is_named(project, patterns, places
 def test_devices_are_the_configured_ones_unless_the_test_names_some(project):
     project.makefile(".toml", places=device("a") + device("b"))
     project.makepyfile(test_all=relu_test())
-    named = 'self.enable_testing_on_place(TargetType.NNAdapter); self.enable_devices_on_nnadapter(["b", "c"])'
+    named = "self.enable_testing_on_place(TargetType.NNAdapter); "
+    named += 'self.enable_devices_on_nnadapter(["b", "c"])'
     project.makepyfile(test_named=relu_test(named))
     assert [place.partition("-")[0][-1] for place in collected(project)] == ["a", "b", "b", "c"]
 

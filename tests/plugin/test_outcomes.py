@@ -81,7 +81,7 @@ def test_keep_going_reports_each_distinct_failure(project):
 
 def test_what_cannot_run_is_skipped_with_its_reason(project):
     declare = (
-        "self.enable_testing_on_place(TargetType.NNAdapter, [PrecisionType.FP32, PrecisionType.FP64]);"
+        "self.enable_testing_on_place(TargetType.NNAdapter, ['fp32', 'fp64']);"
         "self.enable_devices_on_nnadapter(['absent', 'refuses', 'broken'])"
     )
     places = device("refuses", "unsupported") + '[nnadapter.broken]\nonnx_backend = "nowhere"'
@@ -149,14 +149,14 @@ def test_an_option_beats_max_examples_which_beats_the_default(project):
 
 
 def test_a_tests_own_tolerances_replace_the_bound(project):
-    more = "    def sample_predictor_configs(self): return self.get_predictor_configs(), None, (0, 0.01)"
+    more = "    def sample_predictor_configs(self): return [], None, (0, 0.01)"
     run(project, device("off", "off"), more=more)[0].assert_outcomes(passed=1)
     run(project, device("off", "off"))[0].assert_outcomes(failed=1)
 
 
 @pytest.mark.parametrize(("op_list", "status"), [("Relu", "passed"), ("Conv", "failed")])
 def test_op_list_must_remain_after_optimisation(project, op_list, status):
-    more = f"    def sample_predictor_configs(self): return self.get_predictor_configs(), ['{op_list}'], None"
+    more = f"    def sample_predictor_configs(self): return [], ['{op_list}'], None"
     declare = "self.enable_testing_on_place(TargetType.Host)"
     _, records = run(project, "", "--scan-shrink-seconds=0", declare=declare, more=more)
     assert records["host-fp32-nchw-t1"]["status"] == status
