@@ -10,13 +10,17 @@ from autoscan.ops import all_specs
 
 # How a check failed: its verdict, and its symptom or the wording of its message.
 Manner = tuple[str, str]
+_SILENT = (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)  # no message tells their causes apart
 _KEPT_OBSERVATIONS = 1500
 _SIMILAR_RATE = 0.5
 
 
 def manner_of(check: Check) -> Manner:
-    is_silent = check.verdict in (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)
-    return str(check.verdict), (check.symptom or "") if is_silent else wording_of(check)
+    if check.verdict not in _SILENT:
+        return str(check.verdict), wording_of(check)
+    # A wrong rewrite of several nodes is wrong whether or not the data leads to a NaN.
+    is_incidental = check.symptom == "special" and len(check.case.model.graph.node) > 1
+    return str(check.verdict), "value" if is_incidental else check.symptom or ""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Suspect:
 
     @property
     def has_message(self) -> bool:
-        return self.manner[0] not in (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)
+        return self.manner[0] not in _SILENT
 
     def explains(self, other: "Suspect") -> bool:
         """`other` fails in the same manner, and has all that this one needed to fail."""

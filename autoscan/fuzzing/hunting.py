@@ -20,18 +20,19 @@ from autoscan.engine.reducing import reduce_nodes
 from autoscan.engine.scan import Scan, Settings, Subject
 from autoscan.engine.shrinking import shrink_values
 from autoscan.engine.tally import Tally
-from autoscan.engine.trials import Recipe
+from autoscan.engine.trials import Recipe, Trial
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.causes import Observation, Suspect, manner_of
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import traits_of_check
+from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.features import features_of
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import operators_in
 from autoscan.report.text import first_line
+from autoscan.values import Feeds
 
 _AVOIDED_SHARE = 0.8
 _CUTTING_SECONDS = 20.0
@@ -75,6 +76,7 @@ class _Hunt(Scan):
         place, topic = job.source.place, job.source.topic
         self._setup, self._job, self._outcome, self._deadline = setup, job, outcome, deadline
         self._steering = Steering(engine, place, job.source.troubles)
+        self._tags: tuple[str, ...] = ()  # those of the program in hand
         self._is_graph = topic.kind == "graphs"
         self._backend = outcome.backend = engine.pool.info(place).name
         subject = Subject(
@@ -120,18 +122,25 @@ class _Hunt(Scan):
         trace = trial.case.reference.trace(trial.data_sets[0])
         return self._steering.avoids(GraphView(trial.case.model, trace))
 
+    def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
+        self._tags = instance.program.tags
+        return super()._trial(instance, thorough=thorough)
+
     def _count(self, chosen: Chosen, checks: list[Check]) -> None:
         self._outcome.features += chosen.features
         for check in () if self._is_graph else checks:
             if check.failed or check.verdict is Verdict.MATCH:
                 manner = manner_of(check) if check.failed else None
-                self._outcome.observations.append(Observation(traits_of_check(check), manner))
+                self._outcome.observations.append(Observation(self._traits(check), manner))
         super()._count(chosen, checks)
 
     def _is_new(self, check: Check, features: frozenset[str] = frozenset()) -> bool:
         is_whole = len(check.case.model.graph.node) > 1
         suspect = self._suspect(check, with_intermediates=is_whole)
-        earlier = next((old for old in self._job.filed if old.explains(suspect)), None)
+        # The failure of one node keeps its own symptom also within a larger program.
+        own = (suspect.manner[0], check.symptom or suspect.manner[1])
+        forms = (suspect, replace(suspect, manner=own))
+        earlier = next((old for old in self._job.filed if any(map(old.explains, forms))), None)
         if earlier:
             self._outcome.repeats.append(earlier)
         return earlier is None
@@ -176,17 +185,23 @@ class _Hunt(Scan):
         if not whole.failed:
             return cut
         chosen = Chosen(drawn.value, drawn.choices, features_of(drawn.value))
-        smaller = self._fewest_nodes(self._shrunk(chosen, whole, deadline)[1])
+        best, smaller = self._shrunk(chosen, whole, deadline)
+        smaller = self._fewest_nodes(smaller)
         is_same = manner_of(smaller) == manner_of(cut) and set(
             operators_in(smaller.case.model)
         ) <= set(operators_in(cut.case.model))
+        self._tags = (best if is_same else chosen).instance.program.tags
         return smaller if is_same else cut
 
     # Reporting.
 
     def _suspect(self, check: Check, *, with_intermediates: bool = False) -> Suspect:
         trace = check.case.reference.trace(check.inputs) if with_intermediates else None
-        return Suspect(self._backend, manner_of(check), traits_of_check(check, trace))
+        return Suspect(self._backend, manner_of(check), self._traits(check, trace))
+
+    def _traits(self, check: Check, trace: Feeds | None = None) -> Traits:
+        noted = traits_of_tags(self._tags, operators_in(check.case.model))
+        return traits_of_check(check, trace) | noted
 
     def _report(self, check: Check, chosen: Chosen | None, *, shrunk: bool) -> None:
         model = check.case.model

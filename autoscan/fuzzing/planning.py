@@ -10,9 +10,11 @@ from autoscan.fuzzing.ledger import Ledger, Progress
 from autoscan.fuzzing.topics import Kind, Topic
 from autoscan.places import DataLayoutType, Place, PrecisionType
 
-_SHARES: dict[Kind, float] = {"operator": 0.66, "pattern": 0.14, "graphs": 0.2}
+_SHARES: dict[Kind, float] = {"operator": 0.5, "pattern": 0.33, "graphs": 0.17}
+# Where a compile is costly, there would be too few programs for each of so many operators.
+_SHARES_IF_COSTLY: dict[Kind, float] = {"operator": 0.75, "pattern": 0.1, "graphs": 0.15}
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
-_COSTLY_SECONDS = 0.04
+_COSTLY_SECONDS = 0.06
 # Programs for fp32 have every type, so that place deserves more than its siblings.
 _PLAINEST_WEIGHT = 16
 
@@ -38,7 +40,8 @@ class Planner:
         else:
             return None
         kinds = [kind for kind in _SHARES if any(topic.kind == kind for topic in topics)]
-        kind = min(kinds, key=lambda kind: effort[place, kind] / _SHARES[kind])
+        shares = _SHARES_IF_COSTLY if self.is_costly(place) else _SHARES
+        kind = min(kinds, key=lambda kind: effort[place, kind] / shares[kind])
         topic = min((t for t in topics if t.kind == kind), key=lambda t: self._satiety(t, place))
         progress = self._ledger.progress.setdefault((topic.name, place.id), Progress())
         progress.batches += 1

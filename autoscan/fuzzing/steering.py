@@ -6,7 +6,7 @@ from autoscan.engine.core import Engine
 from autoscan.findings.checks import Verdict
 from autoscan.findings.known import Rule
 from autoscan.findings.predicates import GraphView, NodeView
-from autoscan.fuzzing.traits import Traits, traits_of
+from autoscan.fuzzing.traits import Traits, traits_of, without_tags
 from autoscan.places import Place
 
 
@@ -20,7 +20,7 @@ class Steering:
             for rule in (*refusals, *(engine.known.issues if engine.use_known else ()))
             if (rule.ops or rule.when) and rule.covers_backend(info.name, info.version, place)
         ]
-        self._place, self._troubles = place, list(troubles)
+        self._place, self._troubles = place, set(map(without_tags, troubles))
         self._missing = set(engine.config.tables[place.table].gaps or ())
 
     def concerns(self, ops: set[str]) -> bool:

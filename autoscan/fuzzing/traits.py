@@ -4,7 +4,7 @@ A feature says what a program covers, so the plain case is one too. A trait is n
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -12,12 +12,14 @@ import onnx
 from autoscan.findings.checks import Check
 from autoscan.findings.predicates import GraphView, NodeView, TensorView
 from autoscan.ops.node import ORDINARY_DTYPES
+from autoscan.ops.patterns.near_misses import NEAR_MISS
 from autoscan.programs.features import LONG_AXIS
 from autoscan.programs.schemas import schema_of, versions_of
 from autoscan.values import Value
 
 Traits = frozenset[str]
 EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
+_NOTED = "noted "
 _HUGE, _MAX_WORDS = 60, 40
 
 
@@ -37,6 +39,16 @@ def traits_of(view: GraphView) -> Traits:
     for node in view.nodes:
         found.update(f"{node.op}: {trait}" for trait in _of_node(node, view))
     return frozenset(found)
+
+
+def traits_of_tags(tags: Iterable[str], ops: Sequence[str]) -> Traits:
+    """What specs noted about these operators, and how a pattern was varied: no node shows that."""
+    about = {*ops, *([NEAR_MISS] if len(ops) > 1 else [])}
+    return frozenset(f"{_NOTED}{t}" for t in tags if ": " in t and t.partition(": ")[0] in about)
+
+
+def without_tags(traits: Traits) -> Traits:
+    return frozenset(trait for trait in traits if not trait.startswith(_NOTED))
 
 
 def operators_among(traits: Traits) -> Traits:
