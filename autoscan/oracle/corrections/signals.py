@@ -28,7 +28,12 @@ def window(size: Array, *, op_type: str, attributes: dict[str, Any]) -> Array:
 
 
 @left_open("DFT", "STFT")
-def spectrum_is_not_finite(*, op_type: str, result: Array) -> Array:
+def spectrum_is_not_finite(
+    *operands: Array | None, op_type: str, attributes: dict[str, Any], result: Array
+) -> Array:
     """Which parts one NaN or infinity spoils depends on the factors of 0 that an FFT skips."""
-    spoilt = np.asarray(~np.isfinite(result).all(-1, keepdims=True))
-    return np.asarray(spoilt.any(-2, keepdims=True) if op_type == "STFT" else spoilt)
+    axis = -2
+    if op_type == "DFT":
+        given = operands[2] if len(operands) > 2 else None
+        axis = attributes.get("axis", -2) if given is None else given.item()
+    return np.asarray(~np.isfinite(result).all((axis % result.ndim, -1), keepdims=True))
