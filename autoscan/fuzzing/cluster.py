@@ -1,5 +1,6 @@
 """A crew on a Dask cluster. Each thread of each worker is a slot, with a process of its own."""
 
+import asyncio
 import contextlib
 import logging
 import pickle
@@ -46,6 +47,11 @@ def _release(campaign: str, slot: str | None = None) -> None:
     dismiss(filter(None, [_HANDS.pop(key, None) for key in keys]))
 
 
+async def _greet(distributed: Any, address: str) -> None:
+    async with distributed.rpc(address) as scheduler:
+        await scheduler.identity()
+
+
 class DaskCrew:
     def __init__(self, setup: Setup, address: str, limit: int | None) -> None:
         """`limit` is the most slots to use on each worker."""
@@ -57,11 +63,13 @@ class DaskCrew:
             ) from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
+            # A Client that fails to start blocks the exit of the process, so ask first.
+            asyncio.run(asyncio.wait_for(_greet(distributed, address), _CONNECT_SECONDS))
             self._client: Any = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )
         except (OSError, ValueError) as error:
-            reason = first_line(str(error))
+            reason = first_line(str(error)) or f"no answer in {_CONNECT_SECONDS} s"
             raise UsageError(f"Cannot reach a Dask scheduler at {address}: {reason}") from None
         self._setup, self._limit, self._id = setup, limit, uuid.uuid4().hex
         self._slots: dict[str, str] = {}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -107,6 +108,16 @@ def test_no_socket_listens_and_no_process_outlives_it(tmp_path, start, number, s
     assert command.wait(PATIENCE) == status
     wait_until(lambda: all(map(is_gone, family)))
     assert json.loads((tmp_path / "autoscan-out/results.json").read_text())["run"]["unfinished"]
+
+
+def test_a_scheduler_that_is_not_there(tmp_path, capsys, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("autoscan.fuzzing.cluster._CONNECT_SECONDS", 0.3)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        for address in (f"tcp://127.0.0.1:{silent.getsockname()[1]}", "bogus://"):
+            assert main(["fuzz", "--time=1", f"--out={tmp_path}", "--scheduler", address]) == 2
+            assert "Cannot reach a Dask scheduler" in capsys.readouterr().err
 
 
 # Each worker finds the devices' modules in its own folder.
