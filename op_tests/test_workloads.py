@@ -164,8 +164,10 @@ def block_channels(g, row):
 
 @builds("one_hot")
 def one_hot(g, row):
-    indices = g.indices(g.batched(row.shape), row.depth)
-    return g.OneHot(indices, row.depth, g.constant([row.off, row.on], row.dtype), axis=row.axis)
+    # With these operand types, ONNX Runtime has a kernel for an int32 result.
+    indices = g.cast(g.indices(g.batched(row.shape), row.depth), "int64")
+    depth = g.constant(row.depth, np.float32)
+    return g.OneHot(indices, depth, g.constant([row.off, row.on], row.dtype), axis=row.axis)
 
 
 @builds("strided_slice_grad")
