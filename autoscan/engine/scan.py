@@ -30,7 +30,7 @@ DEFAULT_SHRINK_SECONDS = 20.0
 # While too few programs have matched, a few more than were asked for may run.
 _SPARE_PROGRAMS, _SPARE_WHEN_DISPUTED = 2, 8
 _THOROUGH_DATA_SETS = 15
-_INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 200, 8
+_INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 30, 8
 
 
 @dataclass(frozen=True)

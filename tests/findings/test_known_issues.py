@@ -3,6 +3,7 @@ from support import case_of, device
 
 from autoscan import Place, UsageError
 from autoscan.findings.known import load_known_issues
+from autoscan.programs.models import runtime_inputs
 
 PLACE = Place.parse("nnadapter.bad-fp32-nchw-t1")
 ISSUE = """
@@ -96,5 +97,6 @@ def test_every_packaged_reproducer_loads():
     issues = load_known_issues().issues
     assert issues
     for issue in issues:
-        model, _ = issue.load_reproducer()
-        assert not issue.ops or issue.ops & {node.op_type for node in model.graph.node}, issue.id
+        model, inputs = issue.load_reproducer()
+        assert list(inputs) == [info.name for info in runtime_inputs(model)], issue.id
+        assert not issue.ops or any(op in str(model) for op in issue.ops), issue.id

@@ -36,7 +36,7 @@ def test_a_file_is_laid_over_the_defaults_and_variants_inherit(tmp_path):
     ("content", "message"),
     [
         ("[amr]", "'amr' is not a target's table. Did you mean 'arm'"),
-        ('[x86]\nprecisions = ["fp61"]', r"\[x86\] precisions: 'fp61'.*Did you mean 'fp16'"),
+        ('[x86]\nprecisions = ["fpp16"]', r"\[x86\] precisions: 'fpp16'.*Did you mean 'fp16'"),
         ("[x86]\nthreads = 0", r"\[x86\] threads: thread must be"),
         ('[x86]\nenabled = "no"', "expected true or false"),
         ("[x86]\ntimeout = -1", "above 0"),

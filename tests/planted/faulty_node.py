@@ -5,7 +5,6 @@ With `needs`, only where that other node is in the graph too, like a faulty fusi
 
 import numpy as np
 import onnx
-
 from planted import faulty_backend
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from autoscan.oracle.corrections import correction, left_open
+from autoscan.oracle.corrections import Undefined, correction, left_open
 from autoscan.values import Array
 
 _COLUMN_ELEMENTS = 1 << 22  # of the unfolded input, at a time
@@ -91,8 +91,15 @@ def _with_bias(y: Array, bias: Array | None) -> Array:
     return y
 
 
+def _require_kernel_shape(w: Array, attributes: dict[str, Any]) -> None:
+    """ONNX's inference believes the attribute, and never looks at the weights."""
+    if list(attributes.get("kernel_shape") or w.shape[2:]) != list(w.shape[2:]):
+        raise Undefined("kernel_shape is not the shape of the weights")
+
+
 @correction("Conv")
 def conv(x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, Any]) -> Array:
+    _require_kernel_shape(w, attributes)
     axes, group = _axes(x.shape, w.shape[2:], attributes), attributes.get("group", 1)
     rank, counts = len(axes), [a.count for a in axes]
     depth, places = math.prod(w.shape[1:]), math.prod(counts)
@@ -111,6 +118,7 @@ def conv(x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, An
 def conv_transpose(
     x: Array, w: Array, b: Array | None = None, *, attributes: dict[str, Any]
 ) -> Array:
+    _require_kernel_shape(w, attributes)
     rank, group, sizes = x.ndim - 2, attributes["group"], x.shape[2:]
     strides = attributes.get("strides") or [1] * rank
     dilations = attributes.get("dilations") or [1] * rank
