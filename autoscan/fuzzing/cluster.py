@@ -59,7 +59,7 @@ class DaskCrew:
             import distributed
         except ImportError:
             raise UsageError(
-                "--scheduler needs Dask: pip install 'autoscan-matrix[dask]'."
+                "--scheduler needs Dask: pip install distributed."
             ) from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
