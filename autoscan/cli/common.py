@@ -58,4 +58,4 @@ def exit_status(tallies: Iterable[Tally]) -> int:
     tallies = list(tallies)
     if any(tally.failed_checks for tally in tallies):
         return 1
-    return 0 if any(tally.matched_programs or tally.known for tally in tallies) else 2
+    return 0 if any(tally.matched_programs or tally.known_programs for tally in tallies) else 2

@@ -71,9 +71,13 @@ class Excuser:
             if all(view.nodes[position].op == "Constant" for position in kept):
                 break
             rest = self._judge_part(rest, kept, view)
-        return (
-            replace(check, verdict=Verdict.KNOWN, known=tuple(dict.fromkeys(ids))) if ids else check
-        )
+        if not ids:
+            return check
+        explained = replace(check, verdict=Verdict.KNOWN, known=tuple(dict.fromkeys(ids)))
+        if rest.verdict in (Verdict.UNSUPPORTED, Verdict.DISPUTED):
+            message = f"{ids[0]} describes a node, and the rest is {rest.verdict} without it"
+            return replace(explained, verdict=Verdict.DISPUTED, message=message)
+        return explained
 
     def _blame(self, issues: list[Issue], view: GraphView, check: Check) -> dict[int, str]:
         blamed: dict[int, str] = {}

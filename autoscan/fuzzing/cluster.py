@@ -58,9 +58,7 @@ class DaskCrew:
         try:
             import distributed
         except ImportError:
-            raise UsageError(
-                "--scheduler needs Dask: pip install distributed."
-            ) from None
+            raise UsageError("--scheduler needs Dask: pip install distributed.") from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             # A Client that fails to start blocks the exit of the process, so ask first.

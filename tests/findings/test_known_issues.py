@@ -63,6 +63,15 @@ def test_an_issue_excuses_only_what_it_describes(check, graph, table, issue, ver
     assert check(graph, table, issue).verdict == verdict
 
 
+def test_a_graph_whose_rest_cannot_be_checked_is_not_known(check):
+    # The spec leaves a Cast of infinity to an integer open.
+    graph = """g (float[5] x) => (float[5] a, int32[5] y) <float zero = {0}> {
+        a = Abs(x) huge = Div(a, zero) y = Cast<to = 6>(huge)
+    }"""
+    result = check(graph, device("bad", "last", op="Abs"))
+    assert (result.verdict, result.known) == ("disputed", ("abs-last",))
+
+
 def test_no_known_turns_issues_off(check):
     assert check(ABS, device("bad", "last"), use_known=False).verdict == "mismatch"
 
