@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from autoscan.backends.protocol import Evidence
 from autoscan.errors import UsageError
@@ -34,7 +35,9 @@ def cached(key: str, build: Callable[[], Build]) -> Build:
     """The stored build, else a new one. A cache that cannot be used costs only time."""
     if (entry := read(key)) is not None:
         header, _, payload = entry.partition(b"\n")
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(header).items()}
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(header).items()
+        }
         return payload, Evidence(**fields)
     payload, evidence = build()
     write(key, json.dumps(dataclasses.asdict(evidence)).encode() + b"\n" + payload)

@@ -155,7 +155,7 @@ def _bounds(check: Check, table: Table) -> dict[str, Any]:
     tensors = ([t for value in column for t in tensors_in(value)] for column in columns)
     difference = check.comparison.difference if check.comparison else None
     share = difference.bound_share if difference else 1.0
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for index, (value, bound, mask) in enumerate(zip(*tensors, strict=True)):
         if value.dtype != object:
             exact = value.astype(np.float64)

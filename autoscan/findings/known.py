@@ -146,7 +146,10 @@ def _issue(entry: dict[str, Any]) -> Issue:
             raise UsageError(f"{key} must be a table of values by {key[:-1]} name.")
     return Issue(
         **rule,
-        **{key: _text(entry, key) for key in ("id", "reproducer", "cause", "upstream")},
+        id=_text(entry, "id"),
+        reproducer=_text(entry, "reproducer"),
+        cause=_text(entry, "cause"),
+        upstream=_text(entry, "upstream"),
         inputs=entry.get("inputs", {}),
         outputs=entry.get("outputs", {}),
         place=Place.parse(_text(entry, "place")) if "place" in entry else None,

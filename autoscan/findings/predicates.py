@@ -19,7 +19,7 @@ from autoscan.values import Array, Value, is_float, tensors_in
 
 _BUILTINS = (abs, all, any, bool, enumerate, float, int, len, max, min, range, round, sorted, sum)
 _FUNCTIONS: dict[str, Any] = {
-    function.__name__: function  # type: ignore[attr-defined]
+    function.__name__: function
     for function in (
         *_BUILTINS,
         *(list, set, tuple, zip, math.ceil, math.floor, math.prod),

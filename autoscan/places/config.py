@@ -48,8 +48,9 @@ class Table:
 
     def places(self) -> Iterator[Place]:
         precisions = dict.fromkeys(self.precisions + self.optional_precisions)
-        for axes in itertools.product(precisions, self.layouts, self.threads or (1, 4)):
-            yield Place(self.target, *axes, self.variant)
+        counts = self.threads or (1, 4)
+        for precision, layout, threads in itertools.product(precisions, self.layouts, counts):
+            yield Place(self.target, precision, layout, threads, self.variant)
 
     def why_unlisted(self, place: Place) -> str | None:
         axes: dict[str, tuple[object, tuple[object, ...]]] = {

@@ -80,7 +80,7 @@ def _checked_shape(shape: Any) -> list[int | str]:
     sizes = list(shape)
     limits.require_at_most(len(sizes), limits.TENSOR_RANK, "A tensor's rank")
     for size in sizes:
-        if not (isinstance(size, str) or (isinstance(size, int | numbers.Integral) and size >= 0)):
+        if not (isinstance(size, str) or (isinstance(size, numbers.Integral) and int(size) >= 0)):
             raise UsageError(f"The shape {sizes} must hold whole numbers from 0 up, or names.")
     return [size if isinstance(size, str) else int(size) for size in sizes]
 

@@ -77,7 +77,7 @@ def _floats(
     low, high = values.low, values.high
     # Drawn before the elements, so that they stay the same while the shape shrinks.
     style, drawn = rng.integers(5), _SPECIALS[rng.integers(len(_SPECIALS))]
-    data = rng.standard_normal(size, np.float64 if dtype == np.float64 else np.float32)
+    data: Array = rng.standard_normal(size, np.float64 if dtype == np.float64 else np.float32)
     if fill in ("zeros", "ones"):
         data[:] = fill == "ones"
     elif values.deviation is not None:

@@ -1,6 +1,7 @@
 """A program of fixed shapes as one with symbolic dimensions, and sizes to run it on."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -30,7 +31,7 @@ def with_symbolic_dimensions(
         candidate = _with_dimensions(instance, resized)
         shapes = (tensor.shape for tensor in candidate.program.inputs.values())
         try:
-            return max(map(np.prod, shapes)) <= max_elements and is_sound(candidate)
+            return max(map(math.prod, shapes)) <= max_elements and is_sound(candidate)
         except InvalidProgram:
             return False
 

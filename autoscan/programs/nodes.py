@@ -105,7 +105,8 @@ def _attribute(schema: Schema, name: str, value: Any) -> onnx.AttributeProto:
         is_input = any(formal.name == name for formal in schema.inputs)
         hint = "In this opset it is an input." if is_input else suggest(name, schema.attributes)
         raise UsageError(f"{schema.op}-{schema.version} has no attribute {name!r}. {hint}")
-    kind: Any = int(schema.attributes[name].type)
+    declared: Any = schema.attributes[name].type
+    kind: Any = int(declared)
     try:
         return onnx.helper.make_attribute(name, _coerced(value, kind), attr_type=kind)
     except (TypeError, ValueError, AssertionError):

@@ -66,6 +66,7 @@ async def _install(specs: Sequence[str], prefix: Path, downloads: Path, say: Say
             say(f"  [{len(names)}/{len(records)}] {package_name}")
             return operation
 
+    progress = Progress()  # type: ignore[abstract]  # the other callbacks do nothing
     await rattler.install(
-        records, prefix, cache_dir=downloads / "packages", client=client, reporter=Progress()
+        records, prefix, cache_dir=downloads / "packages", client=client, reporter=progress
     )

@@ -70,7 +70,7 @@ class Packer(relax.PyExprMutator):
             except Exception as error:  # a fault of the rewrite must not count against TVM
                 self.problems.append(f"{operator_of(call)}: {type(error).__name__}: {error}")
                 packed = None
-        if packed is None:
+        if packed is None or shape is None:
             super().visit_var_binding_(binding)
             return
         builder.emit_normalized(relax.VarBinding(binding.var, builder.normalize(value)))
@@ -153,7 +153,7 @@ class Packer(relax.PyExprMutator):
         reduce, data, packing = getattr(relax.op, operator_of(call)), call.args[0], self.packing
         given = range(data.ty.ndim) if call.attrs.axis is None else call.attrs.axis
         axes = [int(axis) % data.ty.ndim for axis in given]
-        source = self.lookup_binding(data) if isinstance(data, relax.Var) else None
+        source: Any = self.lookup_binding(data) if isinstance(data, relax.Var) else None
         if operator_of(source) == "stack" and axes == [int(source.attrs.axis or 0)] == [0]:
             # This is how the importer writes Sum, Mean, Max and Min.
             if call.attrs.keepdims or not isinstance(source.args[0], relax.Tuple):

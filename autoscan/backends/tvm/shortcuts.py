@@ -36,7 +36,7 @@ def arguments_are_proven(mod: tvm.IRModule) -> bool:
 
 
 def _static(type_: Any) -> tuple[Any, ...] | None:
-    shape = getattr(type_, "shape", None)
+    shape: Any = getattr(type_, "shape", None)
     if isinstance(shape, relax.ShapeExpr):
         shape = shape.values
     elif not isinstance(type_, tirx.BufferType):
