@@ -101,6 +101,7 @@ def hypothesis_loop(count: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    np.seterr(all="ignore")  # onnx.reference overflows in branches that it does not take
     side, target_name, programs = sys.argv[1], sys.argv[2], int(sys.argv[3])
     if side == "hypothesis":
         print(json.dumps(hypothesis_loop(programs)))
