@@ -20,6 +20,7 @@ _REFUSALS = re.compile(
     r"No conversion rule found for operations"
     r"|does not support the following ONNX operations"
     r"|Unsupported operation of type"
+    r"|Expected a 3D, 4D or 5D tensor"
 )
 _NOT_COMPUTING = {"Input", "Output", "Const", "Reorder", "Convert"}
 
