@@ -123,11 +123,16 @@ def spec(*ops: str, **options: Any) -> Callable[[Build], Build]:
     return register
 
 
-@cache
-def all_specs() -> Mapping[str, Spec]:
-    families = importlib.import_module("autoscan.ops.families")
+def import_families(package: str | None) -> None:
+    """Each module of `package.families` registers its own entries as it is imported."""
+    families = importlib.import_module(f"{package}.families")
     for module in pkgutil.iter_modules(families.__path__):
         importlib.import_module(f"{families.__name__}.{module.name}")
+
+
+@cache
+def all_specs() -> Mapping[str, Spec]:
+    import_families(__package__)
     return _SPECS
 
 

@@ -1,7 +1,5 @@
 """Patterns by name, and the programs that they give."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +12,7 @@ from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
 from autoscan.ops.patterns.builder import PatternBuilder
 from autoscan.ops.patterns.near_misses import near_miss
+from autoscan.ops.registry import import_families
 from autoscan.places import PrecisionType
 from autoscan.programs.config import ProgramConfig, TensorConfig
 
@@ -82,9 +81,7 @@ def pattern(*, opsets: tuple[int, ...] = Pattern.opsets) -> Callable[[Build], Pa
 
 @cache
 def all_patterns() -> Mapping[str, Pattern]:
-    families = importlib.import_module(f"{__package__}.families")
-    for module in pkgutil.iter_modules(families.__path__):
-        importlib.import_module(f"{families.__name__}.{module.name}")
+    import_families(__package__)
     return _PATTERNS
 
 
