@@ -12,6 +12,7 @@ from autoscan.engine.executing import Execution, Job, execute_together
 from autoscan.engine.judging import judge
 from autoscan.engine.pool import Pool
 from autoscan.engine.recalling import expectations_of, users_code
+from autoscan.engine.recent import RecentTrials
 from autoscan.engine.timing import Timing, measure
 from autoscan.engine.trials import Trial
 from autoscan.engine.witness import Witness
@@ -31,6 +32,7 @@ class Engine:
         self.timed = timed
         self.pool = Pool(config, timed=timed)
         self.excuser = Excuser(lambda: self.known, config, self.pool, self.judge)
+        self.recent = RecentTrials()
         self._witness = Witness(lambda: self.known)
         if config.known_issue_files:
             _ = self.known  # a mistake in them shows at once

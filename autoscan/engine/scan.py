@@ -60,7 +60,7 @@ class Subject:
     reproduce: str | None = None  # run this one alone
     # Further fields of a failure's Circumstances.
     explain: Callable[[Check], dict[str, Any]] = lambda _: {}
-    will_recur: bool = True  # so its expected results are worth storing
+    will_recur: bool = True  # so its trials and expected results are worth keeping
 
 
 class Scan:
@@ -154,9 +154,12 @@ class Scan:
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
         """A smaller shape has other data, so shrinking tries more of it before giving up on one."""
         recipe = self.subject.recipe
-        trial = (replace(recipe, data_sets=_THOROUGH_DATA_SETS) if thorough else recipe).trial(
-            instance
-        )
+        if thorough:
+            trial = replace(recipe, data_sets=_THOROUGH_DATA_SETS).trial(instance)
+        elif self.subject.will_recur:
+            trial = self.engine.recent.trial(recipe, instance)
+        else:
+            trial = recipe.trial(instance)
         return replace(trial, case=self.subject.complete(trial.case, instance.program))
 
     def _checks(self, trial: Trial) -> list[Check]:

@@ -23,6 +23,7 @@ from autoscan.places import Table
 
 START_SECONDS = 300.0
 _POLL_SECONDS = 0.1
+_NAP_SECONDS, _NAP_CALLS = 0.005, 12
 _LOG_TAIL_BYTES = 4000
 
 Call = tuple[Any, ...]  # a method of serving.Server, and its arguments
@@ -130,6 +131,9 @@ class Worker:
         try:
             self._connection.send(message)
             for method, *_ in calls:
+                # To wake us for each answer would cost the worker as much as a small run.
+                if len(calls) - len(answers) > _NAP_CALLS and not self._poller.poll(0):
+                    time.sleep(_NAP_SECONDS)
                 self._wait(method, timeout, log_start)
                 outcome, result, detail, log_end = self._connection.recv()
                 if outcome == "crash":

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import operator
 import os
 import threading
 from collections.abc import Callable
@@ -12,20 +13,25 @@ import tvm
 
 
 @functools.cache
-def _caller(count: int, pid: int) -> ThreadPoolExecutor:
+def _caller(count: int, pid: int) -> Callable[[Callable[[], Any]], Any]:
     """TVM gives each calling thread a pool of fixed size, so each count gets its own caller.
 
-    Threads do not survive a fork, hence the process id.
+    The first is this thread, since waking another costs more than most runs. Threads do not
+    survive a fork, hence the process id.
     """
     configure = tvm.get_global_func("runtime.config_threadpool")
-    return ThreadPoolExecutor(1, initializer=configure, initargs=(1, count))
+    if not _caller.cache_info().currsize:
+        configure(1, count)
+        return operator.call
+    other = ThreadPoolExecutor(1, initializer=configure, initargs=(1, count))
+    return lambda work: other.submit(work).result()
 
 
 def on_threads(count: int, work: Callable[[], Any]) -> Any:
     os.environ.update(
         TVM_NUM_THREADS=str(count), TVM_BIND_THREADS="0", TVM_THREAD_POOL_SPIN_COUNT="0"
     )
-    return work() if count == 1 else _caller(count, os.getpid()).submit(work).result()
+    return work() if count == 1 else _caller(count, os.getpid())(work)
 
 
 @functools.cache
