@@ -45,6 +45,12 @@ def test_corrections_agree_with_onnx_runtime(node):
     assert (comparison.verdict, comparison.masked) == ("match", 0), comparison
 
 
+def test_a_mean_of_integers_is_exact_and_cut_towards_zero():
+    x = np.array([[2**54 + 1, 2**54 + 1], [-3, -4]])
+    expectation = expect("y = ReduceMean<axes=[1], keepdims=0>(x)", opset=13, x=x)
+    assert expectation.outputs[0].tolist() == [2**54 + 1, -3]
+
+
 def test_slice_clamps_a_backward_start_to_the_first_element():
     start, end, axis, step = (np.array([value]) for value in (-9, -99, 0, -1))
     expectation = expect("y = Slice(x, s, e, a, t)", x=floats(5, 6), s=start, e=end, a=axis, t=step)

@@ -41,6 +41,19 @@ def of_integers(x: Array, axes: Any = None, *, op_type: str, attributes: dict[st
     return NotImplemented
 
 
+@correction("ReduceMean")
+def mean_of_integers(
+    x: Array, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int | None
+) -> Any:
+    """`onnx.reference` divides in float64, which rounds a large sum."""
+    if x.dtype.kind not in "iu" or not x.size:
+        return NotImplemented
+    total = x.sum(_axes(x, axes, noop_with_empty_axes), x.dtype, keepdims=bool(keepdims))
+    wide = np.asarray(total, np.uint64 if x.dtype.kind == "u" else np.int64)
+    count = wide.dtype.type(x.size // wide.size)
+    return np.asarray((wide - np.fmod(wide, count)) // count).astype(x.dtype)
+
+
 @left_open(*_THROUGH_REALS)
 def cast_decided_by_rounding(
     x: Array, axes: Any = None, *, op_type: str, attributes: dict[str, Any]
