@@ -150,6 +150,13 @@ class OpenClBackend(TvmBackend):
     def is_emulated(self) -> bool:
         return "Oclgrind" in self.session.device.platform.name
 
+    def screen(self, model: onnx.ModelProto, place: Place) -> None:
+        """dlight raises as often as the importer, at a tenth of the cost of a build."""
+        target, buffers = tvm.target.Target(self.target_options), DataLayoutType.NCHW
+        lower(
+            model, replace(place, layout=buffers), BuildOptions(), target, schedule=gpu.schedule_gpu
+        )
+
     def compile(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> OpenClExecutable:
@@ -188,14 +195,14 @@ class OpenClBackend(TvmBackend):
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> cache.Build:
         schedule = functools.partial(images.schedule_images, **self._image_options(place))
+        why = f"buffers ran: {images.NO_SUCH_SHAPE}"
         try:
-            return self._build(model, *_packed(place, options), schedule)
+            if _has_fixed_pictures(model):
+                return self._build(model, *_packed(place, options), schedule)
         except (Unsupported, UsageError):
             raise
         except Exception as error:
             why = f"autoscan could not build for images: {type(error).__name__}: {error}"
-        if not _has_fixed_inputs(model):  # the importer makes an empty axis symbolic too
-            why = f"buffers ran: {images.NO_SUCH_SHAPE}"
         # The packing and the schedule are ours. If the fault is TVM's, this build raises too.
         payload, evidence = self._build(model, replace(place, layout=DataLayoutType.NCHW), options)
         return payload, merged(evidence, Evidence({"layout": why}))
@@ -224,6 +231,7 @@ def _packed(place: Place, options: BuildOptions) -> tuple[Place, BuildOptions]:
     return replace(place, layout=DataLayoutType.NCHW4c), replace(options, without_passes=left_out)
 
 
-def _has_fixed_inputs(model: onnx.ModelProto) -> bool:
-    shapes = (value.type.tensor_type.shape for value in model.graph.input)
-    return all(dimension.dim_value for shape in shapes for dimension in shape.dim)
+def _has_fixed_pictures(model: onnx.ModelProto) -> bool:
+    """No input of rank 4 is symbolic or empty. The importer makes an empty axis symbolic too."""
+    shapes = (value.type.tensor_type.shape.dim for value in model.graph.input)
+    return all(dimension.dim_value for shape in shapes if len(shape) == 4 for dimension in shape)
