@@ -18,6 +18,7 @@ from hypothesis.errors import StopTest, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData, Status
 from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplete
 from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.internal.conjecture.shrinker import StopShrinking
 from hypothesis.internal.escalation import InterestingOrigin
 
 from autoscan.ops.choices import Draw
@@ -91,6 +92,9 @@ def shrink(
         if still_fails(value):
             data.mark_interesting(origin)
 
+    def fails(result: Any) -> bool:
+        return bool(result.status == Status.INTERESTING)
+
     settings = hypothesis.settings(
         database=None,
         deadline=None,
@@ -101,7 +105,12 @@ def shrink(
     runner = ConjectureRunner(test, settings=settings, random=Random(0), ignore_limits=True)
     with contextlib.suppress(RunIsComplete):
         first: Any = runner.cached_test_function(choices)
-        if first.status == Status.INTERESTING:
-            runner.shrink(first, lambda result: result.status == Status.INTERESTING)
+        if fails(first):
+            # The full shrinker opens with a slow search for other branches, which would use up
+            # a short budget before anything got smaller.
+            greedy = runner.new_shrinker(first, fails)
+            with contextlib.suppress(StopShrinking):
+                greedy.greedy_shrink()
+            runner.shrink(greedy.shrink_target, fails)
     best = runner.interesting_test_cases.get(origin)
     return draw_again(sample, best.choices) if best else None

@@ -22,7 +22,7 @@ from autoscan.report.results import Record, plain, write_results
 _POLL_SECONDS, _SAVE_SECONDS, _GRACE_SECONDS = 0.25, 20.0, 1.5
 _MAX_ATTEMPTS, _MAX_FAULTS = 3, 20
 _RECENT_PROGRAMS = 150
-_LEAST_SHRINK_SECONDS, _SHRINKS_PER_CAMPAIGN = 2.0, 400
+_LEAST_SHRINK_SECONDS, _SHRINKS_PER_CAMPAIGN = 1.0, 1000
 
 
 class Campaign:
@@ -188,14 +188,9 @@ class Campaign:
         self.ledger.store(finding)
         self.ledger.causes.append(Cause(finding.folder, finding.summary, [finding.suspect], [key]))
         self._planner.reward(place, topic)
-        self._waiting.append(
-            Job(
-                job.source,
-                specimen=finding.specimen,
-                folder=finding.folder,
-                shrink_seconds=self._shrink_seconds,
-            )
-        )
+        if finding.can_shrink:
+            shrinking = Job(job.source, specimen=finding.specimen, folder=finding.folder)
+            self._waiting.append(replace(shrinking, shrink_seconds=self._shrink_seconds))
         self._say(f"Found: {finding.summary}")
         self._note_change()
 

@@ -17,7 +17,7 @@ _SIMILAR_RATE = 0.5
 
 def manner_of(check: Check) -> Manner:
     if check.verdict not in _SILENT:
-        return str(check.verdict), wording_of(check)
+        return str(check.verdict), wording_of(check.message, check.case.model.graph)
     # A wrong rewrite of several nodes is wrong whether or not the data leads to a NaN.
     is_incidental = check.symptom == "special" and len(check.case.model.graph.node) > 1
     return str(check.verdict), "value" if is_incidental else check.symptom or ""
@@ -43,6 +43,8 @@ class Suspect:
         """`other` fails in the same manner, and has all that this one needed to fail."""
         if (self.backend, self.manner) != (other.backend, other.manner):
             return False
+        if self.manner[0] == Verdict.TIMEOUT:  # each try takes too long to learn more
+            return self.ops <= other.ops
         # These two are signs that code which several operators share is at fault.
         are_relatives = _families(self.ops) <= _families(other.ops)
         share_an_oddity = bool(_oddities(self.traits) & _oddities(other.traits))

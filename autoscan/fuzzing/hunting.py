@@ -1,7 +1,7 @@
 """Doing one job, with the engine's scan."""
 
 import itertools
-import re
+import math
 import tempfile
 import time
 import traceback
@@ -23,10 +23,11 @@ from autoscan.engine.tally import Tally
 from autoscan.engine.trials import Recipe, Trial
 from autoscan.findings.checks import FAILURES, Case, Check, Verdict
 from autoscan.findings.predicates import GraphView
+from autoscan.fuzzing.ablating import plainest_form
 from autoscan.fuzzing.causes import Observation, Suspect, manner_of
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags
+from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags, wording_of
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import operators_in
@@ -34,7 +35,9 @@ from autoscan.report.text import first_line
 from autoscan.values import Feeds
 
 _AVOIDED_SHARE = 0.8
-_CUTTING_SECONDS = 20.0
+_CUTTING_SECONDS, _ABLATING_SECONDS = 20.0, 4.0
+# A program gets its table's whole timeout only if no hang that is filed explains its delay.
+_PATIENCE_SECONDS = 5.0
 _CHEAP_BATCH, _SCREENED_PER_PROGRAM = 12, 8
 
 
@@ -51,7 +54,8 @@ def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
         if job.specimen:
             hunt.shrink(job.specimen)
         else:
-            hunt.run()
+            with engine.pool.waiting_at_most(_PATIENCE_SECONDS):
+                hunt.run()
     except Exception as error:  # one odd program must not end hours of work
         where = traceback.extract_tb(error.__traceback__)[-1]
         outcome.fault = f"{type(error).__name__} in {where.name}: {first_line(str(error))}"
@@ -85,7 +89,7 @@ class _Hunt(Scan):
             recipe=_UnquantisedRecipe(
                 place,
                 engine.config.tables[place.table].special_values,
-                data_sets=9 if job.is_costly else 3,
+                data_sets=12 if job.is_costly else 6,
             ),
             programs=job.programs,
             will_recur=False,
@@ -113,11 +117,11 @@ class _Hunt(Scan):
         stream = chosen_programs(self._sample, seed, job.seen, 2, job.recent)
         drawn = list(itertools.islice(stream, _SCREENED_PER_PROGRAM * job.programs))
         special = self.subject.recipe.special_values
-        models = [c.instance.model(special_values=special).SerializeToString() for c in drawn]
-        failures = self.engine.pool.screen(self.place, models)
+        models = [chosen.instance.model(special_values=special) for chosen in drawn]
+        failures = self.engine.pool.screen(self.place, [m.SerializeToString() for m in models])
         by_message = {
-            re.sub(r"[\d\W]+", " ", first_line(failure.message)): chosen
-            for chosen, failure in zip(drawn, failures, strict=False)
+            wording_of(failure.message, model.graph): chosen
+            for chosen, model, failure in zip(drawn, models, failures, strict=False)
             if failure and failure.verdict in FAILURES
         }
         return list(by_message.values())
@@ -153,6 +157,9 @@ class _Hunt(Scan):
 
     def _count(self, chosen: Chosen, trial: Trial, checks: list[Check]) -> None:
         self._tags = chosen.instance.program.tags
+        if checks[-1].verdict is Verdict.TIMEOUT and self._is_new(checks[-1]):
+            with self.engine.pool.waiting_at_most(math.inf):
+                checks = self._checks(trial)
         self._outcome.features.append(chosen.features)
         for check in () if self._is_graph else checks:
             if check.failed or check.verdict is Verdict.MATCH:
@@ -173,8 +180,17 @@ class _Hunt(Scan):
 
     def _file(self, chosen: Chosen, check: Check) -> None:
         check = self._fewest_nodes(check)
-        if self._is_new(check):
-            self._report(check, chosen, shrunk=False)
+        if self._is_new(check) and self._is_new(plainest := self._plainest(check)):
+            self._report(check, plainest, chosen, shrunk=False)
+
+    def _plainest(self, check: Check) -> Check:
+        def alike(variant: Check, _: Check) -> bool:
+            return variant.failed and manner_of(variant) == manner_of(check)
+
+        with self.engine.pool.waiting_at_most(_PATIENCE_SECONDS):
+            if check.verdict is Verdict.TIMEOUT:
+                return reduce_nodes(self.engine, check, time.monotonic() + _CUTTING_SECONDS)
+            return plainest_form(self.engine, check, alike, time.monotonic() + _ABLATING_SECONDS)
 
     def _fewest_nodes(self, check: Check) -> Check:
         if self._is_too_slow(check):
@@ -200,7 +216,7 @@ class _Hunt(Scan):
         if check.failed and seconds and not self._is_too_slow(check):
             check = self._with_fewer_draws(specimen, check, time.monotonic() + seconds)
             check = shrink_values(self.engine, check, time.monotonic() + seconds / 2)
-            self._report(check, None, shrunk=True)
+            self._report(check, self._plainest(check), None, shrunk=True)
 
     def _with_fewer_draws(self, specimen: Specimen, cut: Check, deadline: float) -> Check:
         seed, choices = specimen.data_seed, specimen.choices
@@ -228,7 +244,9 @@ class _Hunt(Scan):
         noted = traits_of_tags(self._tags, operators_in(check.case.model))
         return traits_of_check(check, trace) | noted
 
-    def _report(self, check: Check, chosen: Chosen | None, *, shrunk: bool) -> None:
+    def _report(
+        self, check: Check, plainest: Check, chosen: Chosen | None, *, shrunk: bool
+    ) -> None:
         model = check.case.model
         with tempfile.TemporaryDirectory() as scratch:
             folder = file_failure(
@@ -251,6 +269,7 @@ class _Hunt(Scan):
             specimen = replace(specimen, data_seed=chosen.instance.seed, choices=chosen.choices)
         ops = "+".join(operators_in(model))
         summary = f"{check.verdict} in {ops} on {self.place}: {first_line(check.message, 100)}"
+        can_shrink = not self._is_too_slow(check)
         self._outcome.finding = Finding(
-            self._suspect(check), specimen, folder.name, files, summary, shrunk
+            self._suspect(plainest), specimen, folder.name, files, summary, can_shrink
         )

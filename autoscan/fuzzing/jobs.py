@@ -68,7 +68,7 @@ class Finding:
     folder: str
     files: Mapping[str, bytes]
     summary: str
-    is_shrunk: bool
+    can_shrink: bool
 
 
 @dataclass

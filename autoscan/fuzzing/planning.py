@@ -15,6 +15,8 @@ _SHARES: dict[Kind, float] = {"operator": 0.5, "pattern": 0.33, "graphs": 0.17}
 _SHARES_IF_COSTLY: dict[Kind, float] = {"operator": 0.8, "pattern": 0.07, "graphs": 0.13}
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
 _COSTLY_SECONDS = 0.06
+_TIME_WEIGHT = 0.65
+_MAX_RICHNESS = 200  # each of Einsum's formulas is a feature
 # Programs for fp32 have every type, so that place deserves more than its siblings.
 _PLAINEST_WEIGHT = 16
 
@@ -58,7 +60,7 @@ class Planner:
 
     def spend(self, place: Place, topic: Topic, seconds: float, programs: int = 1) -> None:
         """Between equal time and equal programs: a fast backend gets less time, more programs."""
-        self._effort[place.table] += math.sqrt(seconds * programs)
+        self._effort[place.table] += seconds**_TIME_WEIGHT * programs ** (1 - _TIME_WEIGHT)
         self._effort[place] += seconds
         self._programs[place] += programs
         self._effort[place, topic.kind] += seconds
@@ -77,7 +79,7 @@ class Planner:
         progress = self._ledger.progress.get((topic.name, place.id))
         if progress is None:
             return 0.0
-        richness = (10 + len(progress.features)) * (0.5 + progress.novelty)
+        richness = (10 + min(len(progress.features), _MAX_RICHNESS)) * (0.5 + progress.novelty)
         appetite = richness * math.sqrt(1 + self._found[topic.name, place])
         if progress.checks.keys() == {"unsupported"}:
             appetite /= 3

@@ -14,13 +14,17 @@ from autoscan.findings.predicates import GraphView, NodeView, TensorView
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.ops.patterns.near_misses import NEAR_MISS
 from autoscan.programs.features import LONG_AXIS
-from autoscan.programs.schemas import schema_of, versions_of
+from autoscan.programs.schemas import Parameter, schema_of, versions_of
 from autoscan.values import Value
 
 Traits = frozenset[str]
 EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
 _NOTED = "noted "
-_HUGE, _MAX_WORDS = 60, 40
+LARGE, PLAIN_OPSET = 60, 21
+_MAX_WORDS = 40
+_QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
+_INNERMOST_BRACKETS = r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}"
+_PATH_OR_SYMBOL = r"\S*(/|::)\S*"
 
 
 def leaves_of(check: Check) -> dict[str, Value]:
@@ -55,11 +59,16 @@ def operators_among(traits: Traits) -> Traits:
     return frozenset(trait for trait in traits if ":" not in trait)
 
 
+def is_setting(formal: Parameter, position: int) -> bool:
+    """Such as axes or a shape, which are plain when they are constant."""
+    return position > 0 and set(formal.dtypes) <= {np.dtype("int64"), np.dtype("int32")}
+
+
 def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
     if (schema := schema_of(node.op, node.opset)) is None:
         return
     for version in versions_of(node.op):
-        if node.opset < version <= 21:
+        if node.opset < version <= PLAIN_OPSET:
             yield f"before version {version}"
     for attribute in node.proto.attribute:
         value = onnx.helper.get_attribute_value(attribute)
@@ -72,10 +81,9 @@ def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
     for position, name in enumerate(node.proto.input):
         if name in view.trace:
             tensor, formal = TensorView(name, view), schema.input_at(position)
-            is_setting = position and set(formal.dtypes) <= {np.dtype("int64"), np.dtype("int32")}
-            if tensor.constant != bool(is_setting):
+            if tensor.constant != is_setting(formal, position):
                 yield f"{formal.name} {'constant' if tensor.constant else 'at run time'}"
-            if not is_setting:
+            if not is_setting(formal, position):
                 yield from _of_data(tensor)
             elif tensor.size == 0 or tensor.data.min() < 0:
                 yield f"{formal.name} {'< 0' if tensor.size else '= []'}"
@@ -84,7 +92,7 @@ def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
 def _of_setting(value: object) -> Iterator[str]:
     yield "set"
     for item in value if isinstance(value, list) else [value]:
-        if isinstance(item, bytes):
+        if isinstance(item, bytes) and re.fullmatch(rb"\w+", item):  # a name, not a formula
             yield f"= {item.decode(errors='replace')}"
         elif isinstance(item, int | float) and (item < 0 or item > 1):
             yield "< 0" if item < 0 else "> 1"
@@ -106,18 +114,19 @@ def _of_data(tensor: TensorView) -> Iterator[str]:
             "NaN": np.isnan(sizes).any(),
             "infinity": np.isinf(sizes).any(),
             "-0": tensor.has_negative_zero,
-            "large values": (sizes > _HUGE).any(),
+            "large values": ((sizes > LARGE) & np.isfinite(sizes)).any(),
             "a long axis": max(tensor.shape, default=0) >= LONG_AXIS,
         }
         yield from (name for name, holds in notable.items() if holds)
 
 
-def wording_of(check: Check) -> str:
+def wording_of(message: str, graph: onnx.GraphProto) -> str:
     """What stays of a message without the names, types and numbers of this very program."""
-    graph = check.case.model.graph
     names = {name for node in graph.node for name in (node.op_type, *node.input, *node.output)}
-    line = check.message.partition("\n")[0]
-    line = re.sub(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\S*/\S*""", " ", line)
+    line, removed = re.sub(_QUOTED, " ", message.partition("\n")[0]), 1
+    while removed:
+        line, removed = re.subn(_INNERMOST_BRACKETS, " ", line)
+    line = re.sub(_PATH_OR_SYMBOL, " ", line)
     words = [
         word
         for word in re.findall(r"\w+", line)

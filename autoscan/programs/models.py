@@ -79,6 +79,14 @@ def runtime_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [info for info in model.graph.input if info.name not in weights]
 
 
+def has_empty_leaf(model: onnx.ModelProto) -> bool:
+    """Whether an input or a weight has no elements."""
+    dims = (dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim)
+    return any(0 in weight.dims for weight in model.graph.initializer) or any(
+        dim.HasField("dim_value") and dim.dim_value == 0 for dim in dims
+    )
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:

@@ -14,9 +14,11 @@ import tvm_ffi
 
 from autoscan.backends import cache
 from autoscan.backends.protocol import Backend, BuildOptions
-from autoscan.backends.tvm import operators, passes
+from autoscan.backends.tvm import graph, operators, passes
 from autoscan.backends.tvm.lowering import import_model
+from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.places import Place
+from autoscan.programs.models import has_empty_leaf
 
 
 class TvmBackend(Backend):
@@ -36,7 +38,11 @@ class TvmBackend(Backend):
         return None
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
-        import_model(model)  # a hundredth of a compile, and the source of most exceptions
+        mod = import_model(model)  # a fiftieth of a compile, and the source of most exceptions
+        if has_empty_leaf(model):  # most of the others
+            with recognising_refusals():
+                steps = (*graph.OPERATOR_PASSES, *graph.KERNEL_PASSES)
+                graph.apply_passes(mod, steps, tvm.target.Target("llvm"))
 
     def optional_passes(self, options: BuildOptions) -> list[Any]:
         return passes.optional_passes(options)

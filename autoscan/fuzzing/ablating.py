@@ -1,0 +1,176 @@
+"""Which of a failure's traits it needs: each is taken away in turn, and the program runs again.
+
+The plainer program only tells causes apart. It is never filed, since no spec vouches for it.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import onnx
+
+from autoscan.engine.core import Engine
+from autoscan.findings.checks import Case, Check
+from autoscan.fuzzing.traits import LARGE, PLAIN_OPSET, is_setting, leaves_of
+from autoscan.programs.models import (
+    InvalidProgram,
+    digest_of,
+    make_model,
+    opset_in,
+    subgraphs,
+    with_inferred_outputs,
+)
+from autoscan.programs.schemas import schema_of
+from autoscan.programs.surgery import value_info
+from autoscan.values import Array, Feeds, is_float
+
+# Where float32 cures a failure, those of many types still end at the same one.
+_PLAINER_TYPES = tuple(map(np.dtype, ("float32", "float64", "int64")))
+_PLAINER_VALUES: tuple[Callable[[Array], Array], ...] = (
+    lambda x: np.where(np.isnan(x), 1, x),
+    lambda x: np.where(np.isinf(x), 1, x),
+    lambda x: np.where(x == 0, 0, x),
+    lambda x: np.where(np.isfinite(x), np.clip(x, -LARGE, LARGE), x),
+    lambda x: np.where(np.isinf(x), np.nan, x),
+)
+
+
+@dataclass(frozen=True)
+class _Program:
+    nodes: tuple[onnx.NodeProto, ...]
+    leaves: Feeds
+    constants: frozenset[str]
+    outputs: tuple[str, ...]
+    opset: int
+
+    def case_and_inputs(self) -> tuple[Case, Feeds]:
+        read = {name for node in self.nodes for name in node.input}
+        leaves = {name: value for name, value in self.leaves.items() if name in read}
+        inputs = {name: value for name, value in leaves.items() if name not in self.constants}
+        weights = [
+            onnx.numpy_helper.from_array(np.asarray(value), name)
+            for name, value in leaves.items()
+            if name in self.constants
+        ]
+        infos = [value_info(name, value) for name, value in inputs.items()]
+        model = make_model(self.nodes, infos, self.outputs, weights, self.opset)
+        return Case(with_inferred_outputs(model)), inputs
+
+
+_Edit = Callable[[_Program], _Program]
+
+
+def plainest_form(
+    engine: Engine, check: Check, alike: Callable[[Check, Check], bool], deadline: float
+) -> Check:
+    """The plainest variant for which `alike(variant, check)` holds. Its data is never used."""
+    model = check.case.model
+    if any(any(subgraphs(node)) for node in model.graph.node):
+        return check  # a Loop that lacks an operand may never end, in the reference too
+    program = _Program(
+        tuple(model.graph.node),
+        leaves_of(check),
+        frozenset(weight.name for weight in model.graph.initializer),
+        tuple(output.name for output in model.graph.output),
+        opset_in(model),
+    )
+    best, tried = check, {digest_of(model, check.inputs)}
+    for edit in _edits(program):
+        if time.monotonic() > deadline:
+            break
+        try:
+            case, inputs = (plainer := edit(program)).case_and_inputs()
+        except InvalidProgram:
+            continue
+        if plainer is not program and (digest := digest_of(case.model, inputs)) not in tried:
+            tried.add(digest)
+            if alike(variant := engine.check(case, check.place, inputs), check):
+                best, program = variant, plainer
+    return best
+
+
+def _edits(program: _Program) -> Iterator[_Edit]:
+    settings: set[str] = set()
+    for index, node in enumerate(program.nodes):
+        if (schema := schema_of(node.op_type, program.opset)) is None:
+            continue
+        for position, name in reversed(list(enumerate(node.input))):
+            formal = schema.input_at(position)
+            settings |= {name} if is_setting(formal, position) else set()
+            if name and formal.optional:
+                yield partial(_without_operand, index, "input", position)
+        for position, formal in enumerate(schema.outputs[: len(node.output)]):
+            if position and formal.optional:
+                yield partial(_without_operand, index, "output", position)
+        for attribute in node.attribute:
+            if not schema.attributes[attribute.name].required:
+                yield partial(_without_attribute, index, attribute.name)
+    arrays = {n: value for n, value in program.leaves.items() if isinstance(value, np.ndarray)}
+    for name in arrays:
+        if (name in settings) != (name in program.constants):
+            yield partial(_with_other_constness, name)
+    yield _with_plain_opset
+    data = [name for name in arrays if name not in settings and arrays[name].dtype.kind not in "OU"]
+    for dtype in dict.fromkeys(arrays[name].dtype for name in data):
+        alike = [name for name in data if arrays[name].dtype == dtype]
+        yield from (partial(_with_type, alike, plainer) for plainer in _PLAINER_TYPES)
+    yield from (partial(_with_values, data, change) for change in _PLAINER_VALUES)
+
+
+def _with_node(program: _Program, index: int, change: Callable[[onnx.NodeProto], None]) -> _Program:
+    nodes = list(program.nodes)
+    nodes[index] = onnx.NodeProto.FromString(nodes[index].SerializeToString())
+    change(nodes[index])
+    written = {name for node in nodes for name in node.output}
+    outputs = tuple(name for name in program.outputs if name in written)
+    return replace(program, nodes=tuple(nodes), outputs=outputs) if outputs else program
+
+
+def _without_operand(index: int, side: str, position: int, program: _Program) -> _Program:
+    def drop(node: onnx.NodeProto) -> None:
+        names = getattr(node, side)
+        names[position : position + 1] = [""] * len(names[position : position + 1])
+        while names and not names[-1]:
+            names.pop()
+
+    return _with_node(program, index, drop)
+
+
+def _without_attribute(index: int, name: str, program: _Program) -> _Program:
+    def drop(node: onnx.NodeProto) -> None:
+        del node.attribute[[attribute.name for attribute in node.attribute].index(name)]
+
+    return _with_node(program, index, drop)
+
+
+def _with_other_constness(name: str, program: _Program) -> _Program:
+    return replace(program, constants=program.constants ^ {name})
+
+
+def _with_plain_opset(program: _Program) -> _Program:
+    exists = all(schema_of(node.op_type, PLAIN_OPSET) for node in program.nodes)
+    return (
+        replace(program, opset=PLAIN_OPSET) if exists and program.opset < PLAIN_OPSET else program
+    )
+
+
+def _with_type(names: list[str], dtype: np.dtype, program: _Program) -> _Program:
+    old = [np.asarray(program.leaves[name]) for name in names]
+    if old[0].dtype in _PLAINER_TYPES[: _PLAINER_TYPES.index(dtype) + 1]:
+        return program
+    if is_float(old[0].dtype) and not is_float(dtype):
+        return program
+    new = {name: array.astype(dtype) for name, array in zip(names, old, strict=True)}
+    return replace(program, leaves=program.leaves | new)
+
+
+def _with_values(names: list[str], change: Callable[[Array], Array], program: _Program) -> _Program:
+    changed = {}
+    for name in names:
+        array = np.asarray(program.leaves[name])
+        wide = array.astype(np.float64)
+        if (new := change(wide)).tobytes() != wide.tobytes():
+            changed[name] = np.asarray(new).astype(array.dtype)
+    return replace(program, leaves=program.leaves | changed) if changed else program
