@@ -5,7 +5,7 @@ from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.causes import Evidence, Observation, Suspect, manner_of
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import traits_of_check
+from autoscan.fuzzing.traits import traits_of_check, wording_of
 
 HOST = Place.parse("host-fp32-nchw-t1")
 WRONG = ("mismatch", "value")
@@ -49,6 +49,22 @@ def test_a_message_is_one_cause_whatever_its_names_and_numbers():
     assert first.explains(error("Cos", "Error: Cos cannot read data of size 7 in 'main'"))
     assert not first.explains(error("Sin", "Error: Sin cannot write data of size 12"))
     assert not first.explains(error("Softmax", "Error: Softmax cannot read data of size 12"))
+
+
+def test_nested_brackets_and_paths_are_no_part_of_a_wording():
+    graph = case_of("g (float[2] x) => (float[2] y) { y = Sin(x) }")[0].model.graph
+    plain = wording_of("cannot bind at", graph)
+    assert wording_of("cannot bind (max(rows, cols) * step) at src/ir/bind.cc:12", graph) == plain
+    assert wording_of("cannot split at", graph) != plain
+
+
+def test_a_hang_explains_every_hang_that_has_its_operators():
+    def hang(nodes, x):
+        return suspect_of(f"g (float[1] x) => (float[1] y) {{ {nodes} }}", Verdict.TIMEOUT, x=x)
+
+    first = hang("y = Relu(x)", float("nan"))
+    assert first.explains(hang("t = Sin(x) y = Relu(t)", 1))
+    assert not first.explains(hang("y = Sin(x)", float("nan")))
 
 
 def test_a_crash_on_nan_does_not_explain_one_on_ordinary_data():
