@@ -83,6 +83,7 @@ def infer_node(
             found = shape_inference.infer_node_outputs(schema, node, types, known, None, imports)
         except Exception:
             continue
+        found.pop("", None)  # all outputs that are left out have this name
         return [read_type(found[name]) if name in found else Inferred() for name in node.output]
     return unknown
 

@@ -51,6 +51,16 @@ def test_a_mean_of_integers_is_exact_and_cut_towards_zero():
     assert expectation.outputs[0].tolist() == [2**54 + 1, -3]
 
 
+def test_the_largest_integers_survive_a_cast_to_text_and_back():
+    x = np.array([0, 2**64 - 2], np.uint64)
+    assert expect("t = Cast<to=8>(x) y = Cast<to=13>(t)", x=x).outputs[0].tolist() == x.tolist()
+
+
+def test_outputs_that_are_left_out_raise_no_objection():
+    node = '"", "", y = LSTM<hidden_size=1>(x, w, w)'
+    assert expect(node, x=normal(1, 1, 1), w=normal(1, 4, 1)).objection is None
+
+
 def test_slice_clamps_a_backward_start_to_the_first_element():
     start, end, axis, step = (np.array([value]) for value in (-9, -99, 0, -1))
     expectation = expect("y = Slice(x, s, e, a, t)", x=floats(5, 6), s=start, e=end, a=axis, t=step)

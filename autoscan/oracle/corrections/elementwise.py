@@ -158,7 +158,9 @@ def cast_text(x: Array, *, out_dtypes: list[DType]) -> Any:
     if not is_text(x.dtype) or is_text(target):
         return NotImplemented
     parse = float if is_real(target) else int
-    return np.array([parse(text) for text in x.flat]).astype(target).reshape(x.shape)
+    # Left to itself, numpy holds small and very large integers together as floats.
+    exact = target if target == np.uint64 else None
+    return np.array([parse(text) for text in x.flat], exact).astype(target).reshape(x.shape)
 
 
 @correction("Cast", "CastLike", since=24)
