@@ -133,9 +133,12 @@ def compilers(bench: Bench) -> Iterator[Row]:
 
 
 def host(bench: Bench) -> Iterator[Row]:
-    plain = bench.baseline("hypothesis", "host", bench.scaled(1500))
     few = bench.scan("OneDataSet", "host-*-t1", 1, bench.scaled(500))
+    # On both sides of ours, since a shared machine changes its pace within seconds.
+    before = bench.baseline("hypothesis", "host", bench.scaled(2500))
     many = bench.scan("OneDataSet", "host-*-t1", 1, bench.scaled(5000))
+    after = bench.baseline("hypothesis", "host", bench.scaled(2500))
+    plain = Cost(before.cpu + after.cpu, programs=before.programs + after.programs)
     yield at_least(
         "Programs on host, against a Hypothesis loop",
         many.program_rate / plain.program_rate,

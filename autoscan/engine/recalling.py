@@ -8,6 +8,7 @@ import functools
 import io
 import pickle
 import sys
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,7 @@ from autoscan.values import Feeds
 
 T = TypeVar("T")
 _PACKAGE = Path(__file__).parents[1]
+_WORTH_STORING_SECONDS = 0.0006  # about what it costs to write an entry and to read it once
 # A program's data seed, its choices, and a fingerprint of what they gave.
 _Record = tuple[int, ChoiceSequence, str]
 
@@ -37,7 +39,11 @@ def remembered(what: str, compute: Callable[[], T]) -> T:
     key = cache.key_of(_our_code(), what)
     if entry := cache.SCANS.read(key):
         return cast(T, pickle.loads(entry))
-    result, stream = compute(), io.BytesIO()
+    started = time.perf_counter()
+    result = compute()
+    if time.perf_counter() - started < _WORTH_STORING_SECONDS:
+        return result
+    stream = io.BytesIO()
     # Such as the law of a random result, which is a local function.
     with contextlib.suppress(pickle.PicklingError, AttributeError):
         _CompactPickler(stream, protocol=5).dump(result)

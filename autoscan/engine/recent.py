@@ -1,7 +1,6 @@
 """The trials of the last programs, since the next item mostly draws them for other threads."""
 
 import pickle
-from dataclasses import replace
 
 from autoscan.engine.trials import Recipe, Trial
 from autoscan.programs.instance import Instance
@@ -35,8 +34,7 @@ def _key_of(recipe: Recipe, instance: Instance) -> bytes | None:
         return None
     if sum(tensor.data.nbytes for tensor in tensors if tensor.data is not None) > _KEPT_BYTES:
         return None
-    any_threads = repr(replace(recipe, place=replace(recipe.place, threads=1)))
     try:
-        return pickle.dumps((any_threads, instance.precision.name, instance.seed, program))
+        return pickle.dumps((recipe.description, instance.precision.name, instance.seed, program))
     except (pickle.PicklingError, AttributeError, TypeError):
         return None

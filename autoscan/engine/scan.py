@@ -24,7 +24,7 @@ from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.ops.choices import Draw
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.features import features_in_schema, features_of
-from autoscan.programs.instance import Instance, seeded_globals
+from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.models import operators_in
 from autoscan.programs.nodes import required_schema
 
@@ -71,6 +71,7 @@ class Scan:
         self._digests: set[str] = set()
         self._causes: list[tuple[tuple[str, str], frozenset[str]]] = []
 
+    @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
         try:
             if self.subject.reproduce is None:
@@ -103,8 +104,9 @@ class Scan:
         if not subject.programs:
             return
         seed = seed_from(self.settings.seed, subject.name, str(self.place.precision))
-        any_threads = replace(subject.recipe, place=replace(self.place, threads=1))
-        occasion = repr((self.engine.users_code, tally.test, tally.programs, any_threads))
+        occasion = repr(
+            (self.engine.users_code, tally.test, tally.programs, subject.recipe.description)
+        )
         draws_left = (subject.programs + _SPARE_WHEN_DISPUTED) * _INVALID_PER_PROGRAM
         with closing(recalled_programs(self._sample, seed, occasion)) as stream:
             while draws_left and not self._has_run_enough(wanted):
@@ -148,8 +150,8 @@ class Scan:
         return chosen_again(self._sample, seed, tuple(choices))
 
     def _sample(self, draw: Draw, seed: int) -> Instance:
-        with seeded_globals(seed):
-            return self.subject.recipe.instance(self.subject.sample(draw), seed)
+        seed_globals(seed)
+        return self.subject.recipe.instance(self.subject.sample(draw), seed)
 
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
         """A smaller shape has other data, so shrinking tries more of it before giving up on one."""

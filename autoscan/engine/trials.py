@@ -51,6 +51,11 @@ class Recipe:
     dynamic: bool = False
     data_sets: int = len(FILLS)
 
+    @cached_property
+    def description(self) -> str:
+        """Of all that its trials depend on, which the thread count is not."""
+        return repr(replace(self, place=replace(self.place, threads=1)))
+
     def instance(self, program: ProgramConfig, seed: int) -> Instance:
         precision = self.place.precision
         if self.quant and precision in _QUANTISED_TYPES:

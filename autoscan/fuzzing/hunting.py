@@ -29,7 +29,7 @@ from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
 from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags, wording_of
 from autoscan.programs.config import ProgramConfig
-from autoscan.programs.instance import Instance
+from autoscan.programs.instance import Instance, seeded_globals
 from autoscan.programs.models import operators_in
 from autoscan.report.text import first_line
 from autoscan.values import Feeds
@@ -206,6 +206,7 @@ class _Hunt(Scan):
 
     # Shrinking.
 
+    @seeded_globals(0)
     def shrink(self, specimen: Specimen) -> None:
         if specimen.choices:  # it is new, and an earlier program may have corrupted the process
             self.engine.pool.restart(self.place)

@@ -1,7 +1,7 @@
 """One pytest item for each place of a test."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from autoscan.errors import UsageError
+from autoscan.garbage import seldom_collected
 from autoscan.places import Config, Place, Selection, load_config
 
 PLACE_FIXTURE, CASE_ARGUMENT = "scan_place", "scan_case"
@@ -92,6 +93,11 @@ class Collection:
     def admits_workloads(self) -> bool:
         self._workloads_are_off = "workload" not in self._pytest.option.markexpr
         return not self._workloads_are_off
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, object, object]:
+        with seldom_collected():
+            return (yield)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         return [_WORKLOADS_ARE_OFF] if self._workloads_are_off else []

@@ -26,6 +26,11 @@ _SYMBOL_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33)
 _spare_generators: list[np.random.MT19937] = []
 
 
+def seed_globals(seed: int) -> None:
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Tests may use the global generators of numpy and Python, and still repeat exactly."""
@@ -33,8 +38,7 @@ def seeded_globals(seed: int) -> Iterator[None]:
     theirs, python_state = mtrand.get_bit_generator(), random.getstate()
     ours = _spare_generators.pop() if _spare_generators else np.random.MT19937(0)
     mtrand.set_bit_generator(ours)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
+    seed_globals(seed)
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """How a test says where it is valid."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -60,7 +61,12 @@ def with_variants(
         variants[TargetType.NNAdapter] = [*devices]
     for place in declared:
         for variant in [place.variant] if place.variant else variants[place.target] or [None]:
-            yield place if variant == place.variant else replace(place, variant=variant)
+            yield place if variant == place.variant else _on_variant(place, variant)
+
+
+@functools.cache
+def _on_variant(place: Place, variant: str | None) -> Place:
+    return replace(place, variant=variant)
 
 
 class CxxConfig:

@@ -17,6 +17,7 @@ from autoscan.programs.instance import Instance
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOSCAN_CACHE", str(tmp_path))
     monkeypatch.delenv("AUTOSCAN_CACHE_MB", raising=False)
+    monkeypatch.setattr(recalling, "_WORTH_STORING_SECONDS", 0)
 
 
 def instance(op, size, seed=0):
@@ -83,6 +84,11 @@ def test_other_data_or_other_code_gets_other_results(monkeypatch):
     monkeypatch.setattr(Reference, "expect", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         expectations(instance("Exp", 40))
+
+
+def test_a_result_that_is_quicker_made_than_stored_is_made_again(monkeypatch):
+    monkeypatch.setattr(recalling, "_WORTH_STORING_SECONDS", 3600)
+    assert [recalling.remembered("a number", lambda n=n: n) for n in (1, 2)] == [1, 2]
 
 
 def test_a_random_result_keeps_its_law():
