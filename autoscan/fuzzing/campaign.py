@@ -116,7 +116,7 @@ class Campaign:
             batch=progress.batches,
             programs=int(min(programs, room)),
             is_costly=self._planner.is_costly(place),
-            seen=dict(progress.features),
+            seen=progress.seen,
             recent=tuple(self._recent[topic.name, place.id]),
             shrink_seconds=self._shrink_seconds,
         )

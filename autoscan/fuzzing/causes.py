@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autoscan.findings.checks import Check, Verdict
-from autoscan.fuzzing.traits import EMPTY, RARE_TYPE, Traits, operators_among, wording_of
+from autoscan.fuzzing.traits import (
+    EMPTY,
+    RARE_TYPE,
+    Traits,
+    operators_among,
+    origins_among,
+    wording_of,
+)
 from autoscan.ops import all_specs
 
 # How a check failed: its verdict, and its symptom or the wording of its message.
@@ -49,7 +56,8 @@ class Suspect:
         are_relatives = _families(self.ops) <= _families(other.ops)
         share_an_oddity = bool(_oddities(self.traits) & _oddities(other.traits))
         if self.has_message:
-            return are_relatives or share_an_oddity
+            have_one_origin = origins_among(self.traits) <= origins_among(other.traits)
+            return are_relatives or (share_an_oddity and have_one_origin)
         is_elsewhere = not self.ops <= other.ops
         return self.traits <= other.traits or (is_elsewhere and are_relatives and share_an_oddity)
 

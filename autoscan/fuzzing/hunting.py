@@ -27,7 +27,13 @@ from autoscan.fuzzing.ablating import plainest_form
 from autoscan.fuzzing.causes import Observation, Suspect, manner_of
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags, wording_of
+from autoscan.fuzzing.traits import (
+    Traits,
+    traits_of_check,
+    traits_of_tags,
+    traits_of_traceback,
+    wording_of,
+)
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.instance import Instance, seeded_globals
 from autoscan.programs.models import operators_in
@@ -239,7 +245,8 @@ class _Hunt(Scan):
 
     def _suspect(self, check: Check, *, with_intermediates: bool = False) -> Suspect:
         trace = check.case.reference.trace(check.inputs) if with_intermediates else None
-        return Suspect(self._backend, manner_of(check), self._traits(check, trace))
+        origin = traits_of_traceback(check.detail if check.verdict is Verdict.ERROR else "")
+        return Suspect(self._backend, manner_of(check), self._traits(check, trace) | origin)
 
     def _traits(self, check: Check, trace: Feeds | None = None) -> Traits:
         noted = traits_of_tags(self._tags, operators_in(check.case.model))

@@ -23,6 +23,7 @@ from autoscan.report.results import Record, plain
 FORMAT = 1
 FILE_NAME = "fuzz.json"
 _MAX_BYTES = 1 << 30
+_UNMATCHED_DISCOUNT = 3
 Key = tuple[str, str]  # a topic's name and a place's id
 
 
@@ -44,6 +45,14 @@ class Progress:
     ops: set[str] = field(default_factory=set)
     covered: set[str] = field(default_factory=set)
     wanted: set[str] = field(default_factory=set)
+
+    @property
+    def seen(self) -> dict[str, int]:
+        """A feature that never matched counts less: another's failure may have hidden its own."""
+        return {
+            feature: count if feature in self.covered else count // _UNMATCHED_DISCOUNT
+            for feature, count in self.features.items()
+        }
 
     def add(self, outcome: Outcome) -> None:
         tally = outcome.tally

@@ -83,7 +83,12 @@ class Planner:
         appetite = richness * math.sqrt(1 + self._found[topic.name, place])
         if progress.checks.keys() == {"unsupported"}:
             appetite /= 3
-        return (progress.programs + progress.batches) / appetite
+        programs = float(progress.programs)
+        if self.is_costly(place):
+            # A refusal takes a fraction of a compile, and the slowest compiles many times one.
+            usual_seconds = self._effort[place] / max(self._programs[place], 1)
+            programs = math.sqrt(programs * progress.seconds / usual_seconds)
+        return (programs + progress.batches) / appetite
 
 
 def _weight(place: Place) -> int:

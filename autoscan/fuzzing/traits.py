@@ -3,6 +3,7 @@
 A feature says what a program covers, so the plain case is one too. A trait is never the plain case.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -20,6 +21,8 @@ from autoscan.values import Value
 Traits = frozenset[str]
 EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
 _NOTED = "noted "
+_RAISED_IN = f"{_NOTED}raised in: "
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 LARGE, PLAIN_OPSET = 60, 21
 _MAX_WORDS = 40
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
@@ -51,6 +54,16 @@ def traits_of_tags(tags: Iterable[str], ops: Sequence[str]) -> Traits:
     return frozenset(f"{_NOTED}{t}" for t in tags if ": " in t and t.partition(": ")[0] in about)
 
 
+def traits_of_traceback(text: str) -> Traits:
+    """The innermost Python function, if there is one."""
+    frames = re.findall(r'File "[^"]*?([\w.]+\.py)", line \d+, in (\S+)', text)
+    return frozenset(_RAISED_IN + " ".join(frame) for frame in frames[-1:])
+
+
+def origins_among(traits: Traits) -> Traits:
+    return frozenset(trait for trait in traits if trait.startswith(_RAISED_IN))
+
+
 def without_tags(traits: Traits) -> Traits:
     return frozenset(trait for trait in traits if not trait.startswith(_NOTED))
 
@@ -75,6 +88,8 @@ def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
         default = schema.attributes[attribute.name].default_value
         if not default.type or value != onnx.helper.get_attribute_value(default):
             yield from (f"{attribute.name} {kind}" for kind in _of_setting(value))
+        if attribute.name in _TYPE_ATTRIBUTES and value in _rare_types():
+            yield f"{attribute.name} = {_rare_types()[value]}"  # each has its own conversion
     for formal in (*schema.inputs, *schema.outputs):
         if formal.optional and formal.name in node.operands:
             yield f"{formal.name} given"
@@ -87,6 +102,13 @@ def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
                 yield from _of_data(tensor)
             elif tensor.size == 0 or tensor.data.min() < 0:
                 yield f"{formal.name} {'< 0' if tensor.size else '= []'}"
+
+
+@functools.cache
+def _rare_types() -> dict[int, str]:
+    numbers = onnx.helper.get_all_tensor_dtypes()
+    dtypes = {number: onnx.helper.tensor_dtype_to_np_dtype(number) for number in numbers}
+    return {number: dtype.name for number, dtype in dtypes.items() if dtype not in ORDINARY_DTYPES}
 
 
 def _of_setting(value: object) -> Iterator[str]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from support import CASES, case_of
 
 from autoscan import Place
@@ -5,7 +7,7 @@ from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.causes import Evidence, Observation, Suspect, manner_of
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import traits_of_check, wording_of
+from autoscan.fuzzing.traits import traits_of_check, traits_of_traceback, wording_of
 
 HOST = Place.parse("host-fp32-nchw-t1")
 WRONG = ("mismatch", "value")
@@ -49,6 +51,26 @@ def test_a_message_is_one_cause_whatever_its_names_and_numbers():
     assert first.explains(error("Cos", "Error: Cos cannot read data of size 7 in 'main'"))
     assert not first.explains(error("Sin", "Error: Sin cannot write data of size 12"))
     assert not first.explains(error("Softmax", "Error: Softmax cannot read data of size 12"))
+
+
+def test_errors_of_unrelated_operators_on_empty_tensors_are_one_if_one_function_raised_them():
+    def error(op, function):
+        graph = f"g (float[0] x) => (float[0] y) {{ y = {op}(x) }}"
+        plain = suspect_of(graph, Verdict.ERROR, "Divide by zero")
+        frames = f'File "a/main.py", line 3, in build\nFile "a/ops.py", line 9, in {function}\n'
+        return replace(plain, traits=plain.traits | traits_of_traceback(frames))
+
+    assert error("Sin", "flatten").explains(error("Softmax", "flatten"))
+    assert not error("Sin", "flatten").explains(error("Softmax", "softmax"))
+
+
+def test_wrong_casts_to_two_rare_types_are_two_causes():
+    def cast(number, name):
+        graph = f"g (float[1] x) => ({name}[1] y) {{ y = Cast<to = {number}>(x) }}"
+        return suspect_of(graph, Verdict.MISMATCH)
+
+    assert not cast(17, "float8e4m3fn").explains(cast(19, "float8e5m2"))
+    assert cast(6, "int32").explains(cast(7, "int64"))
 
 
 def test_nested_brackets_and_paths_are_no_part_of_a_wording():
