@@ -159,8 +159,13 @@ class Worker:
                 message = f"out of memory: {used:,.0f} MB, over memory_mb = {self._memory_mb:,.0f}"
                 raise RequestFailed(Verdict.CRASH, message)
             if time.monotonic() > deadline:
+                output = self._output_since(log_start)
+                # With a damaged heap, a library's own handler of the signal may never return.
+                for fatal in (signal.SIGSEGV, signal.SIGABRT):
+                    if f"Fatal Python error: {signal.strsignal(fatal)}" in output:
+                        raise RequestFailed(Verdict.CRASH, _cause_of_death(-fatal), output)
                 message = f"no answer to {method} in {timeout:g} s"
-                raise RequestFailed(Verdict.TIMEOUT, message, self._output_since(log_start))
+                raise RequestFailed(Verdict.TIMEOUT, message, output)
 
     def _resident_mb(self) -> float:
         try:

@@ -78,7 +78,9 @@ def test_an_ended_run_leaves_no_process_and_keeps_finished_results(project, sign
     assert results_in(project.path)["nnadapter.first-fp32-nchw-t1"]["status"] == "passed"
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [("abort", "crash"), ("hang", "timeout")])
+@pytest.mark.parametrize(
+    ("fault", "verdict"), [("abort", "crash"), ("dying", "crash"), ("hang", "timeout")]
+)
 def test_of_programs_sent_together_only_the_one_that_kills_the_worker_fails(
     engine_with, fault, verdict
 ):

@@ -3,7 +3,9 @@
 Without a fault it is ONNX Runtime.
 """
 
+import faulthandler
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -49,7 +51,15 @@ def hang(y):
     time.sleep(600)
 
 
+def hang_while_dying(y):
+    faulthandler.disable()
+    signal.signal(signal.SIGSEGV, lambda *_: hang(y))
+    faulthandler.enable()  # it reports the signal, and passes it on
+    signal.raise_signal(signal.SIGSEGV)
+
+
 FAULTS = {
+    "dying": hang_while_dying,
     "none": lambda y: y,
     "last": wrong_last_element,
     "off": slightly_off,
