@@ -79,6 +79,9 @@ def clip(node: NodeBuilder) -> None:
     if node.version >= 13 and node.draw.chance(0.15):
         low, high = high, low
     given = [node.maybe("min", [low], None), node.maybe("max", [high], None)]
+    if node.version < 11 and low == high and math.isinf(low):
+        # It lies beyond the other's finite default, and only version 13 defines a min above max.
+        given = [node.set("min", low), node.set("max", high)]
     node.note("min above max", None not in given and low > high)
 
 
