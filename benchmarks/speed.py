@@ -40,6 +40,11 @@ class Cost:
         return self.programs / self.cpu
 
 
+def pooled(*costs: Cost) -> Cost:
+    """Of a baseline run before and after ours: a shared machine changes its pace within seconds."""
+    return Cost(sum(c.cpu for c in costs), programs=sum(c.programs for c in costs))
+
+
 class Bench:
     def __init__(self, folder: Path, scale: float) -> None:
         self.folder, self.scale = folder, scale
@@ -103,6 +108,7 @@ def compilers(bench: Bench) -> Iterator[Row]:
     for target, sizes in SIZES.items():
         tests, sample = map(bench.scaled, sizes)
         plain, tuned = (bench.baseline(side, target, tests, sample) for side in ("plain", "tuned"))
+        bares = [bench.baseline("bare", target, tests, 5 * sample)] if target == "x86" else []
         cold = bench.scan("Static", target, tests, PER_TEST)
         yield at_least(
             f"Checks on {target}, against the plain loop",
@@ -116,7 +122,7 @@ def compilers(bench: Bench) -> Iterator[Row]:
             continue
         warm = bench.scan("Static", target, tests, PER_TEST, warm=True)
         yield at_least("Warm cache on x86, against cold", cold.cpu / warm.cpu, 8, warm)
-        bare = bench.baseline("bare", target, tests, 5 * sample)
+        bare = pooled(*bares, bench.baseline("bare", target, tests, 5 * sample))
         yield at_most(
             "Cold x86, against bare compile and run",
             bare.program_rate / cold.program_rate,
@@ -134,11 +140,9 @@ def compilers(bench: Bench) -> Iterator[Row]:
 
 def host(bench: Bench) -> Iterator[Row]:
     few = bench.scan("OneDataSet", "host-*-t1", 1, bench.scaled(500))
-    # On both sides of ours, since a shared machine changes its pace within seconds.
     before = bench.baseline("hypothesis", "host", bench.scaled(2500))
     many = bench.scan("OneDataSet", "host-*-t1", 1, bench.scaled(5000))
-    after = bench.baseline("hypothesis", "host", bench.scaled(2500))
-    plain = Cost(before.cpu + after.cpu, programs=before.programs + after.programs)
+    plain = pooled(before, bench.baseline("hypothesis", "host", bench.scaled(2500)))
     yield at_least(
         "Programs on host, against a Hypothesis loop",
         many.program_rate / plain.program_rate,
