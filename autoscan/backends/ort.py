@@ -82,6 +82,10 @@ class OrtBackend(Backend):
                 program.add_control(control)
         return program
 
+    def screen(self, model: onnx.ModelProto, place: Place) -> None:
+        if self.provider == CPU:  # its sessions cost far less than the reference's results
+            self.compile(model, place, BuildOptions())
+
     def session_settings(self, options: BuildOptions) -> dict[str, Any]:
         return {
             "optimize": options.optimize,

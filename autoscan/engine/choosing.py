@@ -33,6 +33,27 @@ class Chosen:
         return cls(drawn.value, drawn.choices, features_of(drawn.value), drawn.nodes)
 
 
+class Novelty:
+    """How much a program would add to the earlier ones.
+
+    `seen` counts their features, and `recent` holds those of each of the last, for the pairs.
+    """
+
+    def __init__(self, seen: Mapping[str, int] | None, recent: Iterable[frozenset[str]]) -> None:
+        self.counts: Counter[str] = Counter(seen)
+        self._pairs: set[int] = set().union(*map(_pairs, recent))
+
+    def of(self, chosen: Chosen) -> float:
+        # Shares, not sums: the program with the most oddities is the likeliest to be refused.
+        pairs = _pairs(chosen.features)
+        rarity = math.fsum(1 / (1 + self.counts[feature]) ** 2 for feature in chosen.features)
+        return rarity / len(chosen.features) + len(pairs - self._pairs) / (1 + len(pairs))
+
+    def add(self, chosen: Chosen) -> None:
+        self.counts.update(chosen.features)
+        self._pairs |= _pairs(chosen.features)
+
+
 def seed_from(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
 
@@ -51,13 +72,11 @@ def chosen_programs(
 ) -> Iterator[Chosen]:
     """The sequence depends on the arguments alone, not on how much of it is taken.
 
-    Each is the most novel `among` so many. `seen` counts the features of earlier sequences,
-    and `recent` holds those of each of their last programs, for the pairs.
+    Each is the most novel `among` so many. `seen` and `recent` tell `Novelty` of earlier sequences.
     """
     random = Random(seed)
     taken: set[int] = set()
-    counts: Counter[str] = Counter(seen)
-    pairs: set[int] = set().union(*map(_pairs, recent))
+    novelty = Novelty(seen, recent)
 
     def candidate() -> Chosen | None:
         for _ in range(_PATIENCE):
@@ -67,21 +86,14 @@ def chosen_programs(
                 return Chosen.of(drawn)
         return None
 
-    def novelty(chosen: Chosen) -> float:
-        # Shares, not sums: the program with the most oddities is the likeliest to be refused.
-        own_pairs = _pairs(chosen.features)
-        rarity = math.fsum(1 / (1 + counts[feature]) ** 2 for feature in chosen.features)
-        return rarity / len(chosen.features) + len(own_pairs - pairs) / (1 + len(own_pairs))
-
     while True:
-        count = among if counts else _FIRST_CANDIDATES
+        count = among if novelty.counts else _FIRST_CANDIDATES
         candidates = list(itertools.islice(iter(candidate, None), count))
         if not candidates:
             return
-        best = max(candidates, key=novelty if counts else _is_ordinary)
+        best = max(candidates, key=novelty.of if novelty.counts else _is_ordinary)
         taken.add(hash(repr(best.choices)))
-        counts.update(best.features)
-        pairs |= _pairs(best.features)
+        novelty.add(best)
         yield best
 
 

@@ -10,7 +10,7 @@ from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS
 from autoscan.engine.tally import Tally
 from autoscan.errors import UsageError
 from autoscan.findings.folders import load_failure
-from autoscan.fuzzing.causes import Evidence, Suspect
+from autoscan.fuzzing.causes import Evidence, Suspect, explanation
 from autoscan.fuzzing.hands import Crew
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Source, Specimen
 from autoscan.fuzzing.ledger import Cause, Key, Ledger
@@ -20,6 +20,7 @@ from autoscan.places import Place
 from autoscan.report.results import Record, plain, write_results
 
 _POLL_SECONDS, _SAVE_SECONDS, _GRACE_SECONDS = 0.25, 20.0, 1.5
+_SAVING_SHARE = 0.02  # of the time: workers that finish during a save wait for it
 _MAX_ATTEMPTS, _MAX_FAULTS = 3, 20
 _RECENT_PROGRAMS = 150
 _LEAST_SHRINK_SECONDS, _SHRINKS_PER_CAMPAIGN = 1.0, 1000
@@ -42,7 +43,7 @@ class Campaign:
             lambda: deque(maxlen=_RECENT_PROGRAMS)
         )
         self.deadline = self._shrink_seconds = self._programs_left = 0.0
-        self._saved = -_SAVE_SECONDS
+        self._next_save = self._earliest_save = -math.inf
 
     @property
     def causes(self) -> list[Cause]:
@@ -71,7 +72,7 @@ class Campaign:
         is_finished = False
         try:
             while self._turn(crew):
-                if time.monotonic() - self._saved > _SAVE_SECONDS:
+                if time.monotonic() > self._next_save:
                     self._save(is_finished=False)
                 on_turn()
             self._remark_on_the_unfinished(crew)
@@ -217,9 +218,10 @@ class Campaign:
         self._note_change()
 
     def _cause_of(self, suspect: Suspect, but: Cause | None = None) -> Cause | None:
+        earlier = explanation(self._suspects(but.folder if but else ""), suspect)
         for cause in self.ledger.causes:
             if cause is not but and (
-                any(old.explains(suspect) for old in cause.suspects)
+                earlier in cause.suspects
                 or self._evidence.have_one_cause(cause.suspects[0], suspect)
             ):
                 return cause
@@ -248,16 +250,18 @@ class Campaign:
 
     def _note_change(self) -> None:
         """Save soon; but not at once, as that takes a while in a long campaign."""
-        self._saved = min(self._saved, time.monotonic() - _SAVE_SECONDS + 1)
+        self._next_save = min(self._next_save, self._earliest_save)
 
     def _save(self, *, is_finished: bool) -> None:
-        setup = self.setup
+        setup, started = self.setup, time.monotonic()
         run = {"command": "fuzz", "seed": setup.seed, "use_known": setup.use_known}
         self.ledger.save()
         write_results(
             setup.out, run | ({} if is_finished else {"unfinished": True}), self.records()
         )
-        self._saved = time.monotonic()
+        now = time.monotonic()
+        self._earliest_save = now + (now - started) / _SAVING_SHARE
+        self._next_save = now + _SAVE_SECONDS
 
     def records(self) -> list[Record]:
         causes: dict[Key, list[Cause]] = defaultdict(list)

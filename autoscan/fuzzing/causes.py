@@ -1,7 +1,8 @@
 """Telling a new failure from one that was found before."""
 
+import re
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autoscan.findings.checks import Check, Verdict
@@ -20,6 +21,7 @@ Manner = tuple[str, str]
 _SILENT = (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)  # no message tells their causes apart
 _KEPT_OBSERVATIONS = 1500
 _SIMILAR_RATE = 0.5
+_INTEGER_TYPE = re.compile(r": u?int(8|16|32)$")  # 64 bits have troubles of their own
 
 
 def manner_of(check: Check) -> Manner:
@@ -52,14 +54,36 @@ class Suspect:
             return False
         if self.manner[0] == Verdict.TIMEOUT:  # each try takes too long to learn more
             return self.ops <= other.ops
-        # These two are signs that code which several operators share is at fault.
+        # Relatives, and an oddity that both have, are signs of code that operators share.
         are_relatives = _families(self.ops) <= _families(other.ops)
-        share_an_oddity = bool(_oddities(self.traits) & _oddities(other.traits))
         if self.has_message:
-            have_one_origin = origins_among(self.traits) <= origins_among(other.traits)
-            return are_relatives or (share_an_oddity and have_one_origin)
-        is_elsewhere = not self.ops <= other.ops
-        return self.traits <= other.traits or (is_elsewhere and are_relatives and share_an_oddity)
+            return are_relatives
+        if self.ops <= other.ops:
+            return _without_widths(self.traits) <= other.traits
+        return are_relatives and bool(_oddities(self.traits) & _oddities(other.traits))
+
+    def is_echoed_by(self, other: "Suspect") -> bool:
+        """One function raised one message for both, which have an oddity in common."""
+        return (
+            self.has_message
+            and (self.backend, self.manner) == (other.backend, other.manner)
+            and origins_among(self.traits) <= origins_among(other.traits)
+            and bool(_oddities(self.traits) & _oddities(other.traits))
+        )
+
+
+def explanation(filed: Sequence[Suspect], new: Suspect) -> Suspect | None:
+    """The earlier failure that has the same cause, if there is one."""
+    alike = [old for old in filed if old.manner == new.manner]
+    if same := next((old for old in alike if old.explains(new)), None):
+        return same
+    # A helper raises for the mistakes of many callers, so one echo says little.
+    echoed = [old for old in alike if old.is_echoed_by(new)]
+    return echoed[0] if len({frozenset(_families(old.ops)) for old in echoed}) > 1 else None
+
+
+def _without_widths(traits: Traits) -> Traits:
+    return frozenset(trait for trait in traits if not _INTEGER_TYPE.search(trait))
 
 
 def _families(ops: Iterable[str]) -> set[object]:

@@ -20,6 +20,7 @@ import psutil
 from autoscan.engine.core import Engine
 from autoscan.fuzzing.hunting import do_job
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
+from autoscan.garbage import seldom_collected
 
 
 class Crew(Protocol):
@@ -123,7 +124,7 @@ def _serve(descriptor: int) -> NoReturn:
     threading.Thread(target=_exit_when_closed, args=[descriptor], daemon=True).start()
     os.set_inheritable(descriptor, False)
     channel, engine = connection.Connection(descriptor), None
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError), seldom_collected():
         while True:
             setup, job = channel.recv()
             engine = engine or Engine(setup.config, use_known=setup.use_known)

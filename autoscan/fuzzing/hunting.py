@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from random import Random
 
 import onnx
 
@@ -21,30 +20,23 @@ from autoscan.engine.scan import Scan, Settings, Subject
 from autoscan.engine.shrinking import shrink_values
 from autoscan.engine.tally import Tally
 from autoscan.engine.trials import Recipe, Trial
-from autoscan.findings.checks import FAILURES, Case, Check, Verdict
-from autoscan.findings.predicates import GraphView
+from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.fuzzing.ablating import plainest_form
-from autoscan.fuzzing.causes import Observation, Suspect, manner_of
+from autoscan.fuzzing.causes import Observation, Suspect, explanation, manner_of
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
+from autoscan.fuzzing.selecting import Selection
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import (
-    Traits,
-    traits_of_check,
-    traits_of_tags,
-    traits_of_traceback,
-    wording_of,
-)
+from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags, traits_of_traceback
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.instance import Instance, seeded_globals
 from autoscan.programs.models import operators_in
 from autoscan.report.text import first_line
 from autoscan.values import Feeds
 
-_AVOIDED_SHARE = 0.8
 _CUTTING_SECONDS, _ABLATING_SECONDS = 20.0, 4.0
 # A program gets its table's whole timeout only if no hang that is filed explains its delay.
 _PATIENCE_SECONDS = 5.0
-_CHEAP_BATCH, _SCREENED_PER_PROGRAM = 12, 8
+_CHEAP_BATCH = 12
 
 
 def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
@@ -109,53 +101,30 @@ class _Hunt(Scan):
         return bool(self._outcome.finding) or time.monotonic() > self._deadline
 
     def _batches(self) -> Generator[list[Chosen], None, None]:
-        # A finding ends the job, and what its batch has compiled beyond it is lost.
-        programs, size = self._programs(), 1 if self._job.is_costly else _CHEAP_BATCH
-        while batch := list(itertools.islice(programs, size)):
-            yield batch
-        if self._job.is_costly and not self._is_graph:
-            yield from ([chosen] for chosen in self._screened())
-
-    def _screened(self) -> list[Chosen]:
-        """Of many more programs, one for each way of failing in the backend's first steps."""
-        job = self._job
-        seed = seed_from(self.settings.seed, self.subject.name, self.place.id, job.batch, "screen")
-        stream = chosen_programs(self._sample, seed, job.seen, 2, job.recent)
-        drawn = list(itertools.islice(stream, _SCREENED_PER_PROGRAM * job.programs))
-        special = self.subject.recipe.special_values
-        models = [chosen.instance.model(special_values=special) for chosen in drawn]
-        failures = self.engine.pool.screen(self.place, [m.SerializeToString() for m in models])
-        by_message = {
-            wording_of(failure.message, model.graph): chosen
-            for chosen, model, failure in zip(drawn, models, failures, strict=False)
-            if failure and failure.verdict in FAILURES
-        }
-        return list(by_message.values())
-
-    def _programs(self) -> Iterator[Chosen]:
         job = self._job
         seed = seed_from(self.settings.seed, self.subject.name, self.place.id, job.batch)
-        among = 1 if self._is_graph else 10 if job.is_costly else 3
-        stream = chosen_programs(self._sample, seed, job.seen, among, job.recent)
-        random = Random(seed)
-        for _ in range(job.programs):
-            # A graph steers step by step as it grows.
-            redraws = 0 if self._is_graph or random.random() > _AVOIDED_SHARE else 3
-            chosen = None
-            for chosen in itertools.islice(stream, 1 + redraws):
-                if not redraws or not self._is_avoided(chosen.instance):
-                    break
-            if chosen is None:
-                self._outcome.is_exhausted = not self.tally.programs
-                return
-            yield chosen
+        if self._is_graph:  # it steers step by step as it grows
+            stream = chosen_programs(self._sample, seed, job.seen, among=1)
+        else:
+            stream = self._selected(seed)
+        programs = itertools.islice(stream, job.programs)
+        # A finding ends the job, and what its batch has compiled beyond it is lost.
+        while batch := list(itertools.islice(programs, 1 if job.is_costly else _CHEAP_BATCH)):
+            yield batch
+        self._outcome.is_exhausted = not self.tally.programs
 
-    def _is_avoided(self, instance: Instance) -> bool:
-        if not self._steering.concerns({op.type for op in instance.program.ops}):
-            return False
-        trial = replace(self.subject.recipe, data_sets=1).trial(instance)
-        trace = trial.case.reference.trace(trial.data_sets[0])
-        return self._steering.avoids(GraphView(trial.case.model, trace))
+    def _selected(self, seed: int) -> Iterator[Chosen]:
+        selection = Selection(self.engine, self._job, self.subject.recipe, self._sample, seed)
+        # One counts in any case, so that the results tell what the backend rejects.
+        rejected = selection.rejected[:1] + list(filter(self._fails_anew, selection.rejected[1:]))
+        yield from rejected
+        yield from selection.most_novel(self._job.programs - len(rejected), self._steering)
+
+    def _fails_anew(self, chosen: Chosen) -> bool:
+        self._tags = chosen.instance.program.tags
+        trial = replace(self.subject.recipe, data_sets=1).trial(chosen.instance)
+        check = self.engine.check(trial.case, self.place, trial.data_sets[0])
+        return check.failed and self._is_new(check)
 
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
         self._tags = instance.program.tags
@@ -178,8 +147,8 @@ class _Hunt(Scan):
         suspect = self._suspect(check, with_intermediates=is_whole)
         # The failure of one node keeps its own symptom also within a larger program.
         own = (suspect.manner[0], check.symptom or suspect.manner[1])
-        forms = (suspect, replace(suspect, manner=own))
-        earlier = next((old for old in self._job.filed if any(map(old.explains, forms))), None)
+        filed = self._job.filed
+        earlier = explanation(filed, suspect) or explanation(filed, replace(suspect, manner=own))
         if earlier:
             self._outcome.repeats.append(earlier)
         return earlier is None

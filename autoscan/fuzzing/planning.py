@@ -16,7 +16,8 @@ _SHARES_IF_COSTLY: dict[Kind, float] = {"operator": 0.8, "pattern": 0.07, "graph
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
 _COSTLY_SECONDS = 0.06
 _TIME_WEIGHT = 0.65
-_MAX_RICHNESS = 200  # each of Einsum's formulas is a feature
+_REWARD_POWER, _UNSUPPORTED_DISCOUNT = 0.6, 10
+_MAX_RICHNESS = 150  # each of Einsum's formulas is a feature
 # Programs for fp32 have every type, so that place deserves more than its siblings.
 _PLAINEST_WEIGHT = 16
 
@@ -80,15 +81,10 @@ class Planner:
         if progress is None:
             return 0.0
         richness = (10 + min(len(progress.features), _MAX_RICHNESS)) * (0.5 + progress.novelty)
-        appetite = richness * math.sqrt(1 + self._found[topic.name, place])
+        appetite = richness * (1 + self._found[topic.name, place]) ** _REWARD_POWER
         if progress.checks.keys() == {"unsupported"}:
-            appetite /= 3
-        programs = float(progress.programs)
-        if self.is_costly(place):
-            # A refusal takes a fraction of a compile, and the slowest compiles many times one.
-            usual_seconds = self._effort[place] / max(self._programs[place], 1)
-            programs = math.sqrt(programs * progress.seconds / usual_seconds)
-        return (programs + progress.batches) / appetite
+            appetite /= _UNSUPPORTED_DISCOUNT
+        return (progress.programs + progress.batches) / appetite
 
 
 def _weight(place: Place) -> int:

@@ -6,7 +6,7 @@ from autoscan.engine.core import Engine
 from autoscan.findings.checks import Verdict
 from autoscan.findings.known import Rule
 from autoscan.findings.predicates import GraphView, NodeView
-from autoscan.fuzzing.traits import Traits, traits_of, without_tags
+from autoscan.fuzzing.traits import Traits, origins_among, traits_of, without_tags
 from autoscan.places import Place
 
 
@@ -20,7 +20,9 @@ class Steering:
             for rule in (*refusals, *(engine.known.issues if engine.use_known else ()))
             if (rule.ops or rule.when) and rule.covers_backend(info.name, info.version, place)
         ]
-        self._place, self._troubles = place, set(map(without_tags, troubles))
+        self._place = place
+        self._troubles = {traits - origins_among(traits) for traits in troubles}
+        self._untagged_troubles = set(map(without_tags, self._troubles))
         self._missing = set(engine.config.tables[place.table].gaps or ())
 
     def concerns(self, ops: set[str]) -> bool:
@@ -29,8 +31,10 @@ class Steering:
             not ops.isdisjoint(traits) for traits in self._troubles
         )
 
-    def avoids(self, view: GraphView) -> bool:
-        if self._troubles and any(map(traits_of(view).issuperset, self._troubles)):
+    def avoids(self, view: GraphView, noted: Traits | None = None) -> bool:
+        """`noted` has the traits of the program's tags. Without it, it may have any."""
+        troubles = self._untagged_troubles if noted is None else self._troubles
+        if troubles and any(map(traits_of(view).union(noted or ()).issuperset, troubles)):
             return True
         return any(
             node.op in self._missing or any(self._covers(rule, node) for rule in self._rules)

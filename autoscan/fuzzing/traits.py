@@ -22,6 +22,7 @@ Traits = frozenset[str]
 EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
 _NOTED = "noted "
 _RAISED_IN = f"{_NOTED}raised in: "
+_ORDERED = ("Sub", "Div")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 LARGE, PLAIN_OPSET = 60, 21
 _MAX_WORDS = 40
@@ -93,6 +94,9 @@ def _of_node(node: NodeView, view: GraphView) -> Iterator[str]:
     for formal in (*schema.inputs, *schema.outputs):
         if formal.optional and formal.name in node.operands:
             yield f"{formal.name} given"
+    # Of a fusion that ignores the order of operands, it matters at which node.
+    if node.op in _ORDERED and (first := node.inputs[0].producer):
+        yield f"first operand from {first.op}"
     for position, name in enumerate(node.proto.input):
         if name in view.trace:
             tensor, formal = TensorView(name, view), schema.input_at(position)

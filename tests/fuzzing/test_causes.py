@@ -5,7 +5,7 @@ from support import CASES, case_of
 from autoscan import Place
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.predicates import GraphView
-from autoscan.fuzzing.causes import Evidence, Observation, Suspect, manner_of
+from autoscan.fuzzing.causes import Evidence, Observation, Suspect, explanation, manner_of
 from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import traits_of_check, traits_of_traceback, wording_of
 
@@ -53,15 +53,35 @@ def test_a_message_is_one_cause_whatever_its_names_and_numbers():
     assert not first.explains(error("Softmax", "Error: Softmax cannot read data of size 12"))
 
 
-def test_errors_of_unrelated_operators_on_empty_tensors_are_one_if_one_function_raised_them():
+def test_errors_of_unrelated_operators_on_empty_tensors_are_one_once_a_function_raised_two():
     def error(op, function):
         graph = f"g (float[0] x) => (float[0] y) {{ y = {op}(x) }}"
         plain = suspect_of(graph, Verdict.ERROR, "Divide by zero")
         frames = f'File "a/main.py", line 3, in build\nFile "a/ops.py", line 9, in {function}\n'
         return replace(plain, traits=plain.traits | traits_of_traceback(frames))
 
-    assert error("Sin", "flatten").explains(error("Softmax", "flatten"))
-    assert not error("Sin", "flatten").explains(error("Softmax", "softmax"))
+    first, relative, second = (error(op, "flatten") for op in ("Sin", "Cos", "Transpose"))
+    assert explanation([first, relative], error("Softmax", "flatten")) is None
+    assert explanation([first, second], error("Softmax", "flatten")) == first
+    assert explanation([first, second], error("Softmax", "softmax")) is None
+
+
+def test_the_width_of_a_narrow_integer_makes_no_other_cause():
+    def crash(dtype):
+        graph = f"g ({dtype}[2] x) => ({dtype}[2] y) {{ y = Mod(x, x) }}"
+        return suspect_of(graph, Verdict.CRASH, x=[1, 2])
+
+    assert crash("int8").explains(crash("int32"))
+    assert not crash("int64").explains(crash("int32"))
+    assert not crash("uint8").explains(crash("int8"))
+
+
+def test_the_order_of_a_subtraction_tells_causes_apart():
+    def wrong(operands):
+        graph = f"g (float[2] x) => (float[2] y) {{ m = Relu(x) y = Sub({operands}) }}"
+        return suspect_of(graph, Verdict.MISMATCH)
+
+    assert not wrong("m, x").explains(wrong("x, m"))
 
 
 def test_wrong_casts_to_two_rare_types_are_two_causes():

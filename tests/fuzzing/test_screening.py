@@ -1,19 +1,37 @@
+import pytest
+
 from autoscan import Place
 from autoscan.engine.core import Engine
 from autoscan.fuzzing.hunting import do_job
 from autoscan.fuzzing.jobs import Job, Setup, Source
 from autoscan.fuzzing.topics import Topic
 
+X86, HOST = Place.parse("x86-fp32-nchw-t1"), Place.parse("host-fp32-nchw-t1")
 
-def test_a_costly_job_finds_an_import_error_among_programs_that_it_does_not_compile(
-    engine, tmp_path
-):
-    source = Source(Topic("operator", "Hardmax"), Place.parse("x86-fp32-nchw-t1"))
-    with Engine(engine.config, use_known=False) as unaware:
 
-        def finds_one_by_screening(batch):
-            job = Job(source, 300, batch=batch, programs=2, is_costly=True)
-            tally = do_job(unaware, Setup(engine.config, tmp_path), job).tally
-            return tally.programs > job.programs and tally.checks["error"] > 0
+@pytest.fixture(scope="module")
+def unaware(engine):
+    with Engine(engine.config, use_known=False) as other:
+        yield other
 
-        assert any(finds_one_by_screening(batch) for batch in range(10))
+
+@pytest.mark.parametrize(("op", "place"), [("Hardmax", X86), ("ReduceLogSum", HOST)])
+def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path, op, place):
+    source = Source(Topic("operator", op), place)
+    jobs = (Job(source, 300, batch=batch, programs=3, is_costly=True) for batch in range(4))
+    tallies = (do_job(unaware, Setup(unaware.config, tmp_path), job).tally for job in jobs)
+    assert any(tally.checks["error"] for tally in tallies)
+
+
+def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unaware, tmp_path):
+    """TVM rejects most of these programs."""
+    source, filed = Source(Topic("operator", "LayerNormalization"), X86), []
+    for _ in range(20):
+        job = Job(source, 300, tuple(filed), programs=4, is_costly=True)
+        outcome = do_job(unaware, Setup(unaware.config, tmp_path), job)
+        if not outcome.finding:
+            break
+        filed.append(outcome.finding.suspect)
+    assert filed
+    assert outcome.tally.programs == job.programs
+    assert outcome.tally.matched_programs >= 2

@@ -1,0 +1,57 @@
+"""Which programs of an operator or a pattern are worth a check, of the many that a job draws."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from random import Random
+
+from autoscan.engine.choosing import Chosen, Novelty, Sample, chosen_programs
+from autoscan.engine.core import Engine
+from autoscan.engine.trials import Recipe
+from autoscan.findings.predicates import GraphView
+from autoscan.fuzzing.jobs import Job
+from autoscan.fuzzing.steering import Steering
+from autoscan.fuzzing.traits import traits_of_tags, wording_of
+from autoscan.programs.instance import Instance
+
+_CANDIDATES, _CANDIDATES_IF_COSTLY = 4, 12  # for each program that is checked
+_STEERED_SHARE = 0.8
+
+
+class Selection:
+    """All candidates go through the backend's first steps, so its loud errors hide no others."""
+
+    def __init__(self, engine: Engine, job: Job, recipe: Recipe, sample: Sample, seed: int) -> None:
+        self._job, self._recipe, self._random = job, recipe, Random(seed)
+        count, among = (_CANDIDATES_IF_COSTLY, 2) if job.is_costly else (_CANDIDATES, 1)
+        stream = chosen_programs(sample, seed, job.seen, among, job.recent if among > 1 else ())
+        drawn = list(itertools.islice(stream, count * job.programs))
+        models = [chosen.instance.model(special_values=recipe.special_values) for chosen in drawn]
+        failures = engine.pool.screen(recipe.place, [model.SerializeToString() for model in models])
+        self._accepted: list[Chosen] = []
+        by_message: dict[str, Chosen] = {}
+        for chosen, model, failure in itertools.zip_longest(drawn, models, failures):
+            if failure:
+                by_message.setdefault(wording_of(failure.message, model.graph), chosen)
+            else:
+                self._accepted.append(chosen)
+        self.rejected = list(by_message.values())  # one for each message
+
+    def most_novel(self, count: int, steering: Steering) -> Iterator[Chosen]:
+        """Of those that the backend accepted, mostly without known troubles."""
+        novelty = Novelty(self._job.seen, self._job.recent)
+        for start in range(min(count, len(self._accepted))):
+            rivals = sorted(self._accepted[start::count], key=novelty.of, reverse=True)
+            best = rivals[0]
+            if len(rivals) > 1 and self._random.random() < _STEERED_SHARE:
+                best = next((r for r in rivals if not self._is_avoided(r.instance, steering)), best)
+            novelty.add(best)
+            yield best
+
+    def _is_avoided(self, instance: Instance, steering: Steering) -> bool:
+        ops = list({op.type for op in instance.program.ops})
+        if not steering.concerns(set(ops)):
+            return False
+        trial = replace(self._recipe, data_sets=1).trial(instance)
+        view = GraphView(trial.case.model, trial.case.reference.trace(trial.data_sets[0]))
+        return steering.avoids(view, traits_of_tags(instance.program.tags, ops))
