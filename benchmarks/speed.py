@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -90,9 +91,9 @@ class Bench:
         )
 
     def baseline(self, side: str, target: str, *counts: int) -> Cost:
-        self.empty_the_cache()
         words = (sys.executable, str(HERE / "baselines.py"), side, target, *map(str, counts))
-        _, text = self.command(*words, AUTOSCAN_CACHE_MB="0", POCL_KERNEL_CACHE="0")
+        cache = {"AUTOSCAN_CACHE": tempfile.mkdtemp(dir=self.folder), "AUTOSCAN_CACHE_MB": "0"}
+        _, text = self.command(*words, **cache, POCL_KERNEL_CACHE="0")
         return Cost(**json.loads(text.splitlines()[-1]))
 
 
@@ -108,7 +109,6 @@ def compilers(bench: Bench) -> Iterator[Row]:
     for target, sizes in SIZES.items():
         tests, sample = map(bench.scaled, sizes)
         plain, tuned = (bench.baseline(side, target, tests, sample) for side in ("plain", "tuned"))
-        bares = [bench.baseline("bare", target, tests, 5 * sample)] if target == "x86" else []
         cold = bench.scan("Static", target, tests, PER_TEST)
         yield at_least(
             f"Checks on {target}, against the plain loop",
@@ -122,13 +122,6 @@ def compilers(bench: Bench) -> Iterator[Row]:
             continue
         warm = bench.scan("Static", target, tests, PER_TEST, warm=True)
         yield at_least("Warm cache on x86, against cold", cold.cpu / warm.cpu, 8, warm)
-        bare = pooled(*bares, bench.baseline("bare", target, tests, 5 * sample))
-        yield at_most(
-            "Cold x86, against bare compile and run",
-            bare.program_rate / cold.program_rate,
-            1.25,
-            cold,
-        )
         dynamic = bench.scan("Dynamic", target, bench.scaled(4), PER_TEST)
         yield at_least(
             "Dynamic shapes on x86, against the plain loop",
@@ -136,6 +129,16 @@ def compilers(bench: Bench) -> Iterator[Row]:
             30,
             dynamic,
         )
+
+
+def overhead(bench: Bench) -> Iterator[Row]:
+    """Both sides run at once: a shared machine's pace drifts by more than they differ."""
+    tests = bench.scaled(SIZES["x86"][0])
+    with ThreadPoolExecutor(1) as beside:
+        bare = beside.submit(bench.baseline, "bare", "x86", tests, tests * PER_TEST)
+        cold = bench.scan("Static", "x86", tests, PER_TEST)
+    ratio = bare.result().program_rate / cold.program_rate
+    yield at_most("Cold x86, against bare compile and run", ratio, 1.25, cold)
 
 
 def host(bench: Bench) -> Iterator[Row]:
@@ -172,7 +175,7 @@ def start_up(bench: Bench) -> Iterator[Row]:
     yield "The plugin in an unrelated run", f"{cost:.0f} ms", "≤ 50 ms", "", cost <= 50
 
 
-PARTS = {part.__name__: part for part in (compilers, host, workers, start_up)}
+PARTS = {part.__name__: part for part in (compilers, overhead, host, workers, start_up)}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,4 +1,5 @@
 import pytest
+from support import case_of
 
 from autoscan import Place
 from autoscan.engine.core import Engine
@@ -15,9 +16,18 @@ def unaware(engine):
         yield other
 
 
-@pytest.mark.parametrize(("op", "place"), [("Hardmax", X86), ("ReduceLogSum", HOST)])
-def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path, op, place):
-    source = Source(Topic("operator", op), place)
+def test_host_screens_a_program_by_opening_a_session(engine):
+    def model(dtype):
+        graph = f"g ({dtype}[2] x) => ({dtype}[1] y) {{ y = ReduceLogSum(x) }}"
+        return case_of(graph)[0].model.SerializeToString()
+
+    accepted, rejected = engine.pool.screen(HOST, [model("float"), model("uint32")])
+    assert accepted is None
+    assert "INVALID_GRAPH" in rejected.message
+
+
+def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path):
+    source = Source(Topic("operator", "Hardmax"), X86)
     jobs = (Job(source, 300, batch=batch, programs=3, is_costly=True) for batch in range(4))
     tallies = (do_job(unaware, Setup(unaware.config, tmp_path), job).tally for job in jobs)
     assert any(tally.checks["error"] for tally in tallies)
