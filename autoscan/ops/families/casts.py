@@ -16,8 +16,8 @@ from autoscan.ops.elementwise import (
     rare_dtypes,
 )
 from autoscan.ops.node import ORDINARY_DTYPES
-from autoscan.programs.data import Values
-from autoscan.values import is_float
+from autoscan.programs.data import Shape, Values
+from autoscan.values import Array, is_float
 
 _FLOAT = np.dtype(np.float32)
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -79,7 +79,26 @@ def _castable(node: NodeBuilder, source: np.dtype[Any], target: np.dtype[Any]) -
         return every_magnitude(source, signed=False) if is_float(source) else Values(low=1)
     if is_float(source) and not is_float(target) and target.kind != "b":
         return _within(node, source, target)
+    narrows = is_float(source) and is_float(target) and _largest(target) < _largest(source)
+    if narrows and node.is_free and node.draw.chance(0.3):
+        node.note("values where the type overflows")
+        return _around_overflow(source, target)
     return drawn_values(node)
+
+
+def _largest(dtype: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def _around_overflow(source: np.dtype[Any], target: np.dtype[Any]) -> Values:
+    """Some round down to the largest value of `target`, and some lie beyond it."""
+    step = float(ml_dtypes.finfo(target).eps)
+
+    def sample(rng: np.random.Generator, shape: Shape) -> Array:
+        sizes = _largest(target) * rng.uniform(1 - step, 1 + 2 * step, shape)
+        return np.asarray(np.minimum(sizes, _largest(source)) * rng.choice([1, -1], shape))
+
+    return Values(sampler=sample)
 
 
 def _within(node: NodeBuilder, source: np.dtype[Any], target: np.dtype[Any]) -> Values:
