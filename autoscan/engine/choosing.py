@@ -69,10 +69,12 @@ def chosen_programs(
     seen: Mapping[str, int] | None = None,
     among: int = _CANDIDATES,
     recent: Iterable[frozenset[str]] = (),
+    bold_share: float = 0.0,
 ) -> Iterator[Chosen]:
     """The sequence depends on the arguments alone, not on how much of it is taken.
 
     Each is the most novel `among` so many. `seen` and `recent` tell `Novelty` of earlier sequences.
+    In `bold_share` of the draws, rare turns are common.
     """
     random = Random(seed)
     taken: set[int] = set()
@@ -81,7 +83,8 @@ def chosen_programs(
     def candidate() -> Chosen | None:
         for _ in range(_PATIENCE):
             data_seed = random.getrandbits(32)
-            drawn = draw_random(lambda draw: sample(draw, data_seed), random)  # noqa: B023
+            bold = data_seed < bold_share * 2**32
+            drawn = draw_random(lambda draw: sample(draw, data_seed), random, bold=bold)  # noqa: B023
             if drawn and hash(repr(drawn.choices)) not in taken:
                 return Chosen.of(drawn)
         return None

@@ -26,6 +26,7 @@ from autoscan.ops.choices import Draw
 T = TypeVar("T")
 ChoiceSequence = tuple[Any, ...]
 _UNIFORM_SPAN = 1024
+_BOLD_CHANCE = 0.35
 
 
 class _RepeatableProvider(HypothesisProvider):
@@ -47,6 +48,13 @@ class _RepeatableProvider(HypothesisProvider):
         return super().draw_integer(min_value, max_value, **options)
 
 
+class _BoldProvider(_RepeatableProvider):
+    """Rare turns become common, so that they meet: an empty tensor that is a constant, say."""
+
+    def draw_boolean(self, p: float = 0.5) -> bool:
+        return super().draw_boolean(max(p, _BOLD_CHANCE) if p else p)
+
+
 @dataclass(frozen=True)
 class Drawn(Generic[T]):
     value: T
@@ -54,9 +62,12 @@ class Drawn(Generic[T]):
     nodes: tuple[Any, ...]  # each choice with the range that it was made from
 
 
-def draw_random(sample: Callable[[Draw], T], random: Random) -> Drawn[T] | None:
+def draw_random(
+    sample: Callable[[Draw], T], random: Random, *, bold: bool = False
+) -> Drawn[T] | None:
     """None if the draw was rejected, by `assume` or a filter."""
-    return _run(sample, ConjectureData(random=random, provider=_RepeatableProvider))
+    provider = _BoldProvider if bold else _RepeatableProvider
+    return _run(sample, ConjectureData(random=random, provider=provider))
 
 
 def draw_again(sample: Callable[[Draw], T], choices: ChoiceSequence) -> Drawn[T] | None:

@@ -1,21 +1,23 @@
 """Which programs of an operator or a pattern are worth a check, of the many that a job draws."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from random import Random
 
 from autoscan.engine.choosing import Chosen, Novelty, Sample, chosen_programs
 from autoscan.engine.core import Engine
 from autoscan.engine.trials import Recipe
+from autoscan.findings.checks import Verdict
 from autoscan.findings.predicates import GraphView
+from autoscan.fuzzing.causes import Suspect
 from autoscan.fuzzing.jobs import Job
 from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import traits_of_tags, wording_of
 from autoscan.programs.instance import Instance
 
-_CANDIDATES, _CANDIDATES_IF_COSTLY = 4, 12  # for each program that is checked
-_STEERED_SHARE = 0.8
+_CANDIDATES, _CANDIDATES_IF_COSTLY = 3, 7  # for each program that is checked
+_BOLD_SHARE, _STEERED_SHARE = 0.6, 0.8
 
 
 class Selection:
@@ -23,9 +25,10 @@ class Selection:
 
     def __init__(self, engine: Engine, job: Job, recipe: Recipe, sample: Sample, seed: int) -> None:
         self._job, self._recipe, self._random = job, recipe, Random(seed)
-        count, among = (_CANDIDATES_IF_COSTLY, 2) if job.is_costly else (_CANDIDATES, 1)
-        stream = chosen_programs(sample, seed, job.seen, among, job.recent if among > 1 else ())
-        drawn = list(itertools.islice(stream, count * job.programs))
+        count = job.programs * (_CANDIDATES_IF_COSTLY if job.is_costly else _CANDIDATES)
+        stream = chosen_programs(sample, seed, job.seen, among=1, bold_share=_BOLD_SHARE)
+        drawn = list(itertools.islice(stream, count))
+        drawn = _without_hangs(drawn, job.filed, engine.pool.info(recipe.place).name) or drawn
         models = [chosen.instance.model(special_values=recipe.special_values) for chosen in drawn]
         failures = engine.pool.screen(recipe.place, [model.SerializeToString() for model in models])
         self._accepted: list[Chosen] = []
@@ -55,3 +58,13 @@ class Selection:
         trial = replace(self._recipe, data_sets=1).trial(instance)
         view = GraphView(trial.case.model, trial.case.reference.trace(trial.data_sets[0]))
         return steering.avoids(view, traits_of_tags(instance.program.tags, ops))
+
+
+def _without_hangs(drawn: list[Chosen], filed: Iterable[Suspect], backend: str) -> list[Chosen]:
+    """To meet one again costs as much as a hundred checks."""
+    hangs = [s.ops for s in filed if (s.backend, s.manner[0]) == (backend, Verdict.TIMEOUT)]
+    return [
+        chosen
+        for chosen in drawn
+        if not any(map({op.type for op in chosen.instance.program.ops}.issuperset, hangs))
+    ]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from autoscan import PrecisionType
 from autoscan.engine.choosing import chosen_programs
 from autoscan.engine.drawing import draw_random, shrink
-from autoscan.ops import spec_of
+from autoscan.ops import Choices, spec_of
 from autoscan.programs.features import features_of
 from autoscan.programs.instance import Instance
 
@@ -57,3 +57,19 @@ def test_a_strategy_with_few_programs_ends():
         return program
 
     assert len(list(chosen_programs(sample, 0))) == 2
+
+
+def test_bold_draws_take_rare_turns_together_but_never_impossible_ones():
+    def sample(draw):
+        choices = Choices(draw)
+        return choices.chance(0.01) and choices.chance(0.01), choices.chance(0)
+
+    def counts(bold):
+        random = Random(0)
+        drawn = [draw_random(sample, random, bold=bold).value for _ in range(200)]
+        return [sum(column) for column in zip(*drawn, strict=True)]
+
+    assert counts(bold=False) == [0, 0]
+    rare, impossible = counts(bold=True)
+    assert rare > 10
+    assert impossible == 0

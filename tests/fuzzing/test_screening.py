@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from support import case_of
 
 from autoscan import Place
+from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.core import Engine
 from autoscan.fuzzing.hunting import do_job
 from autoscan.fuzzing.jobs import Job, Setup, Source
@@ -45,3 +48,12 @@ def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unawar
     assert filed
     assert outcome.tally.programs == job.programs
     assert outcome.tally.matched_programs >= 2
+
+
+def test_constants_are_folded_again_after_screening(engine):
+    empty, _ = case_of("g (float[0] x) => (float[0] y) { y = Relu(x) }")
+    assert engine.pool.screen(X86, [empty.model.SerializeToString()]) == [None]
+    case, inputs = case_of("g () => (float[1] y) <float[1] w = {0.25}> { y = Erf(w) }")
+    check = engine.check(replace(case, options=BuildOptions(report_ops=True)), X86, inputs)
+    assert check.verdict == "match"
+    assert not check.evidence.native_ops

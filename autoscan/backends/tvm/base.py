@@ -14,7 +14,7 @@ import tvm_ffi
 
 from autoscan.backends import cache
 from autoscan.backends.protocol import Backend, BuildOptions
-from autoscan.backends.tvm import graph, operators, passes
+from autoscan.backends.tvm import graph, operators, passes, shortcuts
 from autoscan.backends.tvm.lowering import import_model
 from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.places import Place
@@ -39,10 +39,11 @@ class TvmBackend(Backend):
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         mod = import_model(model)  # a fiftieth of a compile, and the source of most exceptions
-        if has_empty_leaf(model):  # most of the others
-            with recognising_refusals():
-                steps = (*graph.OPERATOR_PASSES, *graph.KERNEL_PASSES)
-                graph.apply_passes(mod, steps, tvm.target.Target("llvm"))
+        steps: Sequence[str] = (*graph.OPERATOR_PASSES, *graph.KERNEL_PASSES)
+        if not has_empty_leaf(model):  # only then do the later ones raise often
+            steps = steps[: steps.index("LegalizeOps") + 1]
+        with recognising_refusals(), shortcuts.no_folding_kernels():
+            graph.apply_passes(mod, steps, tvm.target.Target("llvm"))
 
     def optional_passes(self, options: BuildOptions) -> list[Any]:
         return passes.optional_passes(options)

@@ -1,6 +1,8 @@
 """Compile time saved without changing what is computed or checked."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,3 +77,18 @@ def reuse_folding_kernels() -> None:
         return tirx.build(function, *rest)
 
     tvm.register_global_func("tirx.build", build, override=True)
+
+
+@contextlib.contextmanager
+def no_folding_kernels() -> Iterator[None]:
+    """FoldConstant then leaves each constant operator as it is. For screening, not for a build."""
+
+    def refuse(*_: Any) -> None:
+        raise RuntimeError("no kernel is built for folding here")
+
+    build = tvm.get_global_func("tirx.build")
+    tvm.register_global_func("tirx.build", refuse, override=True)
+    try:
+        yield
+    finally:
+        tvm.register_global_func("tirx.build", build, override=True)
