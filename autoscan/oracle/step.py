@@ -74,6 +74,8 @@ class Step:
         for condition in kernel.undefined:
             if condition(args, named):
                 raise Undefined(condition.function.__name__.strip("_").replace("_", " "))
+        if kernel.op_type in ("Div", "Mod") and _is_whole_and_may_be_zero(operands[1]):
+            raise Undefined("integer division by a value that may be zero")
         run.doubts.extend(filter(None, (fault(args, named) for fault in kernel.faults)))
         results, corrected = kernel.run(args, named)
         run.from_spec &= corrected or kernel.op_type in _NOTHING_TO_GET_WRONG
@@ -112,6 +114,13 @@ class Step:
             kernel = self.kernel
             self._inferred = key, infer_node(kernel.node, kernel.schema, kernel.opsets, operands)
         return self._inferred[1]
+
+
+def _is_whole_and_may_be_zero(operand: Datum) -> bool:
+    """Such as a sum that overflowed: a backend may have any value there."""
+    if not isinstance(operand, Estimate) or operand.error is None or is_real(operand.dtype):
+        return False
+    return bool((np.abs(operand.value.astype(float)) <= operand.error).any())
 
 
 def _signature(operand: Datum, index: int) -> object:

@@ -162,3 +162,9 @@ def test_bernoulli_upside_down_is_caught_and_what_follows_chance_is_masked():
     assert expectation.masks[1].all()
     assert compare(expectation, [y, z + 5]).verdict == "match"
     assert compare(expectation, [1 - y, z]).verdict == "mismatch"
+
+
+def test_a_division_by_a_sum_that_overflowed_is_not_to_be_run():
+    body = "s = ReduceSum(a) y = Div(a, s)"
+    assert expect(body, a=np.array([2**30] * 3, np.int32)).undefined
+    assert not expect(body, a=np.array([2**20] * 3, np.int32)).undefined
