@@ -44,7 +44,9 @@ class Selection:
         """Of those that the backend accepted, mostly without known troubles."""
         novelty = Novelty(self._job.seen, self._job.recent)
         for start in range(min(count, len(self._accepted))):
-            rivals = sorted(self._accepted[start::count], key=novelty.of, reverse=True)
+            # A topic's first program may be its only one, and the first drawn is an ordinary one.
+            rivals = self._accepted[start::count] if novelty.counts else self._accepted[:1]
+            rivals.sort(key=novelty.of, reverse=True)
             best = rivals[0]
             if len(rivals) > 1 and self._random.random() < _STEERED_SHARE:
                 best = next((r for r in rivals if not self._is_avoided(r.instance, steering)), best)
