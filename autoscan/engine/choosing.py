@@ -68,17 +68,16 @@ def chosen_programs(
     seed: int,
     seen: Mapping[str, int] | None = None,
     among: int = _CANDIDATES,
-    recent: Iterable[frozenset[str]] = (),
     bold_share: float = 0.0,
 ) -> Iterator[Chosen]:
     """The sequence depends on the arguments alone, not on how much of it is taken.
 
-    Each is the most novel `among` so many. `seen` and `recent` tell `Novelty` of earlier sequences.
+    Each is the most novel `among` so many. `seen` counts the features of earlier sequences.
     In `bold_share` of the draws, rare turns are common.
     """
     random = Random(seed)
     taken: set[int] = set()
-    novelty = Novelty(seen, recent)
+    novelty = Novelty(seen, recent=())
 
     def candidate() -> Chosen | None:
         for _ in range(_PATIENCE):
