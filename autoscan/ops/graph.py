@@ -85,8 +85,11 @@ class GraphBuilder:
         self, data: Any, *, name: str = "c", dtype: Any = None, constant: bool = True
     ) -> Tensor:
         """A tensor with this very content, by default a constant of the graph's type."""
-        with np.errstate(over="ignore"):
-            array = np.array(data, self.dtype if dtype is None else as_dtype(dtype))
+        try:
+            with np.errstate(over="ignore"):
+                array = np.array(data, self.dtype if dtype is None else as_dtype(dtype))
+        except OverflowError as error:  # such as a negative factor in a graph of uint8
+            raise DoesNotFit(str(error)) from None
         return self._add(name, TensorConfig(dtype=array.dtype, data=array), constant)
 
     def _add(self, stem: str, config: TensorConfig, constant: bool) -> Tensor:

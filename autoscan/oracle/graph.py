@@ -95,6 +95,8 @@ class Control:
 
 
 def _decision(datum: Any, run: Run) -> Any:
+    if datum.value.size != 1:
+        raise ReferenceFailure(f"a condition or a trip count has {datum.value.size} elements")
     if not is_exact(datum):
         run.doubts.append("rounding or chance decides which way the control flow goes")
     return datum.value.item()
