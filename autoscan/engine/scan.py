@@ -266,12 +266,11 @@ class Scan:
                 return None
             trial = self._trial(instance, thorough=True)
             if (digest := trial.digest) not in outcomes:
-                last = self._checks(trial)[-1]
-                outcomes[digest] = (
-                    last
-                    if fails_alike(last, check) and self._is_new(last, features_of(instance))
-                    else None
-                )
+                outcomes[digest] = None
+                if self._may_fail_alike(trial):
+                    last = self._checks(trial)[-1]
+                    if fails_alike(last, check) and self._is_new(last, features_of(instance)):
+                        outcomes[digest] = last
             return outcomes[digest]
 
         def still_fails(instance: Instance) -> bool:
@@ -287,6 +286,10 @@ class Scan:
         if best and (smaller := outcome(best.value)):
             return Chosen.of(best), smaller
         return chosen, check
+
+    def _may_fail_alike(self, trial: Trial) -> bool:
+        """False spares shrinking the check of this smaller program."""
+        return True
 
 
 def _take(stream: Iterator[Chosen], count: int) -> list[Chosen]:

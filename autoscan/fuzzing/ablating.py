@@ -63,9 +63,16 @@ _Edit = Callable[[_Program], _Program]
 
 
 def plainest_form(
-    engine: Engine, check: Check, alike: Callable[[Check, Check], bool], deadline: float
+    engine: Engine,
+    check: Check,
+    alike: Callable[[Check, Check], bool],
+    deadline: float,
+    may_fail: Callable[[Case], bool] | None = None,
 ) -> Check:
-    """The plainest variant for which `alike(variant, check)` holds. Its data is never used."""
+    """The plainest variant for which `alike(variant, check)` holds. Its data is never used.
+
+    `may_fail` is a quick test that spares a variant its check.
+    """
     model = check.case.model
     if any(any(subgraphs(node)) for node in model.graph.node):
         return check  # a Loop that lacks an operand may never end, in the reference too
@@ -86,6 +93,8 @@ def plainest_form(
             continue
         if plainer is not program and (digest := digest_of(case.model, inputs)) not in tried:
             tried.add(digest)
+            if may_fail and not may_fail(case):
+                continue
             if alike(variant := engine.check(case, check.place, inputs), check):
                 best, program = variant, plainer
     return best

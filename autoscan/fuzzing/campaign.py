@@ -103,19 +103,23 @@ class Campaign:
                 return replace(job, filed=self._suspects(but=job.folder))
         promised = sum(job.programs for job, _, _ in self._running.values())
         room = self._programs_left - promised
-        if room < 1 or (choice := self._planner.choose(has)) is None:
+        busy = [(job.source.topic, job.source.place) for job, _, _ in self._running.values()]
+        if room < 1 or (choice := self._planner.choose(has, busy)) is None:
             return None
         place, topic, progress, programs = choice
         troubles = tuple(
             cause.suspects[0].traits
             for cause in self.ledger.causes
             if any(where.startswith(f"{place.table}-") for _, where in cause.met_in)
+            # Screening keeps these out, and what passes it with their traits is worth a check.
+            and (topic == GRAPHS or not cause.suspects[0].is_early)
         )
         return Job(
             Source(topic, place, troubles),
             filed=self._suspects(),
             batch=progress.batches,
             programs=int(min(programs, room)),
+            candidates=self._planner.candidates(place, topic),
             is_costly=self._planner.is_costly(place),
             seen=progress.seen,
             recent=tuple(self._recent[topic.name, place.id]),
@@ -171,6 +175,7 @@ class Campaign:
         if outcome.fault and outcome.tally.failed_checks and not outcome.repeats:
             self.has_unfiled_failure = True
         self._planner.spend(place, topic, outcome.seconds, outcome.tally.programs)
+        self._planner.note_candidates(place, topic, outcome.candidate_seconds)
         self._evidence.add(outcome.backend, outcome.observations)
         if outcome.is_exhausted:
             self._planner.retire(place, topic)
@@ -191,7 +196,9 @@ class Campaign:
         self._planner.reward(place, topic)
         if finding.can_shrink:
             shrinking = Job(job.source, specimen=finding.specimen, folder=finding.folder)
-            self._waiting.append(replace(shrinking, shrink_seconds=self._shrink_seconds))
+            self._waiting.append(
+                replace(shrinking, is_costly=job.is_costly, shrink_seconds=self._shrink_seconds)
+            )
         self._say(f"Found: {finding.summary}")
         self._note_change()
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autoscan.findings.checks import Check, Verdict
 from autoscan.fuzzing.traits import (
@@ -39,6 +39,7 @@ class Suspect:
     backend: str
     manner: Manner
     traits: Traits
+    is_early: bool = field(default=False, compare=False)  # the backend's first steps show it
 
     @property
     def ops(self) -> Traits:
@@ -63,7 +64,7 @@ class Suspect:
         return are_relatives and bool(_oddities(self.traits) & _oddities(other.traits))
 
     def is_echoed_by(self, other: "Suspect") -> bool:
-        """One function raised one message for both, which have an oddity in common."""
+        """The same calls led to one message for both, which have an oddity in common."""
         return (
             self.has_message
             and (self.backend, self.manner) == (other.backend, other.manner)

@@ -52,7 +52,8 @@ class Job:
     filed: tuple[Suspect, ...] = ()
     batch: int = 0
     programs: int = 0
-    is_costly: bool = False  # a compile is, so each is chosen with more care and gets more data
+    candidates: int = 3  # to draw for each of them
+    is_costly: bool = False  # a compile is, so each program gets more data
     seen: Mapping[str, int] = field(default_factory=dict)
     recent: tuple[frozenset[str], ...] = ()  # the features of the topic's last programs
     specimen: Specimen | None = None
@@ -76,6 +77,7 @@ class Outcome:
     tally: Tally
     backend: str = ""
     seconds: float = 0.0
+    candidate_seconds: float = 0.0  # to draw and screen one
     finding: Finding | None = None
     repeats: list[Suspect] = field(default_factory=list)  # filed failures that were met again
     observations: list[Observation] = field(default_factory=list)

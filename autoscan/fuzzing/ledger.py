@@ -104,6 +104,11 @@ class Cause:
         self.met_in, self.is_recent = list(dict.fromkeys([*self.met_in, *keys])), True
 
 
+def _suspect_from(entry: dict[str, Any]) -> Suspect:
+    manner, traits = tuple(entry["manner"]), frozenset(entry["traits"])
+    return Suspect(entry["backend"], manner, traits, bool(entry.get("is_early")))
+
+
 class Ledger:
     def __init__(self, out: Path) -> None:
         self.out = out
@@ -126,10 +131,7 @@ class Ledger:
             progress.tally(name, Place.parse(place)).record()
             self.progress[name, place] = progress
         for entry in document["causes"]:
-            suspects = [
-                Suspect(each["backend"], tuple(each["manner"]), frozenset(each["traits"]))
-                for each in entry["suspects"]
-            ]
+            suspects = list(map(_suspect_from, entry["suspects"]))
             met_in = [(name, Place.parse(place).id) for name, place in entry["met_in"]]
             cause = Cause(**entry | {"suspects": suspects, "met_in": met_in, "is_recent": False})
             if suspects and met_in and self.folder(cause.folder).is_dir():

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from autoscan.engine.choosing import seed_from
 from autoscan.fuzzing.jobs import Setup
@@ -15,6 +15,7 @@ _SHARES: dict[Kind, float] = {"operator": 0.5, "pattern": 0.33, "graphs": 0.17}
 _SHARES_IF_COSTLY: dict[Kind, float] = {"operator": 0.8, "pattern": 0.07, "graphs": 0.13}
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
 _COSTLY_SECONDS = 0.06
+_FEW_CANDIDATES, _MANY_CANDIDATES, _SCREENING_SECONDS = 2, 12, 0.04
 _TIME_WEIGHT = 0.65
 _REWARD_POWER, _UNSUPPORTED_DISCOUNT = 0.6, 10
 _MAX_RICHNESS = 150  # each of Einsum's formulas is a feature
@@ -31,9 +32,15 @@ class Planner:
         self._effort: dict[object, float] = defaultdict(float)
         self._programs: Counter[Place] = Counter()
         self._found: Counter[tuple[str, Place]] = Counter()
+        self._candidate_seconds: dict[tuple[str, Place], float] = {}
 
-    def choose(self, has: Callable[[Place], bool]) -> tuple[Place, Topic, Progress, int] | None:
-        """For a worker that `has` some places. The last item is a number of programs."""
+    def choose(
+        self, has: Callable[[Place], bool], busy: Container[tuple[Topic, Place]] = ()
+    ) -> tuple[Place, Topic, Progress, int] | None:
+        """For a worker that `has` some places. The last item is a number of programs.
+
+        What others are `busy` with comes last, or two would meet one bug, or wait for one hang.
+        """
         effort = self._effort
         while places := list(filter(has, self._places)):
             place = min(places, key=lambda p: (effort[p.table], (effort[p] + 1) / _weight(p)))
@@ -45,11 +52,14 @@ class Planner:
         kinds = [kind for kind in _SHARES if any(topic.kind == kind for topic in topics)]
         shares = _SHARES_IF_COSTLY if self.is_costly(place) else _SHARES
         kind = min(kinds, key=lambda kind: effort[place, kind] / shares[kind])
-        topic = min((t for t in topics if t.kind == kind), key=lambda t: self._satiety(t, place))
+        topic = min(
+            (topic for topic in topics if topic.kind == kind),
+            key=lambda topic: ((topic, place) in busy, self._satiety(topic, place)),
+        )
         progress = self._ledger.progress.setdefault((topic.name, place.id), Progress())
         progress.batches += 1
         affordable = _BATCH_SECONDS * progress.programs / (progress.seconds or math.inf)
-        self.spend(place, topic, 0.05)  # so that workers that ask at once get different work
+        self.spend(place, topic, 0.05)  # so that workers that ask at once get different places
         return place, topic, progress, min(max(int(affordable), _FIRST_PROGRAMS), _MAX_PROGRAMS)
 
     def topics(self, place: Place) -> list[Topic]:
@@ -68,6 +78,17 @@ class Planner:
 
     def is_costly(self, place: Place) -> bool:
         return self._effort[place] > _COSTLY_SECONDS * (self._programs[place] + _MAX_PROGRAMS)
+
+    def note_candidates(self, place: Place, topic: Topic, seconds_each: float) -> None:
+        if seconds_each:
+            self._candidate_seconds[topic.name, place] = seconds_each
+
+    def candidates(self, place: Place, topic: Topic) -> int:
+        """For each program that is checked. Some operators take as long to screen as to compile."""
+        if not self.is_costly(place):
+            return _FEW_CANDIDATES
+        seconds = self._candidate_seconds.get((topic.name, place), _SCREENING_SECONDS / 5)
+        return min(max(int(_SCREENING_SECONDS / seconds), _FEW_CANDIDATES), _MANY_CANDIDATES)
 
     def reward(self, place: Place, topic: Topic) -> None:
         """Where one bug is, more are."""

@@ -1,6 +1,7 @@
 """Which programs of an operator or a pattern are worth a check, of the many that a job draws."""
 
 import itertools
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from random import Random
@@ -16,7 +17,7 @@ from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import traits_of_tags, wording_of
 from autoscan.programs.instance import Instance
 
-_CANDIDATES, _CANDIDATES_IF_COSTLY = 3, 7  # for each program that is checked
+_MAX_ROUNDS, _ACCEPTED_SHARE = 4, 0.5
 _BOLD_SHARE, _STEERED_SHARE = 0.6, 0.8
 
 
@@ -25,20 +26,33 @@ class Selection:
 
     def __init__(self, engine: Engine, job: Job, recipe: Recipe, sample: Sample, seed: int) -> None:
         self._job, self._recipe, self._random = job, recipe, Random(seed)
-        count = job.programs * (_CANDIDATES_IF_COSTLY if job.is_costly else _CANDIDATES)
-        stream = chosen_programs(sample, seed, job.seen, among=1, bold_share=_BOLD_SHARE)
-        drawn = list(itertools.islice(stream, count))
-        drawn = _without_hangs(drawn, job.filed, engine.pool.info(recipe.place).name) or drawn
-        models = [chosen.instance.model(special_values=recipe.special_values) for chosen in drawn]
-        failures = engine.pool.screen(recipe.place, [model.SerializeToString() for model in models])
         self._accepted: list[Chosen] = []
-        by_message: dict[str, Chosen] = {}
+        self._by_message: dict[str, Chosen] = {}
+        count, drawn, started = job.programs * job.candidates, 0, time.monotonic()
+        stream = chosen_programs(sample, seed, job.seen, among=1, bold_share=_BOLD_SHARE)
+        # Where most are rejected, one round would leave none to choose from.
+        while drawn < count * _MAX_ROUNDS and len(self._accepted) < count * _ACCEPTED_SHARE:
+            if not (candidates := list(itertools.islice(stream, count))):
+                break
+            drawn += len(candidates)
+            self._screen(engine, candidates)
+        self.candidate_seconds = (time.monotonic() - started) / max(drawn, 1)
+
+    @property
+    def rejected(self) -> list[Chosen]:
+        """One for each message."""
+        return list(self._by_message.values())
+
+    def _screen(self, engine: Engine, drawn: list[Chosen]) -> None:
+        place, special_values = self._recipe.place, self._recipe.special_values
+        drawn = _without_hangs(drawn, self._job.filed, engine.pool.info(place).name) or drawn
+        models = [chosen.instance.model(special_values=special_values) for chosen in drawn]
+        failures = engine.pool.screen(place, [model.SerializeToString() for model in models])
         for chosen, model, failure in itertools.zip_longest(drawn, models, failures):
             if failure:
-                by_message.setdefault(wording_of(failure.message, model.graph), chosen)
+                self._by_message.setdefault(wording_of(failure.message, model.graph), chosen)
             else:
                 self._accepted.append(chosen)
-        self.rejected = list(by_message.values())  # one for each message
 
     def most_novel(self, count: int, steering: Steering) -> Iterator[Chosen]:
         """Of those that the backend accepted, mostly without known troubles."""

@@ -5,6 +5,8 @@ A feature says what a program covers, so the plain case is one too. A trait is n
 
 import functools
 import re
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -16,10 +18,11 @@ from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.ops.patterns.near_misses import NEAR_MISS
 from autoscan.programs.features import LONG_AXIS
 from autoscan.programs.schemas import Parameter, schema_of, versions_of
-from autoscan.values import Value
+from autoscan.values import Feeds, Value
 
 Traits = frozenset[str]
 EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
+_HAZARDS = (EMPTY, RARE_TYPE, "not float32", " constant", " at run time", " = []")
 _NOTED = "noted "
 _RAISED_IN = f"{_NOTED}raised in: "
 _ORDERED = ("Sub", "Div")
@@ -32,8 +35,17 @@ _PATH_OR_SYMBOL = r"\S*(/|::)\S*"
 
 
 def leaves_of(check: Check) -> dict[str, Value]:
-    weights = check.case.model.graph.initializer
-    return {weight.name: onnx.numpy_helper.to_array(weight) for weight in weights} | check.inputs
+    return _weights_of(check.case.model) | check.inputs
+
+
+def _weights_of(model: onnx.ModelProto) -> dict[str, Value]:
+    return {weight.name: onnx.numpy_helper.to_array(weight) for weight in model.graph.initializer}
+
+
+def hazards_of(model: onnx.ModelProto, inputs: Feeds) -> Traits:
+    """The traits that are likeliest to bring bugs of their own into a program."""
+    traits = traits_of(GraphView(model, _weights_of(model) | inputs))
+    return frozenset(trait for trait in traits if trait.endswith(_HAZARDS))
 
 
 def traits_of_check(check: Check, values: Mapping[str, Value] | None = None) -> Traits:
@@ -43,7 +55,8 @@ def traits_of_check(check: Check, values: Mapping[str, Value] | None = None) -> 
 
 def traits_of(view: GraphView) -> Traits:
     """Each operator's name, and its traits as `Op: trait`."""
-    found = {node.op for node in view.nodes}
+    counts = Counter(node.op for node in view.nodes)
+    found = {*counts, *(f"{op}: more than once" for op, count in counts.items() if count > 1)}
     for node in view.nodes:
         found.update(f"{node.op}: {trait}" for trait in _of_node(node, view))
     return frozenset(found)
@@ -56,9 +69,10 @@ def traits_of_tags(tags: Iterable[str], ops: Sequence[str]) -> Traits:
 
 
 def traits_of_traceback(text: str) -> Traits:
-    """The innermost Python function, if there is one."""
-    frames = re.findall(r'File "[^"]*?([\w.]+\.py)", line \d+, in (\S+)', text)
-    return frozenset(_RAISED_IN + " ".join(frame) for frame in frames[-1:])
+    """The innermost Python function, if there is one, and the way there."""
+    frames = re.findall(r'File "[^"]*?([\w.]+\.py)", line (\d+), in (\S+)', text)
+    way = f"{zlib.crc32(repr(frames).encode()):08x}"
+    return frozenset(f"{_RAISED_IN}{file} {function} {way}" for file, _, function in frames[-1:])
 
 
 def origins_among(traits: Traits) -> Traits:

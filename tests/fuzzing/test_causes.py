@@ -53,17 +53,18 @@ def test_a_message_is_one_cause_whatever_its_names_and_numbers():
     assert not first.explains(error("Softmax", "Error: Softmax cannot read data of size 12"))
 
 
-def test_errors_of_unrelated_operators_on_empty_tensors_are_one_once_a_function_raised_two():
-    def error(op, function):
+def test_errors_of_unrelated_operators_on_empty_tensors_are_one_once_the_same_calls_raised_two():
+    def error(op, function, caller="build"):
         graph = f"g (float[0] x) => (float[0] y) {{ y = {op}(x) }}"
         plain = suspect_of(graph, Verdict.ERROR, "Divide by zero")
-        frames = f'File "a/main.py", line 3, in build\nFile "a/ops.py", line 9, in {function}\n'
+        frames = f'File "a/main.py", line 3, in {caller}\nFile "a/ops.py", line 9, in {function}\n'
         return replace(plain, traits=plain.traits | traits_of_traceback(frames))
 
     first, relative, second = (error(op, "flatten") for op in ("Sin", "Cos", "Transpose"))
     assert explanation([first, relative], error("Softmax", "flatten")) is None
     assert explanation([first, second], error("Softmax", "flatten")) == first
     assert explanation([first, second], error("Softmax", "softmax")) is None
+    assert explanation([first, second], error("Softmax", "flatten", "convert")) is None
 
 
 def test_the_width_of_a_narrow_integer_makes_no_other_cause():
@@ -82,6 +83,14 @@ def test_the_order_of_a_subtraction_tells_causes_apart():
         return suspect_of(graph, Verdict.MISMATCH)
 
     assert not wrong("m, x").explains(wrong("x, m"))
+
+
+def test_a_failure_that_needs_an_operator_twice_does_not_explain_one_node():
+    def wrong(nodes):
+        return suspect_of(f"g (float[2] x) => (float[2] y) {{ {nodes} }}", Verdict.MISMATCH)
+
+    assert not wrong("t = Neg(x) y = Neg(t)").explains(wrong("y = Neg(x)"))
+    assert wrong("y = Neg(x)").explains(wrong("t = Neg(x) y = Neg(t)"))
 
 
 def test_wrong_casts_to_two_rare_types_are_two_causes():

@@ -14,7 +14,7 @@ import tvm_ffi
 
 from autoscan.backends import cache
 from autoscan.backends.protocol import Backend, BuildOptions
-from autoscan.backends.tvm import graph, operators, passes, shortcuts
+from autoscan.backends.tvm import graph, operators, passes, result_types, shortcuts
 from autoscan.backends.tvm.lowering import import_model
 from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.places import Place
@@ -39,6 +39,7 @@ class TvmBackend(Backend):
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         mod = import_model(model)  # a fiftieth of a compile, and the source of most exceptions
+        result_types.require_declared(mod, model)
         steps: Sequence[str] = (*graph.OPERATOR_PASSES, *graph.KERNEL_PASSES)
         if not has_empty_leaf(model):  # only then do the later ones raise often
             steps = steps[: steps.index("LegalizeOps") + 1]
