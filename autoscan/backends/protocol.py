@@ -102,7 +102,8 @@ class Backend(ABC):
     def screen(self, model: onnx.ModelProto, place: Place) -> None:  # noqa: B027
         """The first steps of `compile`, if they are far cheaper than the rest.
 
-        A campaign tries many more programs here, and checks those for which it raises.
+        A campaign tries many more programs here, and checks those for which it raises. So it
+        may also raise on an early sign of a wrong result.
         """
 
     def optional_passes(self, options: BuildOptions) -> Sequence[Any]:

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import onnx.parser
 import pytest
 from support import case_of
 
@@ -29,9 +30,20 @@ def test_host_screens_a_program_by_opening_a_session(engine):
     assert "INVALID_GRAPH" in rejected.message
 
 
+@pytest.mark.parametrize(
+    ("result", "complaint"),
+    [("float[4]", None), ("float[n]", None), ("float[5]", "shape"), ("double[4]", "type")],
+)
+def test_tvm_screens_the_shape_and_type_of_the_imported_result(engine, result, complaint):
+    graph = f"g (float[4] x) => ({result} y) {{ y = Neg(x) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}')
+    (failure,) = engine.pool.screen(X86, [model.SerializeToString()])
+    assert f"has another {complaint}" in failure.message if complaint else failure is None
+
+
 def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path):
     source = Source(Topic("operator", "Hardmax"), X86)
-    jobs = (Job(source, 300, batch=batch, programs=3, is_costly=True) for batch in range(4))
+    jobs = (Job(source, 300, batch=batch, programs=3, candidates=7) for batch in range(4))
     tallies = (do_job(unaware, Setup(unaware.config, tmp_path), job).tally for job in jobs)
     assert any(tally.checks["error"] for tally in tallies)
 

@@ -109,6 +109,12 @@ def test_bounds_pass_through_loops_and_branches():
     assert compare(expectation, [y, z * np.float32(1.001)]).verdict == "mismatch"
 
 
+def test_a_condition_of_several_elements_is_disputed():
+    body = """y = If<then_branch = p () => (float[3] a) { a = Sin(x) },
+                     else_branch = q () => (float[3] e) { e = Neg(x) }>(c)"""
+    assert "has 2 elements" in expect(body, x=normal(3), c=np.array([True, False])).disputed
+
+
 def test_a_shape_that_rounding_decides_is_disputed():
     body = "r = Sqrt(x) s = Mul(r, r) d = Sub(s, x) y = NonZero(d)"
     assert "NonZero" in expect(body, x=floats(2, 3)).disputed

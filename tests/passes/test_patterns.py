@@ -78,3 +78,8 @@ def test_near_misses_rediscover_onnx_runtimes_fusion_bugs(engine_with, name, is_
             if check.failed and f"The pass to blame is {culprit}" in blame(engine, check):
                 return
     pytest.fail("No near miss showed it.")
+
+
+def test_a_literal_that_the_type_cannot_hold_does_not_fit():
+    with pytest.raises(DoesNotFit, match="uint8"):
+        draw_random(lambda draw: GraphBuilder(draw).literal(-3, dtype="uint8"), Random(0))
