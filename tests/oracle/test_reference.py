@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import onnx.parser
@@ -43,6 +44,14 @@ def test_corrections_agree_with_onnx_runtime(node):
     model = model_of(node, inputs, node.split("=")[0].replace(",", ""))
     comparison = compare(Reference(model).expect(inputs), run_ort(model, inputs))
     assert (comparison.verdict, comparison.masked) == ("match", 0), comparison
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-600])
+def test_a_long_global_norm_is_exact_to_the_last_digits(scale):
+    x = np.linspace(-300, 300, 5001).reshape(1, 1, -1)
+    (expected,) = expect("y = GlobalLpPool<p=3>(x)", x=x * scale).outputs
+    norm = math.fsum(np.abs(x.ravel()) ** 3) ** (1 / 3)
+    assert expected.item() / scale == pytest.approx(norm, rel=2e-15)
 
 
 def test_a_mean_of_integers_is_exact_and_cut_towards_zero():

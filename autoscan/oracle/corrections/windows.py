@@ -178,6 +178,15 @@ def global_average_pool(x: Array) -> Array:
     return x.sum(tuple(range(2, x.ndim)), keepdims=True) / math.prod(x.shape[2:])
 
 
+@correction("GlobalLpPool")
+def global_lp_pool(x: Array, *, p: float) -> Array:
+    """`onnx.reference` adds logarithms, which costs a long float64 sum its last digits."""
+    axes, sizes = tuple(range(2, x.ndim)), np.abs(x)
+    _, exponent = np.frexp(sizes.max(axes, keepdims=True, initial=0))  # keeps the powers in range
+    total = (np.ldexp(sizes, -exponent) ** p).sum(axes, keepdims=True)
+    return np.ldexp(total ** (1 / p), exponent)
+
+
 def _per_window(axes: list[_Axis], counts: list[Array]) -> Array:
     return math.prod(np.ix_(*counts), start=np.ones([a.count for a in axes], np.int64))
 
