@@ -12,6 +12,7 @@ from autoscan.fuzzing.traits import (
     Traits,
     operators_among,
     origins_among,
+    without_details,
     wording_of,
 )
 from autoscan.ops import all_specs
@@ -123,6 +124,8 @@ class Evidence:
             return True
         if (old.backend, old.manner, old.ops) != (new.backend, new.manner, new.ops):
             return False
+        if without_details(old.traits) == without_details(new.traits):
+            return True
         shared = old.traits & new.traits
         seen = [o for o in self._seen[old.backend, min(old.ops)] if shared <= o.traits]
 

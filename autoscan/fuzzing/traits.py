@@ -31,6 +31,8 @@ LARGE, PLAIN_OPSET = 60, 21
 _MAX_WORDS = 40
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 _INNERMOST_BRACKETS = r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}"
+_TVM_ASIDE = r"\n# Metadata omitted\..*? show it\."  # in mid-sentence, if an operand is constant
+_DETAIL = re.compile(r"( > 1| < 0|: (a long axis|unsigned|(u?int|b?float)\d+))$")
 _PATH_OR_SYMBOL = r"\S*(/|::)\S*"
 
 
@@ -81,6 +83,11 @@ def origins_among(traits: Traits) -> Traits:
 
 def without_tags(traits: Traits) -> Traits:
     return frozenset(trait for trait in traits if not trait.startswith(_NOTED))
+
+
+def without_details(traits: Traits) -> Traits:
+    """Those that a plainest form is known to need. It was not tried with other sizes or tags."""
+    return frozenset(trait for trait in without_tags(traits) if not _DETAIL.search(trait))
 
 
 def operators_among(traits: Traits) -> Traits:
@@ -163,7 +170,8 @@ def _of_data(tensor: TensorView) -> Iterator[str]:
 def wording_of(message: str, graph: onnx.GraphProto) -> str:
     """What stays of a message without the names, types and numbers of this very program."""
     names = {name for node in graph.node for name in (node.op_type, *node.input, *node.output)}
-    line, removed = re.sub(_QUOTED, " ", message.partition("\n")[0]), 1
+    line = re.sub(_TVM_ASIDE, "", message).partition("\n")[0]
+    line, removed = re.sub(_QUOTED, " ", line), 1
     while removed:
         line, removed = re.subn(_INNERMOST_BRACKETS, " ", line)
     line = re.sub(_PATH_OR_SYMBOL, " ", line)

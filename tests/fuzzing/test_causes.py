@@ -36,6 +36,15 @@ def test_failures_whose_shared_traits_pass_have_two_causes():
     assert not evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
 
 
+def test_plainest_forms_that_differ_only_in_details_have_one_cause():
+    old, new = traits("pads set", "pads > 1", "a long axis"), traits("pads set", "pads < 0")
+    evidence = evidence_of([old], [new])
+    assert evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+    old |= traits("NaN")
+    evidence = evidence_of([old], [new])
+    assert not evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+
+
 def suspect_of(graph, verdict, message="", **inputs):
     case, feeds = case_of(graph, **inputs)
     check = Check(case, HOST, feeds, verdict, message)
@@ -107,6 +116,17 @@ def test_nested_brackets_and_paths_are_no_part_of_a_wording():
     plain = wording_of("cannot bind at", graph)
     assert wording_of("cannot bind (max(rows, cols) * step) at src/ir/bind.cc:12", graph) == plain
     assert wording_of("cannot split at", graph) != plain
+
+
+def test_tvm_has_one_wording_whether_or_not_an_operand_is_constant(engine):
+    def wording(graph):
+        case, feeds = case_of(graph)
+        check = engine.check(case, Place.parse("x86-fp32-nchw-t1"), feeds)
+        return wording_of(check.message, case.model.graph)
+
+    at_run_time = wording("g (float[2] x, int32[2] e) => (float[2] y) { y = Pow(x, e) }")
+    constant = wording("g (float[2] x) => (float[2] y) <int32[2] e = {2, 3}> { y = Pow(x, e) }")
+    assert constant == at_run_time != ""
 
 
 def test_a_hang_explains_every_hang_that_has_its_operators():
