@@ -12,7 +12,7 @@ import simpleeval
 
 from autoscan.errors import UsageError, suggest
 from autoscan.places import Place
-from autoscan.programs.models import opset_in, subgraphs
+from autoscan.programs.models import names_read_by, opset_in, subgraphs
 from autoscan.programs.schemas import operator_names, schema_of, versions_of
 from autoscan.programs.surgery import constant_names
 from autoscan.values import Array, Value, is_float, tensors_in
@@ -96,7 +96,7 @@ class TensorView:
 
     @property
     def consumers(self) -> list["NodeView"]:
-        return [node for node in self._graph.nodes if self.name in node.proto.input]
+        return [node for node in self._graph.nodes if self.name in names_read_by(node.proto)]
 
     @property
     def source(self) -> "NodeView | None":
