@@ -3,6 +3,7 @@ from support import case_of, device
 
 from autoscan import Place, UsageError
 from autoscan.findings.known import load_known_issues
+from autoscan.findings.predicates import GraphView
 from autoscan.programs.models import runtime_inputs
 
 PLACE = Place.parse("nnadapter.bad-fp32-nchw-t1")
@@ -125,3 +126,13 @@ def test_a_predicate_tells_symbolic_axes_from_fixed_ones(engine_with, tmp_path, 
     engine = engine_with(f'known_issues = "known.toml"\n{device("bad", "last")}')
     case, inputs = case_of(ABS.replace("5", size), x=[1, 2, 3, 4, 5])
     assert engine.check(case, PLACE, inputs).verdict == verdict
+
+
+def test_a_node_whose_subgraph_reads_a_tensor_is_its_consumer():
+    case, inputs = case_of("""g (float[2] x, bool c) => (float[2] y) {
+        a = Abs(x)
+        y = If<then_branch = p () => (float[2] t) { t = Neg(a) },
+               else_branch = q () => (float[2] e) { e = Neg(x) }>(c)
+    }""")
+    first = GraphView(case.model, case.reference.trace(inputs)).nodes[0]
+    assert [node.op for node in first.outputs[0].consumers] == ["If"]
