@@ -1,6 +1,7 @@
 """Run the reproducers of known issues, and fail if one no longer fails as described."""
 
 import argparse
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -48,9 +49,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
     if place is None:
-        print(printable(f"not run  {issue.id}: no place here has that backend and version"))
-        return Finding(issue, "not run")
+        return _not_run(issue, "no place here has that backend and version")
     check = engine.excuser.reproduce(issue, place)
+    if issue.place and not issue.covers_failure(check):
+        # To pass with another precision, layout or thread count says nothing about the bug.
+        wanted = replace(issue.place, target=check.place.target, variant=check.place.variant)
+        if wanted != check.place:
+            return _not_run(issue, f"{wanted} is unavailable here")
     is_described = issue.covers_failure(check) and engine.excuser.describes(check, [issue])
     state = "live" if is_described else "FIXED" if check.verdict is Verdict.MATCH else "CHANGED"
     outcome = " ".join(filter(None, [check.verdict, check.symptom]))
@@ -63,3 +68,8 @@ def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
         )
     engine.excuser.remarks.clear()
     return Finding(issue, state, check, str(engine.pool.info(check.place)))
+
+
+def _not_run(issue: Issue, reason: str) -> Finding:
+    print(printable(f"not run  {issue.id}: {reason}"))
+    return Finding(issue, f"not run: {reason}")

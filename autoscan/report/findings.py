@@ -127,7 +127,7 @@ def _typed(value: Value) -> str:
 def _why_not(finding: Finding) -> str:
     if check := finding.check:
         return f"{finding.state.lower()}: {check.verdict} on {check.place}"
-    return "not run: no place here has that backend and version"
+    return finding.state
 
 
 def portable(message: str) -> str:

@@ -59,6 +59,19 @@ def test_each_finding_is_run_and_filed_under_its_kind(project):
     assert "the planted exception" in sections["Refusals of valid programs"]
 
 
+def test_an_issue_is_not_called_fixed_where_its_precision_is_unavailable(project, capsys):
+    issue = ISSUE.format(name="none", kind="mismatch") + 'place = "nnadapter.none-bf16-nchw-t1"'
+    project.makefile(
+        ".toml",
+        places='known_issues = ["mine.toml"]\n' + device("none"),
+        mine="format = 1\n" + issue,
+    )
+    assert main(["known", "planted-none", "--place=nnadapter", "--markdown=findings.md"]) == 2
+    reason = "nnadapter.none-bf16-nchw-t1 is unavailable here"
+    assert capsys.readouterr().out == f"not run  planted-none: {reason}\n"
+    assert f"not run: {reason}" in Path("findings.md").read_text()
+
+
 def test_a_page_that_cannot_be_written_is_refused_before_any_run(tmp_path, capsys):
     assert main(["known", "--markdown", str(tmp_path / "absent" / "findings.md")]) == 2
     assert capsys.readouterr().out == ""
