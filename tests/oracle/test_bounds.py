@@ -206,3 +206,25 @@ def test_a_variance_may_be_summed_term_by_term_from_equal_deviations():
     expectation = expect("y = LayerNormalization(x, scale)", x=x, scale=np.ones_like(x))
     assert compare(expectation, [y]).verdict == "match"
     assert compare(expectation, [y * np.float32(1.001)]).verdict == "mismatch"
+
+
+def test_an_elimination_may_round_where_the_matrix_has_zeros():
+    random = np.random.default_rng(0)
+    shape = (2000, 8, 8)
+    x = np.round(normal(*shape) * 80 * 10.0 ** random.integers(-2, 1, shape))
+    inputs = {"x": (x * (random.random(shape) < 0.3)).astype(np.float32)}
+    model = model_of("y = Det(x)", inputs)
+    expectation, (y,) = Reference(model).expect(inputs), run_ort(model, inputs)
+    assert compare(expectation, [y]).verdict == "match"
+    assert compare(expectation, [scaled(y)]).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(1, "mismatch"), (2, "match")])
+def test_a_recurrent_state_that_overflows_is_masked_if_it_may_be_used_again(steps, verdict):
+    body = '"", y = RNN<hidden_size=1, activations=["Relu"]>(x, w, w)'
+    x = np.tile(floats(1e38, 1, 2).reshape(1, 3, 1), (steps, 1, 1))
+    expectation = expect(body, x=x, w=np.full((1, 1, 1), 8, np.float32))
+    y = expectation.outputs[0].copy()
+    y[0, 0] = np.nan
+    assert compare(expectation, [y]).verdict == verdict
+    assert compare(expectation, [scaled(y)]).verdict == "mismatch"

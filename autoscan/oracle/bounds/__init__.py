@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from autoscan.oracle.bounds import (  # noqa: F401 (each registers its rules)
     chance,
+    determinants,
     elementwise,
     interpolation,
     movement,

@@ -56,4 +56,10 @@ def activations_are_approximated(call: Call) -> list[Datum]:
         errors = [
             e + distance(new, old) for e, new, old in zip(errors, moved, call.results, strict=True)
         ]
+    if call.args[0].shape[1 if call.named["attributes"].get("layout") else 0] > 1:
+        # A state past the type's range is infinite in the next step, which may make it NaN.
+        errors = [
+            np.where(np.isfinite(y) & (magnitude(y) > call.precision.largest), np.inf, error)
+            for error, y in zip(errors, call.results, strict=True)
+        ]
     return _widened(sampled(call), errors)
