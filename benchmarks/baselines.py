@@ -22,10 +22,10 @@ from programs import PER_TEST, draw_parts, draw_program
 from autoscan import Place, PrecisionType
 from autoscan.backends.ort_session import open_session
 from autoscan.backends.protocol import Backend, BuildOptions
-from autoscan.engine.choosing import chosen_programs, seed_from
-from autoscan.engine.serving import backend_class
+from autoscan.generate.novelty import chosen_programs, seed_from
 from autoscan.places import load_config
 from autoscan.programs.instance import Instance
+from autoscan.workers.forkserver import backend_class
 
 DATA_SETS, THREADS = 3, (1, 4)
 

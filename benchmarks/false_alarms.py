@@ -13,7 +13,7 @@ from planted.programs import PROGRAMS
 
 from autoscan import Place
 from autoscan.engine.core import Engine
-from autoscan.engine.trials import Recipe
+from autoscan.generate.trials import Recipe
 from autoscan.places import load_config
 
 PLACES = [

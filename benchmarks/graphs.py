@@ -7,8 +7,8 @@ from random import Random
 
 from autoscan import Place, UsageError, random_graphs
 from autoscan.engine.core import Engine
-from autoscan.engine.drawing import draw_random
-from autoscan.engine.trials import Recipe
+from autoscan.generate.drawing import draw_random
+from autoscan.generate.trials import Recipe
 from autoscan.places import load_config
 
 WANTED_SHARE = 0.95

@@ -15,8 +15,8 @@ from onnx.reference import ReferenceEvaluator
 from x86_support import inputs_for
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.engine.workers import Forker, Worker
 from autoscan.places import Place, load_config
+from autoscan.workers.process import Forker, Worker
 
 PLAIN = "opencl-fp32-nchw-t1"
 _PATCH = pytest.MonkeyPatch()

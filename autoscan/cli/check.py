@@ -9,7 +9,6 @@ import onnx
 from autoscan.cli.common import add_run_options, exit_status, places_for_a_model
 from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
-from autoscan.engine.models import DEFAULT_REDUCE_SECONDS, Model, ModelScan
 from autoscan.engine.tally import Tally
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check, Verdict
@@ -20,6 +19,7 @@ from autoscan.programs.surgery import with_fixed_shapes
 from autoscan.programs.testdata import DataSet, data_set_folders, read_data_set
 from autoscan.report.results import ResultsFile
 from autoscan.report.text import aligned
+from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, Model, ModelScan
 from autoscan.values import tensors_in
 
 

@@ -8,15 +8,15 @@ import onnx
 
 from autoscan.cli.common import add_run_options, engine_for, exit_status, places_for_a_model
 from autoscan.cli.progress import Progress
-from autoscan.engine.conformance import NodeTest, check_node_test, node_tests
 from autoscan.engine.core import Engine
-from autoscan.engine.filing import file_failure
 from autoscan.engine.tally import Tally
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place, Selection
 from autoscan.report.results import ResultsFile
 from autoscan.report.text import aligned
+from autoscan.runners.conformance import NodeTest, check_node_test, node_tests
+from autoscan.triage.artifacts import file_failure
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from autoscan.cli.common import add_place_options
-from autoscan.engine.pool import Pool
 from autoscan.places import Place, Selection, load_config
+from autoscan.workers.pool import Pool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from autoscan.cli.common import add_place_options, exit_status
 from autoscan.engine.core import Engine
-from autoscan.engine.filing import file_failure
 from autoscan.engine.tally import Tally
 from autoscan.errors import UsageError
 from autoscan.findings.folders import SavedFailure, load_facts, load_failure, replay_command
 from autoscan.findings.screen import describe
 from autoscan.places import Config, Place, Selection, load_config
 from autoscan.report.results import ResultsFile
+from autoscan.triage.artifacts import file_failure
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,19 +7,19 @@ from itertools import zip_longest
 from types import TracebackType
 from typing import Self
 
-from autoscan.engine.excusing import Excuser
-from autoscan.engine.executing import Execution, Job, execute_together
-from autoscan.engine.judging import judge
-from autoscan.engine.pool import Pool
-from autoscan.engine.recalling import expectations_of, users_code
-from autoscan.engine.recent import RecentTrials
+from autoscan.engine.execution import Execution, Job, execute_together
+from autoscan.engine.known_issues import Excuser
+from autoscan.engine.second_reference import Witness
 from autoscan.engine.timing import Timing, measure
-from autoscan.engine.trials import Trial
-from autoscan.engine.witness import Witness
+from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.known import Issue, KnownIssues, load_known_issues
+from autoscan.generate.cache import expectations_of, users_code
+from autoscan.generate.recent import RecentTrials
+from autoscan.generate.trials import Trial
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
+from autoscan.workers.pool import Pool
 
 # Of data and expected results, for programs that are checked together.
 BATCH_BYTES = 32 << 20

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from autoscan.backends.protocol import CONTROL
-from autoscan.engine.pool import Pool
 from autoscan.findings.checks import Check, ExpectedOps
+from autoscan.workers.pool import Pool
 
 
 def wrong_operators(pool: Pool, check: Check) -> str | None:

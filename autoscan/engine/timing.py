@@ -3,9 +3,9 @@
 import statistics
 from dataclasses import dataclass
 
-from autoscan.engine.pool import Pool
-from autoscan.engine.workers import RequestFailed
 from autoscan.findings.checks import Check
+from autoscan.workers.pool import Pool
+from autoscan.workers.process import RequestFailed
 
 _FEWEST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 25, 0.5
 

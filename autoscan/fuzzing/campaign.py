@@ -6,7 +6,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS
 from autoscan.engine.tally import Tally
 from autoscan.errors import UsageError
 from autoscan.findings.folders import load_failure
@@ -18,6 +17,7 @@ from autoscan.fuzzing.planning import Planner
 from autoscan.fuzzing.topics import GRAPHS, Topic
 from autoscan.places import Place
 from autoscan.report.results import Record, plain, write_results
+from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS
 
 _POLL_SECONDS, _SAVE_SECONDS, _GRACE_SECONDS = 0.25, 20.0, 1.5
 _SAVING_SHARE = 0.02  # of the time: workers that finish during a save wait for it

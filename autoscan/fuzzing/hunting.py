@@ -7,16 +7,16 @@ import traceback
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 
-from autoscan.engine.choosing import Chosen, chosen_programs, seed_from
 from autoscan.engine.core import Engine
 from autoscan.engine.tally import Tally
-from autoscan.engine.trials import Trial
 from autoscan.findings.checks import Check, Verdict
 from autoscan.fuzzing.causes import Observation, manner_of
 from autoscan.fuzzing.inquiry import PATIENCE_SECONDS, Inquiry
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
 from autoscan.fuzzing.selecting import Selection
 from autoscan.fuzzing.shrinking import Shrinking
+from autoscan.generate.novelty import Chosen, chosen_programs, seed_from
+from autoscan.generate.trials import Trial
 from autoscan.report.text import first_line
 
 _CHEAP_BATCH = 12

@@ -5,23 +5,23 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoscan.engine.blaming import blame
-from autoscan.engine.choosing import Chosen
 from autoscan.engine.core import Engine
-from autoscan.engine.filing import file_failure
-from autoscan.engine.reducing import reduce_nodes
-from autoscan.engine.scan import Scan, Settings, Subject
-from autoscan.engine.trials import Recipe, Trial
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.fuzzing.ablating import plainest_form
 from autoscan.fuzzing.causes import Suspect, explanation, manner_of
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
 from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags, traits_of_traceback
+from autoscan.generate.novelty import Chosen
+from autoscan.generate.trials import Recipe, Trial
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import operators_in
 from autoscan.report.text import first_line
+from autoscan.runners.scan import Scan, Settings, Subject
+from autoscan.triage.artifacts import file_failure
+from autoscan.triage.culprit import blame
+from autoscan.triage.reduce_nodes import reduce_nodes
 from autoscan.values import Feeds
 
 _CUTTING_SECONDS, _ABLATING_SECONDS = 20.0, 4.0

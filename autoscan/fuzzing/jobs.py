@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoscan.engine.drawing import ChoiceSequence
 from autoscan.engine.tally import Tally
 from autoscan.fuzzing.causes import Observation, Suspect
 from autoscan.fuzzing.topics import Scope, Topic
 from autoscan.fuzzing.traits import Traits
+from autoscan.generate.drawing import ChoiceSequence
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
 

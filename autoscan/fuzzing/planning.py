@@ -4,10 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 
-from autoscan.engine.choosing import seed_from
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.ledger import Ledger, Progress
 from autoscan.fuzzing.topics import Kind, Topic
+from autoscan.generate.novelty import seed_from
 from autoscan.places import DataLayoutType, Place, PrecisionType
 
 _SHARES: dict[Kind, float] = {"operator": 0.5, "pattern": 0.33, "graphs": 0.17}

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from random import Random
 
-from autoscan.engine.choosing import Chosen, Novelty, Sample, chosen_programs
 from autoscan.engine.core import Engine
-from autoscan.engine.trials import Recipe
 from autoscan.findings.checks import Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.causes import Suspect
 from autoscan.fuzzing.jobs import Job
 from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import traits_of_tags, wording_of
+from autoscan.generate.novelty import Chosen, Novelty, Sample, chosen_programs
+from autoscan.generate.trials import Recipe
 from autoscan.programs.instance import Instance
 
 _MAX_ROUNDS, _ACCEPTED_SHARE = 4, 0.5

@@ -4,16 +4,16 @@ import time
 
 import onnx
 
-from autoscan.engine.choosing import chosen_again
-from autoscan.engine.shrinking import shrink_values
-from autoscan.engine.trials import Trial
 from autoscan.findings.checks import Case, Check
 from autoscan.fuzzing.causes import manner_of
 from autoscan.fuzzing.inquiry import Inquiry
 from autoscan.fuzzing.jobs import Specimen
 from autoscan.fuzzing.traits import Traits, hazards_of
+from autoscan.generate.novelty import chosen_again
+from autoscan.generate.trials import Trial
 from autoscan.programs.instance import seeded_globals
 from autoscan.programs.models import operators_in
+from autoscan.triage.shrink_values import shrink_values
 
 
 class Shrinking(Inquiry):

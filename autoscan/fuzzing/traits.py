@@ -14,9 +14,9 @@ import onnx
 
 from autoscan.findings.checks import Check
 from autoscan.findings.predicates import GraphView, NodeView, TensorView
+from autoscan.generate.features import LONG_AXIS
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.ops.patterns.near_misses import NEAR_MISS
-from autoscan.programs.features import LONG_AXIS
 from autoscan.programs.schemas import Parameter, schema_of, versions_of
 from autoscan.values import Feeds, Value
 

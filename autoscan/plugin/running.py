@@ -15,8 +15,8 @@ from autoscan.report.results import plain
 
 if TYPE_CHECKING:
     from autoscan.engine.core import Engine
-    from autoscan.engine.scan import Settings
     from autoscan.engine.tally import Tally
+    from autoscan.runners.scan import Settings
 
 _TALLY = pytest.StashKey["Tally"]()
 
@@ -43,7 +43,7 @@ class Runner:
     def settings(self) -> "Settings":
         from hypothesis.database import DirectoryBasedExampleDatabase
 
-        from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS, Settings
+        from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS, Settings
 
         option, out = self._pytest.option, out_folder(self._pytest)
         cache = getattr(self._pytest, "cache", None)

@@ -12,22 +12,22 @@ from typing import Any, ClassVar
 
 from autoscan.backends.lending import lend
 from autoscan.backends.protocol import BuildOptions
-from autoscan.engine.blaming import blame
 from autoscan.engine.core import Engine
-from autoscan.engine.models import DEFAULT_REDUCE_SECONDS, ModelScan
-from autoscan.engine.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
 from autoscan.engine.tally import Tally
-from autoscan.engine.trials import Recipe, SizedRecipe
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check
 from autoscan.findings.folders import load_facts
+from autoscan.generate.trials import Recipe, SizedRecipe
 from autoscan.places import Config, Place
 from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
+from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, ModelScan
+from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
 from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
 from autoscan.testing.models import model_of, program_of
 from autoscan.testing.predictors import for_target, predictor_for, read_predictors
+from autoscan.triage.culprit import blame
 
 Teller = Callable[[ProgramConfig, CxxConfig], bool]
 

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from autoscan.backends.lending import Lent, lend
-from autoscan.engine.ir_scan import IrScan, Outcome, examine
-from autoscan.engine.scan import Subject
 from autoscan.errors import UsageError
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.ir import Ir
+from autoscan.runners.ir import IrScan, Outcome, examine
+from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest
 from autoscan.testing.declaring import CxxConfig
 from autoscan.testing.ignoring import REASON_BY_VERDICT

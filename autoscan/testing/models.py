@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autoscan.engine.drawing import draw_random
-from autoscan.engine.models import Model
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check
+from autoscan.generate.drawing import draw_random
 from autoscan.ops.choices import Draw
 from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig
 from autoscan.programs.data import generate
@@ -28,6 +27,7 @@ from autoscan.programs.loading import (
 )
 from autoscan.programs.models import digest_of, opset_in, runtime_inputs
 from autoscan.programs.testdata import DataSet
+from autoscan.runners.models import Model
 from autoscan.values import Feeds
 
 _DRAWS_PER_DATA_SET = 20

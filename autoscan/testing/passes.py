@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from autoscan.engine.scan import Subject
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.patterns import Pattern, is_near_miss, near_miss, pattern_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.programs.config import ProgramConfig
+from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest
 from autoscan.testing.predictors import Predictor
 

@@ -11,10 +11,10 @@ from x86_support import inputs_for, model_of
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tools import opencl as tools
-from autoscan.engine.workers import RequestFailed
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place
+from autoscan.workers.process import RequestFailed
 
 POCL_LIBRARY = tools.find_driver("pocl")
 PACKAGE = "autoscan.backends.tvm.opencl"

@@ -6,7 +6,7 @@ from support import device
 
 from autoscan import Place, PrecisionType, TargetType
 from autoscan.engine.core import Engine
-from autoscan.engine.trials import Recipe
+from autoscan.generate.trials import Recipe
 from autoscan.places import load_config
 
 EXPECTED = {

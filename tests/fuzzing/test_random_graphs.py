@@ -7,14 +7,14 @@ from hypothesis import Phase, given, settings
 from support import device
 
 from autoscan import Place, PrecisionType, UsageError, random_graphs
-from autoscan.engine.drawing import draw_again, draw_random
-from autoscan.engine.scan import Scan, Settings, Subject
 from autoscan.engine.tally import Tally
-from autoscan.engine.trials import Recipe
 from autoscan.findings.checks import Verdict
 from autoscan.findings.folders import load_failure
 from autoscan.fuzzing.graphs import SPECIAL_VALUES, GraphOptions, draw_graph
+from autoscan.generate.drawing import draw_again, draw_random
+from autoscan.generate.trials import Recipe
 from autoscan.programs.models import operators_in, types_in
+from autoscan.runners.scan import Scan, Settings, Subject
 from autoscan.values import is_float, tensors_in
 
 HOST = Place.parse("host-fp32-nchw-t1")

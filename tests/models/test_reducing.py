@@ -4,8 +4,8 @@ import pytest
 from support import case_of, device
 
 from autoscan import Place
-from autoscan.engine.reducing import reduce_nodes
 from autoscan.programs.models import operators_in
+from autoscan.triage.reduce_nodes import reduce_nodes
 
 CHAIN = """g (float[4,5] x) => (float[4,5] y) {
     a = Neg(x) b = Tanh(a) c = Abs(b) d = Sin(c) e = Add(d, a) f = Cos(e) y = Mul(f, x) }"""

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from autoscan.engine.drawing import draw_random
+from autoscan.generate.drawing import draw_random
 from autoscan.ops import spec_of
 from autoscan.oracle import Reference
 from autoscan.places import PrecisionType

@@ -9,7 +9,7 @@ from random import Random
 import numpy as np
 
 from autoscan import PrecisionType
-from autoscan.engine.drawing import draw_random
+from autoscan.generate.drawing import draw_random
 from autoscan.oracle import Reference
 from autoscan.programs.instance import Instance
 

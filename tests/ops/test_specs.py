@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from autoscan.engine.drawing import draw_random
+from autoscan.generate.drawing import draw_random
+from autoscan.generate.features import features_in_schema, features_of
 from autoscan.ops import DoesNotFit, GraphBuilder, all_specs
 from autoscan.ops.node import ORDINARY_DTYPES
-from autoscan.programs.features import features_in_schema, features_of
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import names_read_by
 from autoscan.programs.nodes import operand_names, required_schema

@@ -8,10 +8,10 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from autoscan import PrecisionType
-from autoscan.engine.drawing import draw_random
+from autoscan.generate.drawing import draw_random
+from autoscan.generate.features import features_of
 from autoscan.ops import spec_of
 from autoscan.oracle import Reference, compare
-from autoscan.programs.features import features_of
 from autoscan.programs.instance import Instance
 
 

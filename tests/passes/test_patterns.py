@@ -4,14 +4,14 @@ import onnx
 import pytest
 
 from autoscan import PrecisionType, UsageError
-from autoscan.engine.blaming import blame
-from autoscan.engine.drawing import draw_random
-from autoscan.engine.trials import Recipe
+from autoscan.generate.drawing import draw_random
+from autoscan.generate.trials import Recipe
 from autoscan.ops import DoesNotFit, GraphBuilder
 from autoscan.ops.patterns import all_patterns, is_near_miss, pattern_of
 from autoscan.ops.patterns.variations import VARIATIONS
 from autoscan.places import Place, TargetType
 from autoscan.programs.instance import Instance
+from autoscan.triage.culprit import blame
 
 HOST = Place(TargetType.Host)
 

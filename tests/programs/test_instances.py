@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from autoscan import OpConfig, Place, PrecisionType, ProgramConfig, TensorConfig, UsageError, Values
-from autoscan.engine.trials import Recipe
+from autoscan.generate.trials import Recipe
 from autoscan.programs.data import generate
 from autoscan.programs.instance import Instance
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from autoscan.engine.drawing import ChoiceSequence, Drawn, draw_again, draw_random
+from autoscan.generate.drawing import ChoiceSequence, Drawn, draw_again, draw_random
+from autoscan.generate.features import features_of
 from autoscan.ops.choices import Draw
-from autoscan.programs.features import features_of
 from autoscan.programs.instance import Instance
 
 Sample = Callable[[Draw, int], Instance]  # from the draw function, and the seed of the data

@@ -10,23 +10,23 @@ from typing import Any
 
 from hypothesis.database import ExampleDatabase, choices_from_bytes, choices_to_bytes
 
-from autoscan.engine import drawing
-from autoscan.engine.choosing import Chosen, chosen_again, seed_from
 from autoscan.engine.core import BATCH_BYTES, Engine
-from autoscan.engine.filing import file_failure
-from autoscan.engine.recalling import recalled_programs
-from autoscan.engine.reducing import reduce_nodes
-from autoscan.engine.shrinking import fails_alike, repeats, shrink_values
 from autoscan.engine.tally import Tally
-from autoscan.engine.trials import Recipe, Trial
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.generate import drawing
+from autoscan.generate.cache import recalled_programs
+from autoscan.generate.features import features_in_schema, features_of
+from autoscan.generate.novelty import Chosen, chosen_again, seed_from
+from autoscan.generate.trials import Recipe, Trial
 from autoscan.ops.choices import Draw
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
-from autoscan.programs.features import features_in_schema, features_of
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.models import operators_in
 from autoscan.programs.nodes import required_schema
+from autoscan.triage.artifacts import file_failure
+from autoscan.triage.reduce_nodes import reduce_nodes
+from autoscan.triage.shrink_values import fails_alike, repeats, shrink_values
 
 DEFAULT_SHRINK_SECONDS = 20.0
 # While too few programs have matched, a few more than were asked for may run.

@@ -7,11 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from autoscan.engine.blaming import blame
 from autoscan.engine.core import Engine
-from autoscan.engine.filing import file_failure
-from autoscan.engine.reducing import check_part, reduce_nodes
-from autoscan.engine.shrinking import fails_alike, repeats
 from autoscan.engine.tally import Tally
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import compare
@@ -20,6 +16,10 @@ from autoscan.programs.config import as_dtype
 from autoscan.programs.models import InvalidProgram
 from autoscan.programs.retyping import retyped, retyped_inputs
 from autoscan.programs.testdata import DataSet
+from autoscan.triage.artifacts import file_failure
+from autoscan.triage.culprit import blame
+from autoscan.triage.reduce_nodes import check_part, reduce_nodes
+from autoscan.triage.shrink_values import fails_alike, repeats
 from autoscan.values import Feeds
 
 DEFAULT_REDUCE_SECONDS = 600.0

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 import onnx
 
 from autoscan.engine.core import Engine
-from autoscan.engine.shrinking import fails_alike
 from autoscan.findings.checks import Case, Check
 from autoscan.programs.models import names_read_by
 from autoscan.programs.surgery import keep_nodes
+from autoscan.triage.shrink_values import fails_alike
 from autoscan.values import Value
 
 Alike = Callable[[Check, Check], bool]

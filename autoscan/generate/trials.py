@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from autoscan.engine.recalling import remembered
 from autoscan.findings.checks import Case
+from autoscan.generate.cache import remembered
 from autoscan.oracle import Reference
 from autoscan.places import Place, PrecisionType
 from autoscan.programs.config import ProgramConfig, as_dtype

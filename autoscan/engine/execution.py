@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from autoscan.backends.protocol import Run
-from autoscan.engine.pool import Pool
-from autoscan.engine.workers import RequestFailed
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case
 from autoscan.oracle import Expectation
 from autoscan.places import Place
 from autoscan.values import Feeds
+from autoscan.workers.pool import Pool
+from autoscan.workers.process import RequestFailed
 
 
 @dataclass(frozen=True)

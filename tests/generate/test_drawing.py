@@ -5,10 +5,10 @@ from random import Random
 from hypothesis import strategies as st
 
 from autoscan import PrecisionType
-from autoscan.engine.choosing import chosen_programs
-from autoscan.engine.drawing import draw_random, shrink
+from autoscan.generate.drawing import draw_random, shrink
+from autoscan.generate.features import features_of
+from autoscan.generate.novelty import chosen_programs
 from autoscan.ops import Choices, spec_of
-from autoscan.programs.features import features_of
 from autoscan.programs.instance import Instance
 
 

@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.1
 _NAP_SECONDS, _NAP_CALLS = 0.005, 12
 _LOG_TAIL_BYTES = 4000
 
-Call = tuple[Any, ...]  # a method of serving.Server, and its arguments
+Call = tuple[Any, ...]  # a method of forkserver.Server, and its arguments
 
 
 class RequestFailed(Exception):
@@ -50,7 +50,7 @@ class Forker:
         environment["PYTHONPATH"] = os.pathsep.join(_import_path(table))
         if not use_cache:
             environment["AUTOSCAN_CACHE_MB"] = "0"
-        command = ["-P", "-m", "autoscan.engine.serving", str(theirs.fileno()), table.backend]
+        command = ["-P", "-m", "autoscan.workers.forkserver", str(theirs.fileno()), table.backend]
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, *command],

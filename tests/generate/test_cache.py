@@ -6,9 +6,9 @@ import pytest
 from hypothesis import strategies as st
 
 from autoscan import OpConfig, PrecisionType, ProgramConfig, TensorConfig
-from autoscan.engine import recalling
-from autoscan.engine.choosing import chosen_programs
 from autoscan.findings.checks import Case
+from autoscan.generate import cache as recalling
+from autoscan.generate.novelty import chosen_programs
 from autoscan.oracle import Reference
 from autoscan.programs.instance import Instance
 

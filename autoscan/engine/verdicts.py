@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from autoscan.engine.executing import Execution, execute
+from autoscan.engine.execution import Execution, execute
 from autoscan.engine.fusion import wrong_operators
-from autoscan.engine.pool import Pool
-from autoscan.engine.workers import RequestFailed
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Expectation, arbitrate, compare
 from autoscan.oracle.arbitration import Testimony
 from autoscan.places import Place
 from autoscan.values import Feeds
+from autoscan.workers.pool import Pool
+from autoscan.workers.process import RequestFailed
 
 
 def judge(

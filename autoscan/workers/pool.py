@@ -10,11 +10,11 @@ from typing import Any
 import cloudpickle
 
 from autoscan.backends.protocol import BuildOptions, Run
-from autoscan.engine.workers import Call, Forker, RequestFailed, Worker
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
+from autoscan.workers.process import Call, Forker, RequestFailed, Worker
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.engine.pool import Pool
 from autoscan.findings.checks import FAILURES, GAPS, Case, Check, Verdict
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import GraphView
@@ -16,6 +15,7 @@ from autoscan.programs.loading import outputs_for
 from autoscan.programs.models import operators_in
 from autoscan.programs.surgery import keep_nodes
 from autoscan.values import Feeds
+from autoscan.workers.pool import Pool
 
 R = TypeVar("R", bound=Rule)
 _HANG_SECONDS = 10.0  # enough for a minimal reproducer

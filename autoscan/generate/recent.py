@@ -2,7 +2,7 @@
 
 import pickle
 
-from autoscan.engine.trials import Recipe, Trial
+from autoscan.generate.trials import Recipe, Trial
 from autoscan.programs.instance import Instance
 
 _KEPT_TRIALS, _KEPT_BYTES = 256, 8 << 20

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from autoscan.engine.core import Engine
-from autoscan.engine.workers import RequestFailed
 from autoscan.findings.checks import FAILURES, Check, Verdict
+from autoscan.workers.process import RequestFailed
 
 _RIGHT = (Verdict.MATCH, Verdict.FALLBACK, Verdict.KNOWN)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from autoscan.engine.core import Engine
-from autoscan.engine.workers import RequestFailed
 from autoscan.findings.checks import Check
 from autoscan.findings.folders import Circumstances, Failure, save_failure
+from autoscan.workers.process import RequestFailed
 
 
 def file_failure(engine: Engine, check: Check, out: Path, **details: Any) -> Failure:

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from autoscan import OpConfig, Place, PrecisionType, ProgramConfig, TensorConfig
-from autoscan.engine import recent
-from autoscan.engine.trials import Recipe
+from autoscan.generate import recent
+from autoscan.generate.trials import Recipe
 from autoscan.programs.instance import Instance
 
 RECIPE = Recipe(Place.parse("x86-fp32-nchw-t1"))

@@ -14,17 +14,17 @@ from typing import Any
 from hypothesis.database import choices_from_bytes, choices_to_bytes
 
 from autoscan.backends.lending import Lent
-from autoscan.engine import drawing
-from autoscan.engine.choosing import seed_from
 from autoscan.engine.core import Engine
-from autoscan.engine.scan import Settings, decode_choices
 from autoscan.engine.tally import Tally
-from autoscan.engine.workers import RequestFailed
 from autoscan.errors import UsageError
 from autoscan.findings.checks import FAILURES, Verdict
 from autoscan.findings.folders import FORMAT, Failure, replay_command
+from autoscan.generate import drawing
+from autoscan.generate.novelty import seed_from
 from autoscan.ops.choices import Draw
 from autoscan.programs.ir import Ir
+from autoscan.runners.scan import Settings, decode_choices
+from autoscan.workers.process import RequestFailed
 
 Sample = Callable[[Draw], tuple[Ir, Any]]  # a piece of IR, and what is expected of it
 _DRAWS_PER_PROGRAM, _MAX_MESSAGE_LINES = 20, 6

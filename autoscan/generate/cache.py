@@ -20,9 +20,9 @@ import numpy as np
 import onnx
 
 from autoscan.backends import cache
-from autoscan.engine.choosing import Chosen, Sample, chosen_again, chosen_programs
-from autoscan.engine.drawing import ChoiceSequence
 from autoscan.findings.checks import Case
+from autoscan.generate.drawing import ChoiceSequence
+from autoscan.generate.novelty import Chosen, Sample, chosen_again, chosen_programs
 from autoscan.oracle import Expectation
 from autoscan.programs.models import digest_of_data
 from autoscan.values import Feeds

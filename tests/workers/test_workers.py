@@ -9,7 +9,7 @@ import pytest
 from support import case_of, device, relu_test, results_in
 
 from autoscan import Place
-from autoscan.engine.trials import Trial
+from autoscan.generate.trials import Trial
 
 RELU = "g (float[4] x) => (float[4] y) { y = Relu(x) }"
 

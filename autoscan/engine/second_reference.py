@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.engine.excusing import Excuser
-from autoscan.engine.judging import judge
-from autoscan.engine.pool import Pool
+from autoscan.engine.known_issues import Excuser
+from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.known import KnownIssues
 from autoscan.places import Config, Place, TargetType, load_config
 from autoscan.places.config import DEFAULTS
 from autoscan.values import Feeds, Value
+from autoscan.workers.pool import Pool
 
 _PLACE = Place(TargetType.Host)
 _PLAIN = BuildOptions(optimize=False)

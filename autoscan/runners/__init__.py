@@ -1,0 +1,1 @@
+"""Each runner supplies the engine with cases: scans, models, low-level IR, node tests."""

@@ -1,0 +1,1 @@
+"""A failing check in, a folder out."""

@@ -1,0 +1,1 @@
+"""Every child process: the pool, the fork server, remote calls."""
