@@ -33,6 +33,8 @@ class Table:
     special_values: bool = True
     smoke_programs: int = 3
     gaps: tuple[str, ...] | None = None
+    # Folders that its worker imports from first: another release, or one's own build.
+    pythonpath: tuple[str, ...] = ()
     # The backend's own keys: those that the target's packaged table has beyond the above.
     settings: Mapping[str, Any] = field(default_factory=dict)
     # Relative paths and modules in the settings start here.
@@ -45,6 +47,10 @@ class Table:
     @property
     def variant(self) -> str | None:
         return self.name.partition(".")[2] or None
+
+    @property
+    def import_first(self) -> list[Path]:
+        return [self.folder / Path(folder).expanduser() for folder in self.pythonpath]
 
     def places(self) -> Iterator[Place]:
         precisions = dict.fromkeys(self.precisions + self.optional_precisions)
@@ -174,7 +180,11 @@ def _table(name: str, keys: dict[str, Any], defaults: dict[str, Any], folder: Pa
         if not implied and "." in name:
             raise UsageError(f"[{name}] needs one of the keys onnx_backend, provider or backend.")
         common["backend"] = implied[0] if implied else ""
-    return Table(name, settings=settings, folder=folder, **common)
+    table = Table(name, settings=settings, folder=folder, **common)
+    for path in table.import_first:
+        if not path.is_dir():  # or the installed release would be tested in its place
+            raise UsageError(f"[{name}] pythonpath: there is no folder {path}.")
+    return table
 
 
 def _keyed(where: str, convert: Callable[[Any], Any], value: Any) -> Any:
@@ -230,5 +240,6 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "special_values": _flag,
     "smoke_programs": lambda value: math.ceil(_positive(value)),
     "gaps": _list_of(_text),
+    "pythonpath": _list_of(_text),
 }
 _IMPLIED_BACKENDS = {"onnx_backend": "onnx_backend", "provider": "onnxruntime"}

@@ -34,7 +34,7 @@ class Pool:
         self._patience = math.inf
         self._build_seconds: dict[tuple[str, str], float] = {}
         self._config = config
-        self._forkers: dict[str, Forker] = {}
+        self._forkers: dict[tuple[str, ...], Forker] = {}
         self._workers: dict[tuple[str, int], Worker] = {}
         self._info: dict[str, BackendInfo] = {}
         self._unavailable: dict[Place, str | None] = {}
@@ -133,11 +133,12 @@ class Pool:
         if worker and worker.is_alive:
             return worker
         table = self._config.tables[place.table]
-        forker = self._forkers.get(table.backend)
+        imports = table.backend, *map(str, table.import_first)
+        forker = self._forkers.get(imports)
         if not forker or not forker.is_alive:
             if forker:
                 forker.close()
-            forker = self._forkers[table.backend] = Forker(table, use_cache=not self._timed)
+            forker = self._forkers[imports] = Forker(table, use_cache=not self._timed)
         worker = Worker(forker, table)
         self._info[place.table] = BackendInfo(*worker.description)
         self._workers[self._key(place)] = worker

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -36,7 +37,8 @@ class RequestFailed(Exception):
 
 
 def _import_path(table: Table) -> list[str]:
-    return list(dict.fromkeys([*sys.path, str(table.folder), os.getcwd()]))  # noqa: PTH109
+    folders = [*table.import_first, *sys.path, table.folder, Path.cwd()]
+    return list(dict.fromkeys(map(str, folders)))
 
 
 class Forker:
