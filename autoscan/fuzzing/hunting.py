@@ -85,7 +85,7 @@ class _Hunt(Inquiry):
                 checks = self._checks(trial)
         else:
             checks = self._past_repeats(trial, checks)
-        self._outcome.features.append(chosen.features)
+        self._outcome.features.append(chosen.labels)
         for check in () if self._is_graph else checks:
             if check.failed or check.verdict is Verdict.MATCH:
                 manner = manner_of(check) if check.failed else None

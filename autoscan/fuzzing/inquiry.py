@@ -12,6 +12,7 @@ from autoscan.fuzzing.causes import Suspect, explanation, manner_of
 from autoscan.fuzzing.jobs import Finding, Job, Outcome, Setup, Specimen
 from autoscan.fuzzing.steering import Steering
 from autoscan.fuzzing.traits import Traits, traits_of_check, traits_of_tags, traits_of_traceback
+from autoscan.generate.features import Features
 from autoscan.generate.novelty import Chosen
 from autoscan.generate.trials import Recipe, Trial
 from autoscan.programs.config import ProgramConfig
@@ -78,7 +79,7 @@ class Inquiry(Scan):
                     return [*checks[:-1], check]
         return checks
 
-    def _is_new(self, check: Check, features: frozenset[str] = frozenset()) -> bool:
+    def _is_new(self, check: Check, features: Features = frozenset()) -> bool:
         is_whole = len(check.case.model.graph.node) > 1
         suspect = self._suspect(check, with_intermediates=is_whole)
         # The failure of one node keeps its own symptom also within a larger program.

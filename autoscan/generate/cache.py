@@ -108,7 +108,7 @@ def _as_before(sample: Sample, records: list[_Record]) -> Iterator[Chosen]:
 
 def _fingerprint(chosen: Chosen) -> str:
     ranges = [(node.value, node.constraints) for node in chosen.nodes]
-    return cache.key_of(repr((ranges, sorted(chosen.features))))[:16]
+    return cache.key_of(repr((ranges, sorted(chosen.labels))))[:16]
 
 
 class _CompactPickler(pickle.Pickler):

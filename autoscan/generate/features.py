@@ -1,8 +1,9 @@
 """The features of a program: what makes it worth compiling, and what a run has covered."""
 
+import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,77 +13,116 @@ from autoscan.programs.nodes import operand_names, required_schema
 from autoscan.programs.schemas import Schema
 
 LONG_AXIS = 64
+GIVEN, LEFT_OUT, CONSTANT, AT_RUN_TIME = "given", "left out", "constant", "at run time"
+_AXIS_OF_ONE = "with an axis of 1"
+_PLAIN_VALUES = frozenset({LEFT_OUT, AT_RUN_TIME, _AXIS_OF_ONE, "= 0", "= 1", "has 0", "has 1"})
+_COUNTED = ("inputs", "outputs")
 
 
-def features_of(instance: Instance) -> frozenset[str]:
-    """Each reads `Op: feature`, except the program's own tags."""
-    found = set(instance.program.tags)
+class Feature(NamedTuple):
+    """Such as ("Conv", "group", "> 1"). Its English form is for display, and is never parsed."""
+
+    operator: str  # empty for a tag, which is about the whole program
+    aspect: str  # an attribute, an operand, "version", ...
+    value: str | int = ""  # a number for a version, a rank or a count
+
+    @classmethod
+    def of_tag(cls, tag: str) -> "Feature":
+        return cls("", tag)
+
+    @property
+    def is_plain(self) -> bool:
+        """Shrinking ends at these whatever the cause, so they say nothing about it."""
+        return isinstance(self.value, int) or self.value in _PLAIN_VALUES
+
+    def __str__(self) -> str:
+        return _label(self)
+
+
+Features = frozenset[Feature]
+
+
+@functools.cache
+def _label(feature: Feature) -> str:
+    operator, aspect, value = feature
+    is_count = aspect in _COUNTED and isinstance(value, int)
+    text = f"{value} {aspect}" if is_count else f"{aspect} {value}".strip()
+    return f"{operator}: {text}" if operator else text
+
+
+def labels(features: Iterable[Feature]) -> frozenset[str]:
+    """As reports show them and stored files hold them."""
+    return frozenset(map(_label, features))
+
+
+def features_of(instance: Instance) -> Features:
+    found = set(map(Feature.of_tag, instance.program.tags))
     for op in instance.program.ops:
-        found.update(f"{op.type}: {feature}" for feature in _of_node(op, instance))
+        found.update(Feature(op.type, *feature) for feature in _of_node(op, instance))
     return frozenset(found)
 
 
-def features_in_schema(schema: Schema) -> set[str]:
+def features_in_schema(schema: Schema) -> set[Feature]:
     """The features that the specification alone calls for, types aside."""
-    wanted = {f"version {schema.version}"}
+    wanted: set[tuple[str, str | int]] = {("version", schema.version)}
     for name, attribute in schema.attributes.items():
-        wanted |= {f"{name} given"} if attribute.required else {f"{name} given", f"{name} left out"}
+        wanted |= {(name, GIVEN)} if attribute.required else {(name, GIVEN), (name, LEFT_OUT)}
     for formal in schema.inputs:
-        wanted |= {f"{formal.name} constant", f"{formal.name} at run time"}
-        wanted |= {f"{formal.name} left out"} if formal.optional else set()
+        wanted |= {(formal.name, CONSTANT), (formal.name, AT_RUN_TIME)}
+        wanted |= {(formal.name, LEFT_OUT)} if formal.optional else set()
     for formal in schema.outputs:
         if formal.optional:
-            wanted |= {f"output {formal.name} given", f"output {formal.name} left out"}
-    return {f"{schema.op}: {feature}" for feature in wanted}
+            wanted |= {(f"output {formal.name}", GIVEN), (f"output {formal.name}", LEFT_OUT)}
+    return {Feature(schema.op, *feature) for feature in wanted}
 
 
-def _of_node(op: OpConfig, instance: Instance) -> Iterator[str]:
+def _of_node(op: OpConfig, instance: Instance) -> Iterator[tuple[str, str | int]]:
     schema = required_schema(op.type, instance.opset)
     program = instance.program
-    yield f"version {schema.version}"
+    yield "version", schema.version
     for name in schema.attributes:
         if (value := op.attrs.get(name)) is None:
-            yield f"{name} left out"
+            yield name, LEFT_OUT
         else:
-            yield f"{name} given"
-            yield from (f"{name} {kind}" for kind in _kinds_of(value))
+            yield name, GIVEN
+            yield from ((name, kind) for kind in _kinds_of(value))
     outputs = operand_names(op.outputs, schema.outputs, op.type)
     for formal, name in zip(schema.outputs, outputs + [""] * len(schema.outputs), strict=False):
         if formal.optional:
-            yield f"output {formal.name} {'given' if name else 'left out'}"
+            yield f"output {formal.name}", GIVEN if name else LEFT_OUT
         elif formal.variadic:
-            yield f"{min(len(outputs), 4)} outputs"
+            yield "outputs", min(len(outputs), 4)
     names = operand_names(op.inputs, schema.inputs, op.type)
     tensors = program.tensors
     for position, name in enumerate(names + [""] * (len(schema.inputs) - len(names))):
         label = schema.input_at(position).name if schema.inputs else ""
         if not name:
-            yield f"{label} left out"
+            yield label, LEFT_OUT
             continue
-        yield f"{label} {'constant' if name in program.weights else 'at run time'}"
+        yield label, CONSTANT if name in program.weights else AT_RUN_TIME
         if name in tensors:
-            yield from (f"{label} {kind}" for kind in _of_tensor(tensors[name]))
+            yield from _of_tensor(label, tensors[name])
     if schema.inputs and schema.inputs[-1].variadic:
-        yield f"{min(len(names), 4)} inputs"
+        yield "inputs", min(len(names), 4)
     if names and all(name in program.weights for name in filter(None, names)):
-        yield "all constant"
+        yield "all", CONSTANT
 
 
-def _of_tensor(tensor: TensorConfig) -> Iterator[str]:
-    yield _dtype_name(tensor.dtype)
+def _of_tensor(label: str, tensor: TensorConfig) -> Iterator[tuple[str, str | int]]:
+    yield label, _dtype_name(tensor.dtype)
     if tensor.data is not None and tensor.data.size <= 16:
-        yield from _kinds_of(tensor.data.tolist())
+        yield from ((label, kind) for kind in _kinds_of(tensor.data.tolist()))
         return
     sizes = [size for size in tensor.shape if isinstance(size, int)]
-    yield f"rank {len(tensor.shape)}"
+    yield f"{label} rank", len(tensor.shape)
     if 0 in sizes:
-        yield "empty"
+        yield label, "empty"
     elif 1 in sizes:
-        yield "with an axis of 1"
+        yield label, _AXIS_OF_ONE
     if max(sizes, default=0) >= LONG_AXIS:
-        yield "with a long axis"
+        yield label, "with a long axis"
     if tensor.values.fill:
-        yield f"filled with {tensor.values.fill}"
+        yield label, f"filled with {tensor.values.fill}"
 
 
 def _kinds_of(value: Any) -> set[str]:

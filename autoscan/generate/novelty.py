@@ -6,11 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 from typing import Any
 
 from autoscan.generate.drawing import ChoiceSequence, Drawn, draw_again, draw_random
-from autoscan.generate.features import features_of
+from autoscan.generate.features import Features, features_of, labels
 from autoscan.ops.choices import Draw
 from autoscan.programs.instance import Instance
 
@@ -25,12 +26,16 @@ _MAX_PAIRED_FEATURES = 24
 class Chosen:
     instance: Instance
     choices: ChoiceSequence
-    features: frozenset[str]
+    features: Features
     nodes: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, drawn: Drawn[Instance]) -> "Chosen":
         return cls(drawn.value, drawn.choices, features_of(drawn.value), drawn.nodes)
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        return labels(self.features)
 
 
 class Novelty:
@@ -45,13 +50,13 @@ class Novelty:
 
     def of(self, chosen: Chosen) -> float:
         # Shares, not sums: the program with the most oddities is the likeliest to be refused.
-        pairs = _pairs(chosen.features)
-        rarity = math.fsum(1 / (1 + self.counts[feature]) ** 2 for feature in chosen.features)
-        return rarity / len(chosen.features) + len(pairs - self._pairs) / (1 + len(pairs))
+        pairs = _pairs(chosen.labels)
+        rarity = math.fsum(1 / (1 + self.counts[feature]) ** 2 for feature in chosen.labels)
+        return rarity / len(chosen.labels) + len(pairs - self._pairs) / (1 + len(pairs))
 
     def add(self, chosen: Chosen) -> None:
-        self.counts.update(chosen.features)
-        self._pairs |= _pairs(chosen.features)
+        self.counts.update(chosen.labels)
+        self._pairs |= _pairs(chosen.labels)
 
 
 def seed_from(*parts: object) -> int:

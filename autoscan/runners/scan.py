@@ -16,7 +16,7 @@ from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.generate import drawing
 from autoscan.generate.cache import recalled_programs
-from autoscan.generate.features import features_in_schema, features_of
+from autoscan.generate.features import Feature, Features, features_in_schema, features_of, labels
 from autoscan.generate.novelty import Chosen, chosen_again, seed_from
 from autoscan.generate.trials import Recipe, Trial
 from autoscan.ops.choices import Draw
@@ -69,7 +69,7 @@ class Scan:
         self.place = subject.recipe.place
         self._key = f"{tally.test} {self.place}".encode()
         self._digests: set[str] = set()
-        self._causes: list[tuple[tuple[str, str], frozenset[str]]] = []
+        self._causes: list[tuple[tuple[str, str], Features]] = []
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
@@ -196,19 +196,19 @@ class Scan:
         if trial.note:
             tally.notes[trial.note] = None
         if tally.add_program(checks):
-            tally.features_covered |= chosen.features
+            tally.features_covered |= chosen.labels
         tally.timings += self.engine.timings(checks[0])
-        tally.features_wanted |= chosen.features
+        tally.features_wanted |= chosen.labels
         if len(ops := instance.program.ops) == 1:
-            tally.features_wanted |= features_in_schema(
-                required_schema(ops[0].type, instance.opset)
+            tally.features_wanted |= labels(
+                features_in_schema(required_schema(ops[0].type, instance.opset))
             )
         failure = checks[-1]
         if failure.failed and self._is_new(failure, chosen.features):
             self._file(chosen, failure)
 
-    def _is_new(self, check: Check, features: frozenset[str]) -> bool:
-        features = features.union(operators_in(check.case.model))
+    def _is_new(self, check: Check, features: Features) -> bool:
+        features = features | _operators(check)
         return len(self._causes) < _MAX_DISTINCT_FAILURES and not any(
             signature == check.signature and needed <= features
             for signature, needed in self._causes
@@ -224,8 +224,8 @@ class Scan:
             chosen, check = self._smallest(chosen, check, deadline)
             shrunk = True
         # A message tells causes apart by itself. Wrong values all look alike.
-        suspects = filter(_may_be_the_cause, chosen.features) if check.symptom else ()
-        needed = frozenset([*suspects, *operators_in(check.case.model)])
+        suspects = [each for each in chosen.features if not each.is_plain] if check.symptom else []
+        needed = _operators(check).union(suspects)
         self._causes.append((check.signature, needed))
         stored = choices_to_bytes((chosen.instance.seed, *chosen.choices))
         if self.settings.earlier_failures:
@@ -248,7 +248,7 @@ class Scan:
         """Its draws shrink until `deadline`; its nodes and its values get some time after that."""
         seconds = self.settings.shrink_seconds
         chosen, check = self._shrunk(chosen, check, deadline)
-        if CUT_TO_SHRINK in chosen.features:
+        if CUT_TO_SHRINK in chosen.instance.program.tags:
             deadline += seconds
             check = reduce_nodes(self.engine, check, deadline)
         return chosen, shrink_values(self.engine, check, deadline + seconds / 4)
@@ -303,10 +303,8 @@ def _take(stream: Iterator[Chosen], count: int) -> list[Chosen]:
     return batch
 
 
-def _may_be_the_cause(feature: str) -> bool:
-    """Shrinking ends at these whatever the cause, so they say nothing about it."""
-    plainest = ("left out", "at run time", " rank ", "an axis of 1", ": version ", " 0", " 1")
-    return not any(mark in feature for mark in plainest)
+def _operators(check: Check) -> Features:
+    return frozenset(Feature(op, "") for op in operators_in(check.case.model))
 
 
 def decode_choices(blob: str) -> bytes:

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from autoscan.generate.drawing import draw_random
-from autoscan.generate.features import features_in_schema, features_of
+from autoscan.generate.features import features_in_schema, features_of, labels
 from autoscan.ops import DoesNotFit, GraphBuilder, all_specs
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.programs.instance import Instance
@@ -63,13 +63,13 @@ def generated_types(op, instance, model):
 @pytest.mark.parametrize("op", sorted(all_specs()))
 def test_a_spec_generates_all_that_the_schema_has(op):
     spec = all_specs()[op]
-    wanted = wanted_types(spec).union(*map(features_in_schema, spec.schemas.values()))
+    wanted = wanted_types(spec).union(*map(labels, map(features_in_schema, spec.schemas.values())))
     excused = {f"{op}: {feature}" for feature in spec.omits}
     assert excused <= wanted, "omits names something that the schema does not ask for"
     missing = wanted - excused
     for count, instance in enumerate(instances(spec), 1):
         model = instance.model()  # raises unless ONNX accepts it
-        missing -= features_of(instance)
+        missing -= labels(features_of(instance))
         if any(" is " in feature for feature in missing):
             missing -= set(generated_types(op, instance, model))
         if not missing and count >= MIN_DRAWS:

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from autoscan import PrecisionType
 from autoscan.generate.drawing import draw_random
-from autoscan.generate.features import features_of
+from autoscan.generate.features import features_of, labels
 from autoscan.ops import spec_of
 from autoscan.oracle import Reference, compare
 from autoscan.programs.instance import Instance
@@ -103,7 +103,7 @@ def test_corrections_agree_with_onnx_reference_where_it_is_right(op, feature):
     """It is slow, so the programs are small."""
     compared = 0
     for instance in instances(op, 400):
-        if instance.opset < 18 or f"{op}: {feature}" not in features_of(instance):
+        if instance.opset < 18 or f"{op}: {feature}" not in labels(features_of(instance)):
             continue
         model, inputs = instance.model(), instance.data_set(0)
         expectation = Reference(model).expect(inputs)
