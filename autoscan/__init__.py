@@ -1,6 +1,7 @@
 """Property-based tests of ONNX programs on every place that they claim to support."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from autoscan.testing.passes import OrtPassTest as OrtPassTest
     from autoscan.testing.passes import TvmPassTest as TvmPassTest
     from autoscan.testing.tables import CaseTableTest as CaseTableTest
+
+# ONNX Runtime reads it as it loads, which a plug-in or a test may make it do in any process.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Imported on first use: pytest loads this package in every run, also in unrelated ones.
 _MODULE_OF = {

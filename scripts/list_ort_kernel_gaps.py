@@ -11,9 +11,8 @@ from collections import defaultdict
 from typing import Any
 
 import onnx
-import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
+from autoscan.backends.ort_session import onnxruntime  # with its telemetry off
 from autoscan.ops.registry import OLDEST_OPSET
 from autoscan.programs.schemas import Schema, operator_names, schema_of, versions_of
 
@@ -73,7 +72,7 @@ def conditions(op: str, kernels: list[Any]) -> str:
 
 def main() -> None:
     kernels = defaultdict(list)
-    for kernel in get_all_opkernel_def():
+    for kernel in onnxruntime.capi.onnxruntime_pybind11_state.get_all_opkernel_def():
         if kernel.domain == "" and kernel.provider == "CPUExecutionProvider":
             kernels[kernel.op_name].append(kernel)
     ops_by_condition = defaultdict(list)

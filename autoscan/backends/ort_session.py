@@ -1,11 +1,14 @@
 """Running a model on ONNX Runtime. A failure's repro.py holds a copy of this module."""
 
 import ctypes
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read as the library loads
 import onnxruntime
 
 CPU = "CPUExecutionProvider"

@@ -214,6 +214,7 @@ def _repro(check: Check, circumstances: Circumstances) -> str:
     )
     return (
         f'"""Reproduces: {check.verdict} on {check.place}. Exits with 0 once that is fixed."""\n\n'
+        'import os\n\nos.environ["ORT_DISABLE_TELEMETRY"] = "1"\n\n'
         f"{circumstances.backend_source.strip()}\n\n\n"
         + _TEMPLATE.read_text("utf-8").replace("SETTINGS", settings)
     )
