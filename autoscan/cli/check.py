@@ -9,7 +9,7 @@ import onnx
 from autoscan.cli.common import add_run_options, exit_status, places_for_a_model
 from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check, Verdict
 from autoscan.places import Selection, load_config
@@ -60,26 +60,26 @@ def run(arguments: argparse.Namespace) -> int:
     places = places_for_a_model(Selection(config, arguments.place))
     model = _load(arguments)
     print(_headline(model), flush=True)
-    tallies = [Tally(str(arguments.model), place) for place in places]
+    results = [Result(str(arguments.model), place) for place in places]
     rows = []
     with (
         Engine(config, use_known=not arguments.no_known, timed=arguments.timing) as engine,
-        ResultsFile(arguments.out, {"command": "check", "seed": arguments.seed}) as results,
+        ResultsFile(arguments.out, {"command": "check", "seed": arguments.seed}) as file,
         Progress() as progress,
     ):
         scan = ModelScan(
             engine, arguments.out, arguments.seed, arguments.reduce_seconds, say=progress.say
         )
-        for tally in tallies:
-            rows.append(_row(tally, scan.run(model, tally), arguments.timing))
-            results.add(tally.record())
-            if tally.failures:
-                print(f"\n{tally.conclusion()[1]}", flush=True)
+        for result in results:
+            rows.append(_row(result, scan.run(model, result), arguments.timing))
+            file.add(result.record())
+            if result.failures:
+                print(f"\n{result.conclusion()[1]}", flush=True)
     times = ["compile", "run"] if arguments.timing else []
     header = ["place", "verdict", "worst error", "of its bound", *times, ""]
-    remarks = dict.fromkeys(remark for tally in tallies for remark in tally.remarks)
+    remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
     print("", *aligned([header, *rows]), *remarks, sep="\n")
-    return exit_status(tallies)
+    return exit_status(results)
 
 
 def _load(arguments: argparse.Namespace) -> Model:
@@ -116,25 +116,27 @@ def _headline(model: Model) -> str:
     return f"Nodes: {len(model.proto.graph.node):,}; inputs: {', '.join(inputs) or 'none'}{more}"
 
 
-def _row(tally: Tally, checks: list[Check], timed: bool) -> list[str]:
+def _row(result: Result, checks: list[Check], timed: bool) -> list[str]:
     errors = ["-", "-"]
     if compared := [c.comparison for c in checks if c.comparison and c.comparison.compared]:
         share = max(each.worst_share for each in compared)
         errors = [f"{max(each.worst_error for each in compared):.2g}", f"{share:.2g}"]
     times = ["-", "-"] if timed else []
-    for timing in tally.timings:
+    for timing in result.timings:
         mark = " (emulated)" if timing.emulated else ""
         times = [f"{timing.compile_seconds:.3g} s", f"{timing.median_run_seconds:.3g} s{mark}"]
-    verdicts = ", ".join(tally.checks) or "unavailable"
-    return [tally.place.id, verdicts, *errors, *times, _comment(tally, checks)]
+    verdicts = ", ".join(result.checks) or "unavailable"
+    return [result.place.id, verdicts, *errors, *times, _comment(result, checks)]
 
 
-def _comment(tally: Tally, checks: list[Check]) -> str:
-    if tally.failures:
-        node = tally.extra.get("first_wrong_node")
+def _comment(result: Result, checks: list[Check]) -> str:
+    if result.failures:
+        node = result.extra.get("first_wrong_node")
         return f"at {node}" if node else ""
     reasons = (check.message for check in checks if check.verdict is not Verdict.MATCH)
-    return tally.unavailable or ", ".join(tally.known) or next(reasons, "").partition("\n")[0][:300]
+    return (
+        result.unavailable or ", ".join(result.known) or next(reasons, "").partition("\n")[0][:300]
+    )
 
 
 def _shapes(text: str) -> list[tuple[str, list[int]]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.places import DataLayoutType, Place, PrecisionType, Selection, load_config
 from autoscan.report.results import DEFAULT_OUT
 
@@ -54,8 +54,8 @@ def places_for_a_model(selection: Selection) -> list[Place]:
     return [p for p in listed if first.get(p.table) == p or (by_id.patterns and by_id.selects(p))]
 
 
-def exit_status(tallies: Iterable[Tally]) -> int:
-    tallies = list(tallies)
-    if any(tally.failed_checks for tally in tallies):
+def exit_status(results: Iterable[Result]) -> int:
+    results = list(results)
+    if any(result.failed_checks for result in results):
         return 1
-    return 0 if any(tally.matched_programs or tally.known_programs for tally in tallies) else 2
+    return 0 if any(result.matched_programs or result.known_programs for result in results) else 2

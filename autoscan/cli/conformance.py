@@ -9,7 +9,7 @@ import onnx
 from autoscan.cli.common import add_run_options, engine_for, exit_status, places_for_a_model
 from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place, Selection
@@ -28,30 +28,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    tallies: list[Tally] = []
+    results: list[Result] = []
     with engine_for(arguments) as engine, Progress() as progress:
         places = places_for_a_model(Selection(engine.config, arguments.place))
         progress.say("loading the node tests")
         tests = _selected(node_tests(), arguments)
         facts = {"command": "conformance", "onnx": onnx.__version__}
-        with ResultsFile(arguments.out, facts) as results:
+        with ResultsFile(arguments.out, facts) as file:
             for place in places:
                 if reason := engine.pool.why_unavailable(place):
                     print(f"{place} cannot run: {reason}")
                     extra = {"unavailable": True}
-                    results.add(Tally("onnx", place, unavailable=reason, extra=extra).record())
+                    file.add(Result("onnx", place, unavailable=reason, extra=extra).record())
                     continue
                 for done, test in enumerate(tests):
                     progress.say(f"{place}: {done // 100 * 100} of {len(tests)} tests done")
-                    tallies.append(_run_test(engine, test, place, arguments))
-                    results.add(tallies[-1].record())
-        remarks = dict.fromkeys(engine.excuser.remarks)
-    if tallies:
-        print(*_by_operator(tallies), "", *_by_place(tallies), *remarks, sep="\n")
-    for tally in tallies:
-        for failure in tally.failures:
-            print(f"{tally.test}: {failure.text.splitlines()[0]}: {failure.folder}")
-    return exit_status(tallies)
+                    results.append(_run_test(engine, test, place, arguments))
+                    file.add(results[-1].record())
+        remarks = dict.fromkeys(engine.matcher.remarks)
+    if results:
+        print(*_by_operator(results), "", *_by_place(results), *remarks, sep="\n")
+    for result in results:
+        for failure in result.failures:
+            print(f"{result.test}: {failure.text.splitlines()[0]}: {failure.folder}")
+    return exit_status(results)
 
 
 def _selected(tests: list[NodeTest], arguments: argparse.Namespace) -> list[NodeTest]:
@@ -71,25 +71,27 @@ def _selected(tests: list[NodeTest], arguments: argparse.Namespace) -> list[Node
     return chosen
 
 
-def _run_test(engine: Engine, test: NodeTest, place: Place, arguments: argparse.Namespace) -> Tally:
-    tally = Tally(f"onnx::{test.name}", place, extra={"subject": test.operator})
+def _run_test(
+    engine: Engine, test: NodeTest, place: Place, arguments: argparse.Namespace
+) -> Result:
+    result = Result(f"onnx::{test.name}", place, extra={"subject": test.operator})
     check = check_node_test(engine, test, place)
-    tally.add_program([check])
+    result.add_program([check])
     if check.failed:
-        failure = file_failure(engine, check, arguments.out, test=tally.test, shrunk=False)
-        tally.failures.append(failure)
+        failure = file_failure(engine, check, arguments.out, test=result.test, shrunk=False)
+        result.failures.append(failure)
     elif check.verdict is Verdict.DISPUTED:
-        tally.unavailable = f"disputed: {check.message}"  # no fault of the backend: a skip
+        result.unavailable = f"disputed: {check.message}"  # no fault of the backend: a skip
     elif check.verdict is Verdict.KNOWN:
-        tally.extra["known_failure"] = "wrong result" if check.symptom else "no result"
-    return tally
+        result.extra["known_failure"] = "wrong result" if check.symptom else "no result"
+    return result
 
 
-def _by_operator(tallies: list[Tally]) -> list[str]:
-    places = list(dict.fromkeys(tally.place for tally in tallies))
+def _by_operator(results: list[Result]) -> list[str]:
+    places = list(dict.fromkeys(result.place for result in results))
     counts: dict[str, dict[Place, Counter[Verdict]]] = defaultdict(lambda: defaultdict(Counter))
-    for tally in tallies:
-        counts[tally.extra["subject"]][tally.place] += tally.checks
+    for result in results:
+        counts[result.extra["subject"]][result.place] += result.checks
 
     def cell(verdicts: Counter[Verdict]) -> str:
         others = (f"{n} {verdict}" for verdict, n in verdicts.items() if verdict != Verdict.MATCH)
@@ -99,10 +101,10 @@ def _by_operator(tallies: list[Tally]) -> list[str]:
     return aligned([["operator (match/tests)", *map(str, places)], *rows])
 
 
-def _by_place(tallies: list[Tally]) -> list[str]:
+def _by_place(results: list[Result]) -> list[str]:
     counts: dict[Place, Counter[Verdict]] = defaultdict(Counter)
-    for tally in tallies:
-        counts[tally.place] += tally.checks
+    for result in results:
+        counts[result.place] += result.checks
     verdicts = [v for v in Verdict if any(each[v] for each in counts.values())]
     rows = [
         [str(place), str(each.total()), *(str(each[verdict]) for verdict in verdicts)]

@@ -50,13 +50,13 @@ def run(arguments: argparse.Namespace) -> int:
 def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
     if place is None:
         return _not_run(issue, "no place here has that backend and version")
-    check = engine.excuser.reproduce(issue, place)
+    check = engine.matcher.reproduce(issue, place)
     if issue.place and not issue.covers_failure(check):
         # To pass with another precision, layout or thread count says nothing about the bug.
         wanted = replace(issue.place, target=check.place.target, variant=check.place.variant)
         if wanted != check.place:
             return _not_run(issue, f"{wanted} is unavailable here")
-    is_described = issue.covers_failure(check) and engine.excuser.describes(check, [issue])
+    is_described = issue.covers_failure(check) and engine.matcher.describes(check, [issue])
     state = "live" if is_described else "FIXED" if check.verdict is Verdict.MATCH else "CHANGED"
     outcome = " ".join(filter(None, [check.verdict, check.symptom]))
     message = first_line(check.message, 120)
@@ -64,9 +64,9 @@ def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
     if issue.covers_failure(check) and not is_described:
         print(
             "         Its ops and `when` do not describe its own reproducer.",
-            *engine.excuser.remarks,
+            *engine.matcher.remarks,
         )
-    engine.excuser.remarks.clear()
+    engine.matcher.remarks.clear()
     return Finding(issue, state, check, str(engine.pool.info(check.place)))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autoscan.cli.common import add_place_options, exit_status
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.folders import SavedFailure, load_facts, load_failure, replay_command
 from autoscan.findings.screen import describe
@@ -33,15 +33,15 @@ def run(arguments: argparse.Namespace) -> int:
     config = _config(arguments.config, saved)
     use_known = not arguments.no_known and saved.facts.get("use_known", True)
     places = _places(config, arguments.place, saved.place)
-    tallies = [Tally(f"replay {arguments.folder}", place) for place in places]
+    results = [Result(f"replay {arguments.folder}", place) for place in places]
     with Engine(config, use_known=use_known) as engine:
-        for tally in tallies:
-            _replay(engine, saved, tally, arguments.out)
+        for result in results:
+            _replay(engine, saved, result, arguments.out)
     if arguments.out:
-        with ResultsFile(arguments.out, {"command": "replay"}) as results:
-            for tally in tallies:
-                results.add(tally.record())
-    return exit_status(tallies)
+        with ResultsFile(arguments.out, {"command": "replay"}) as file:
+            for result in results:
+                file.add(result.record())
+    return exit_status(results)
 
 
 def _config(path: Path | None, saved: SavedFailure) -> Config:
@@ -65,16 +65,16 @@ def _places(config: Config, patterns: list[str], original: Place) -> list[Place]
     raise UsageError(f"--place selects no place of this failure's precision, {original.precision}.")
 
 
-def _replay(engine: Engine, saved: SavedFailure, tally: Tally, out: Path | None) -> None:
-    place = tally.place
+def _replay(engine: Engine, saved: SavedFailure, result: Result, out: Path | None) -> None:
+    place = result.place
     if reason := engine.pool.why_unavailable(place):
-        tally.unavailable = reason
+        result.unavailable = reason
         print(f"{place} cannot run: {reason}")
         return
     check = engine.check(saved.case, place, saved.inputs)
-    tally.add_program([check])
+    result.add_program([check])
     if check.failed and out:
-        tally.failures.append(file_failure(engine, check, out, test=tally.test))
+        result.failures.append(file_failure(engine, check, out, test=result.test))
     if check.failed:
         print(describe(check, str(engine.pool.info(place))))
     else:

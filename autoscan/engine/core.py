@@ -8,8 +8,8 @@ from types import TracebackType
 from typing import Self
 
 from autoscan.engine.execution import Execution, Job, execute_together
-from autoscan.engine.known_issues import Excuser
-from autoscan.engine.second_reference import Witness
+from autoscan.engine.known_issues import IssueMatcher
+from autoscan.engine.second_reference import SecondReference
 from autoscan.engine.timing import Timing, measure
 from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
@@ -31,9 +31,9 @@ class Engine:
         self.use_known = use_known
         self.timed = timed
         self.pool = Pool(config, timed=timed)
-        self.excuser = Excuser(lambda: self.known, config, self.pool, self.judge)
+        self.matcher = IssueMatcher(lambda: self.known, config, self.pool, self.judge)
         self.recent = RecentTrials()
-        self._witness = Witness(lambda: self.known)
+        self.second_reference = SecondReference(lambda: self.known)
         if config.known_issue_files:
             _ = self.known  # a mistake in them shows at once
 
@@ -55,18 +55,18 @@ class Engine:
 
     def close(self) -> None:
         self.pool.close()
-        self._witness.close()
+        self.second_reference.close()
 
     def check(
         self, case: Case, place: Place, inputs: Feeds, execution: Execution | None = None
     ) -> Check:
         """The place must be available: see `pool.why_unavailable`."""
-        check = self.excuser.with_gaps_applied(self.judge(case, place, inputs, execution))
+        check = self.matcher.with_gaps_applied(self.judge(case, place, inputs, execution))
         if not self.use_known or check.verdict is Verdict.MATCH:
             return check
         if case.excuse and (note := case.excuse(check)) is not None:
             return replace(check, verdict=Verdict.KNOWN, known=(note,), lost_coverage=False)
-        return self.excuser.with_issues_applied(check)
+        return self.matcher.with_issues_applied(check)
 
     def checks(
         self, case: Case, place: Place, data_sets: Iterable[Feeds], done: Iterable[Execution] = ()
@@ -103,7 +103,7 @@ class Engine:
     ) -> Check:
         """A verdict that ignores known issues and gaps."""
         is_witness = self.pool.info(place).name == "onnxruntime"
-        witness = None if is_witness else lambda: self._witness.outputs(case, inputs)
+        witness = None if is_witness else lambda: self.second_reference.outputs(case, inputs)
         special_values = self.config.tables[place.table].special_values
         return judge(self.pool, case, place, inputs, witness, special_values, execution)
 

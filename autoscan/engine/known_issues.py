@@ -22,7 +22,7 @@ _HANG_SECONDS = 10.0  # enough for a minimal reproducer
 _HOME_TARGETS = (TargetType.X86, TargetType.Host)
 
 
-class Excuser:
+class IssueMatcher:
     def __init__(
         self,
         known: Callable[[], KnownIssues],

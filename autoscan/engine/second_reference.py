@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.engine.known_issues import Excuser
+from autoscan.engine.known_issues import IssueMatcher
 from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.known import KnownIssues
@@ -17,7 +17,7 @@ _PLACE = Place(TargetType.Host)
 _PLAIN = BuildOptions(optimize=False)
 
 
-class Witness:
+class SecondReference:
     """It has its own process and the packaged settings, whatever the user has made of [host]."""
 
     def __init__(self, known: Callable[[], KnownIssues]) -> None:
@@ -26,7 +26,7 @@ class Witness:
     def outputs(self, case: Case, inputs: Feeds) -> list[Value] | None:
         """None if it has none, or is known to be wrong here."""
         check = self._testify(case, _PLACE, inputs)
-        if check.verdict is Verdict.MISMATCH and self._excuser.describes(check):
+        if check.verdict is Verdict.MISMATCH and self._matcher.describes(check):
             return None
         return check.outputs
 
@@ -43,8 +43,8 @@ class Witness:
         return Pool(self._config)
 
     @cached_property
-    def _excuser(self) -> Excuser:
-        return Excuser(self._known, self._config, self._pool, self._testify)
+    def _matcher(self) -> IssueMatcher:
+        return IssueMatcher(self._known, self._config, self._pool, self._testify)
 
     def _testify(self, case: Case, place: Place, inputs: Feeds) -> Check:
         return judge(self._pool, case.rebuilt(_PLAIN), place, inputs, None, True)

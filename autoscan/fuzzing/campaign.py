@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.folders import load_failure
 from autoscan.fuzzing.causes import Evidence, Suspect, explanation
@@ -157,11 +157,11 @@ class Campaign:
             else:
                 self._note_fault(job, f"{_MAX_ATTEMPTS} workers died on one job")
             return
-        if outcome.tally.unavailable:
-            self._lacking[place][machine] = outcome.tally.unavailable
+        if outcome.result.unavailable:
+            self._lacking[place][machine] = outcome.result.unavailable
             self._waiting += [job] if job.specimen or job.attempt > 1 else []
             return
-        self.remarks |= outcome.tally.remarks
+        self.remarks |= outcome.result.remarks
         if outcome.fault:
             self._note_fault(job, outcome.fault)
         if job.specimen:
@@ -171,10 +171,10 @@ class Campaign:
         self.ledger.progress[key].add(outcome)
         if topic != GRAPHS:  # each graph is new anyway
             self._recent[key].extend(outcome.features)
-        self._programs_left -= max(outcome.tally.programs, 1)
-        if outcome.fault and outcome.tally.failed_checks and not outcome.repeats:
+        self._programs_left -= max(outcome.result.programs, 1)
+        if outcome.fault and outcome.result.failed_checks and not outcome.repeats:
             self.has_unfiled_failure = True
-        self._planner.spend(place, topic, outcome.seconds, outcome.tally.programs)
+        self._planner.spend(place, topic, outcome.seconds, outcome.result.programs)
         self._planner.note_candidates(place, topic, outcome.candidate_seconds)
         self._evidence.add(outcome.backend, outcome.observations)
         if outcome.is_exhausted:
@@ -283,8 +283,8 @@ class Campaign:
         used = {record["place"] for record in records}
         for place, reasons in self._lacking.items():
             if place.id not in used:
-                tally = Tally("fuzz", place, unavailable=next(iter(reasons.values())))
-                records.append(tally.record() | {"unavailable": True})
+                result = Result("fuzz", place, unavailable=next(iter(reasons.values())))
+                records.append(result.record() | {"unavailable": True})
         if records and self.remarks:
             records[0]["remarks"] = list(self.remarks)
         return list(map(plain, records))

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.findings.checks import Check, Verdict
 from autoscan.fuzzing.causes import Observation, manner_of
 from autoscan.fuzzing.inquiry import PATIENCE_SECONDS, Inquiry
@@ -24,10 +24,10 @@ _CHEAP_BATCH = 12
 
 def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
     source = job.source
-    outcome = Outcome(Tally(source.topic.test, source.place))
+    outcome = Outcome(Result(source.topic.test, source.place))
     deadline = time.monotonic() + job.seconds
-    outcome.tally.unavailable = engine.pool.why_unavailable(source.place)
-    if outcome.tally.unavailable:
+    outcome.result.unavailable = engine.pool.why_unavailable(source.place)
+    if outcome.result.unavailable:
         return outcome
     started = time.monotonic()  # a backend's start is no topic's cost
     try:
@@ -59,7 +59,7 @@ class _Hunt(Inquiry):
         # A finding ends the job, and what its batch has compiled beyond it is lost.
         while batch := list(itertools.islice(programs, 1 if job.is_costly else _CHEAP_BATCH)):
             yield batch
-        self._outcome.is_exhausted = not self.tally.programs
+        self._outcome.is_exhausted = not self.result.programs
 
     def _selected(self, seed: int) -> Iterator[Chosen]:
         selection = Selection(self.engine, self._job, self.subject.recipe, self._sample, seed)

@@ -61,7 +61,7 @@ class Inquiry(Scan):
             programs=job.programs,
             will_recur=False,
         )
-        super().__init__(engine, Settings(setup.out, setup.seed), subject, outcome.tally)
+        super().__init__(engine, Settings(setup.out, setup.seed), subject, outcome.result)
 
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
         self._tags = instance.program.tags
@@ -136,7 +136,7 @@ class Inquiry(Scan):
                 check,
                 Path(scratch),
                 final_out=self._setup.out,
-                test=self.tally.test,
+                test=self.result.test,
                 seed=self._setup.seed,
                 shrunk=shrunk,
                 note=blame(self.engine, check) if shrunk and len(model.graph.node) > 1 else "",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.fuzzing.causes import Observation, Suspect
 from autoscan.fuzzing.topics import Scope, Topic
 from autoscan.fuzzing.traits import Traits
@@ -74,7 +74,7 @@ class Finding:
 
 @dataclass
 class Outcome:
-    tally: Tally
+    result: Result
     backend: str = ""
     seconds: float = 0.0
     candidate_seconds: float = 0.0  # to draw and screen one

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from autoscan import limits
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.findings.folders import Failure
@@ -55,24 +55,24 @@ class Progress:
         }
 
     def add(self, outcome: Outcome) -> None:
-        tally = outcome.tally
+        result = outcome.result
         features = [feature for program in outcome.features for feature in program]
         new = len(set(features) - self.features.keys())
-        self.novelty = (self.novelty + min(1, new / max(tally.programs, 1))) / 2
+        self.novelty = (self.novelty + min(1, new / max(result.programs, 1))) / 2
         self.seconds += outcome.seconds
-        self.programs += tally.programs
-        self.matched_programs += tally.matched_programs
-        self.known_programs += tally.known_programs
-        self.checks.update({str(verdict): count for verdict, count in tally.checks.items()})
-        self.known.update(tally.known)
+        self.programs += result.programs
+        self.matched_programs += result.matched_programs
+        self.known_programs += result.known_programs
+        self.checks.update({str(verdict): count for verdict, count in result.checks.items()})
+        self.known.update(result.known)
         self.features.update(features)
-        self.reasons = {str(verdict): why for verdict, why in tally.reasons.items()} | self.reasons
-        self.ops.update(tally.ops)
-        self.covered |= tally.features_covered
-        self.wanted |= tally.features_wanted
+        self.reasons = {str(verdict): why for verdict, why in result.reasons.items()} | self.reasons
+        self.ops.update(result.ops)
+        self.covered |= result.features_covered
+        self.wanted |= result.features_wanted
 
-    def tally(self, name: str, place: Place) -> Tally:
-        return Tally(
+    def result(self, name: str, place: Place) -> Result:
+        return Result(
             f"fuzz::{name}",
             place,
             ops=dict.fromkeys(sorted(self.ops)),
@@ -128,7 +128,7 @@ class Ledger:
         blank = vars(Progress())
         for name, place, entry in document["progress"]:
             progress = Progress(**{key: type(blank[key])(value) for key, value in entry.items()})
-            progress.tally(name, Place.parse(place)).record()
+            progress.result(name, Place.parse(place)).record()
             self.progress[name, place] = progress
         for entry in document["causes"]:
             suspects = list(map(_suspect_from, entry["suspects"]))
@@ -171,9 +171,9 @@ class Ledger:
         shutil.rmtree(self.folder(name), ignore_errors=True)
 
     def record(self, key: Key, causes: list[Cause]) -> Record:
-        tally = self.progress[key].tally(key[0], Place.parse(key[1]))
-        tally.failures = [Failure(self.folder(c.folder), c.summary) for c in causes]
-        record = tally.record()
+        result = self.progress[key].result(key[0], Place.parse(key[1]))
+        result.failures = [Failure(self.folder(c.folder), c.summary) for c in causes]
+        record = result.record()
         # Time ran out before this topic had a program to compare: that is no failure.
         is_untested = record["status"] == "failed" and not causes
         return record | {"status": "skipped"} if is_untested else record

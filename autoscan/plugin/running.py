@@ -15,10 +15,10 @@ from autoscan.report.results import plain
 
 if TYPE_CHECKING:
     from autoscan.engine.core import Engine
-    from autoscan.engine.tally import Tally
+    from autoscan.engine.result import Result
     from autoscan.runners.scan import Settings
 
-_TALLY = pytest.StashKey["Tally"]()
+_RESULT = pytest.StashKey["Result"]()
 
 
 class Runner:
@@ -63,28 +63,28 @@ class Runner:
             return (yield)
         from autoscan.testing.base import ScanFailed
 
-        tally = self._tally(pyfuncitem, place)
+        result = self._result(pyfuncitem, place)
         try:
-            self._start(pyfuncitem, tally)
-            result = yield
+            self._start(pyfuncitem, result)
+            returned = yield
         except UsageError as error:
             status, message = "failed", f"{pyfuncitem.nodeid}: {error}"
         except ScanFailed as error:
             status, message = "failed", str(error)
         else:
-            status, message = tally.conclusion()
+            status, message = result.conclusion()
         if status == "failed":
             pytest.fail(message, pytrace=False)
         if status == "skipped":
             pytest.skip(message)
         if status == "xfailed":
             pytest.xfail(message)
-        return result
+        return returned
 
-    def _start(self, item: pytest.Function, tally: "Tally") -> None:
+    def _start(self, item: pytest.Function, result: "Result") -> None:
         from autoscan.testing.base import Item
 
-        place, option, config = tally.place, self._pytest.option, self._collection.config
+        place, option, config = result.place, self._pytest.option, self._collection.config
         table = config.tables.get(place.table)
         reason = config.why_unlisted(place)
         if not reason and not self._collection.selection.selects(place):
@@ -94,31 +94,33 @@ class Runner:
         count = programs or (table.smoke_programs if table else 1)
         address = f"{item.path}::{item.nodeid.partition('::')[2]}"
         item.instance.start_item(
-            Item(self.engine, self.settings, tally, count, is_fixed, address, option.scan_reproduce)
+            Item(
+                self.engine, self.settings, result, count, is_fixed, address, option.scan_reproduce
+            )
         )
         if table and not reason and (reason := self.engine.pool.why_unavailable(place)):
-            tally.extra["unavailable"] = True
+            result.extra["unavailable"] = True
             if option.scan_require_places and place.precision in table.precisions:
                 pytest.fail(f"{place} is required, and cannot run: {reason}", pytrace=False)
         if reason:
-            tally.unavailable = reason
+            result.unavailable = reason
             pytest.skip(reason)
 
-    def _tally(self, item: pytest.Item, place: Place) -> "Tally":
-        from autoscan.engine.tally import Tally
+    def _result(self, item: pytest.Item, place: Place) -> "Result":
+        from autoscan.engine.result import Result
 
-        if _TALLY not in item.stash:
+        if _RESULT not in item.stash:
             name = item.nodeid.replace(f"[{place.id}]", "").replace(f"[{place.id}-", "[")
-            item.stash[_TALLY] = Tally(name.replace(f"-{place.id}]", "]"), place)
-        return item.stash[_TALLY]
+            item.stash[_RESULT] = Result(name.replace(f"-{place.id}]", "]"), place)
+        return item.stash[_RESULT]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
         is_last_word = report.when == "call" or (report.when == "setup" and not report.passed)
         if is_last_word and (place := place_of(item)):
-            record = self._tally(item, place).record()
-            del item.stash[_TALLY]
+            record = self._result(item, place).record()
+            del item.stash[_RESULT]
             # A mark, a fixture or the test's own code may have decided otherwise.
             status = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
             if not record["failures"] and (status != record["status"] or report.failed):

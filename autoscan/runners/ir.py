@@ -13,9 +13,9 @@ from typing import Any
 
 from hypothesis.database import choices_from_bytes, choices_to_bytes
 
-from autoscan.backends.lending import Lent
+from autoscan.backends.remote_call import Lent
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import FAILURES, Verdict
 from autoscan.findings.folders import FORMAT, Failure, replay_command
@@ -47,7 +47,7 @@ class Outcome:
 class IrScan:
     engine: Engine
     settings: Settings
-    tally: Tally
+    result: Result
     item: str
     may_refuse: bool
     # The note of the test's own known issue that describes this outcome, if any.
@@ -67,14 +67,14 @@ class IrScan:
             choices = choices_from_bytes(decode_choices(reproduce)) or ()
             if (again := drawing.draw_again(sample, tuple(choices))) is None:
                 raise UsageError("reproduce= does not fit this test's draws any more.")
-            self.tally.min_matches = 1
+            self.result.min_matches = 1
             if self._count(outcome := outcome_of(again.value)):
                 self._file(outcome, again.choices)
             return
         random = Random(seed_from(self.settings.seed, name))
         seen: set[str] = set()
         for _ in range(programs * _DRAWS_PER_PROGRAM):
-            if len(seen) >= programs and self.tally.matched_programs >= self.tally.min_matches:
+            if len(seen) >= programs and self.result.matched_programs >= self.result.min_matches:
                 return
             drawn = drawing.draw_random(sample, random)
             if drawn is None or repr(drawn.value) in seen:
@@ -96,7 +96,7 @@ class IrScan:
 
     def _outcome(self, given: Ir, job: Lent, *arguments: Any) -> Outcome:
         try:
-            finding = self.engine.pool.request(self.tally.place, "call", job, *arguments)
+            finding = self.engine.pool.request(self.result.place, "call", job, *arguments)
         except RequestFailed as failure:
             lines = failure.message.splitlines()[:_MAX_MESSAGE_LINES]
             outcome = Outcome(given, failure.verdict, "\n".join(lines), failure.detail)
@@ -110,26 +110,26 @@ class IrScan:
 
     def _count(self, outcome: Outcome) -> bool:
         """True if it failed."""
-        tally = self.tally
-        tally.programs += 1
-        tally.checks[outcome.verdict] += 1
-        tally.matched_programs += outcome.verdict is Verdict.MATCH
+        result = self.result
+        result.programs += 1
+        result.checks[outcome.verdict] += 1
+        result.matched_programs += outcome.verdict is Verdict.MATCH
         if outcome.verdict is Verdict.KNOWN:
-            tally.known_programs += 1
-            tally.known[outcome.message] += 1
+            result.known_programs += 1
+            result.known[outcome.message] += 1
         elif outcome.verdict is Verdict.UNSUPPORTED:
-            tally.reasons.setdefault(outcome.verdict, outcome.message)
+            result.reasons.setdefault(outcome.verdict, outcome.message)
         return outcome.verdict in FAILURES
 
     def _file(self, outcome: Outcome, choices: drawing.ChoiceSequence = ()) -> None:
-        place, given = self.tally.place, outcome.given
+        place, given = self.result.place, outcome.given
         info = self.engine.pool.info(place)
         lines = [f"{outcome.verdict} on {place} ({info})", ""]
         lines.append(textwrap.dedent(str(given.source)).strip())
         lines += [f"{low} <= {name} <= {high}" for name, (low, high) in given.ranges.items()]
         lines += [f"{name} = {value!r}" for name, value in given.arguments.items()]
         lines += ["", outcome.message]
-        digest = hashlib.sha256("\n".join([self.tally.test, *lines]).encode()).hexdigest()
+        digest = hashlib.sha256("\n".join([self.result.test, *lines]).encode()).hexdigest()
         folder = self.settings.out / "failures" / digest[:10]
         lines.append(f"Replay: {replay_command(folder, place, self.engine.config.path, self.item)}")
         facts = {
@@ -138,7 +138,7 @@ class IrScan:
             "verdict": str(outcome.verdict),
             "message": outcome.message,
             "ops": [],
-            "test": self.tally.test,
+            "test": self.result.test,
             "item": self.item,
             "seed": self.settings.seed,
             "reproduce": base64.b64encode(choices_to_bytes(choices)).decode(),
@@ -148,5 +148,5 @@ class IrScan:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "failure.json").write_text(json.dumps(facts, indent=1), "utf-8")
         (folder / "report.txt").write_text(f"{text}\n\n{outcome.detail}".strip() + "\n", "utf-8")
-        self.tally.failed_checks += 1
-        self.tally.failures.append(Failure(folder, text))
+        self.result.failed_checks += 1
+        self.result.failures.append(Failure(folder, text))

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import compare
 from autoscan.places import PrecisionType
@@ -69,35 +69,35 @@ class ModelScan:
     excuse: Callable[[Check], str | None] = field(default=lambda _: None)
     say: Callable[[str], None] = field(default=lambda _: None)
 
-    def run(self, model: Model, tally: Tally) -> list[Check]:
+    def run(self, model: Model, result: Result) -> list[Check]:
         """One check for each data set, up to the first that fails."""
-        place, engine = tally.place, self.engine
+        place, engine = result.place, self.engine
         self.say(f"{place}: starting")
         if reason := engine.pool.why_unavailable(place):
-            tally.unavailable = reason
+            result.unavailable = reason
             return []
         try:
             cases = model.cases(place.precision)
         except InvalidProgram as error:
             cause = str(error).splitlines()[0]
-            tally.unavailable = f"the model is not valid in {place.precision}: {cause}"
+            result.unavailable = f"the model is not valid in {place.precision}: {cause}"
             return []
         checks: list[Check] = []
         for case, inputs in cases:
             self.say(f"{place}: compiling, running and comparing data set {len(checks)}")
             check = engine.check(self.complete(case), place, inputs)
             if not checks:
-                tally.timings += engine.timings(check)
-            checks.append(self._investigated(check, model.proto, tally) if check.failed else check)
+                result.timings += engine.timings(check)
+            checks.append(self._investigated(check, model.proto, result) if check.failed else check)
             if checks[-1].failed or not check.built or check.verdict is Verdict.COMPILED:
                 break
-        tally.add_program(checks)
-        tally.ops |= dict.fromkeys(node.op_type for node in model.proto.graph.node)
-        tally.remarks |= dict.fromkeys(engine.excuser.remarks)
-        engine.excuser.remarks.clear()
+        result.add_program(checks)
+        result.ops |= dict.fromkeys(node.op_type for node in model.proto.graph.node)
+        result.remarks |= dict.fromkeys(engine.matcher.remarks)
+        engine.matcher.remarks.clear()
         return checks
 
-    def _investigated(self, whole: Check, model: onnx.ModelProto, tally: Tally) -> Check:
+    def _investigated(self, whole: Check, model: onnx.ModelProto, result: Result) -> Check:
         """File the failure. Nodes that the test excuses are taken out, and the rest must match."""
         deadline = time.monotonic() + self.reduce_seconds
         check, notes = whole, []
@@ -107,7 +107,7 @@ class ModelScan:
             part = check if flaky else self._reduced(check, deadline)
             if not self.engine.use_known or (note := self.excuse(part)) is None:
                 is_minimal = not flaky and time.monotonic() < deadline
-                self._file(check, part, model, tally, flaky=flaky, is_minimal=is_minimal)
+                self._file(check, part, model, result, flaky=flaky, is_minimal=is_minimal)
                 return check
             notes.append(note)
             nodes = check.case.model.graph.node
@@ -135,19 +135,19 @@ class ModelScan:
         whole: Check,
         part: Check,
         model: onnx.ModelProto,
-        tally: Tally,
+        result: Result,
         *,
         flaky: bool,
         is_minimal: bool,
     ) -> None:
-        details = {"test": tally.test, "seed": self.seed, "flaky": flaky}
+        details = {"test": result.test, "seed": self.seed, "flaky": flaky}
         positions = _positions(part, model)
         is_stored = part.case.stored is not None
         is_located = len(positions) == 1 or (is_minimal and not is_stored and part.symptom != "ops")
         lines = [_STORED_DIFFER] if is_stored else []
         if is_located:
             nodes = [_describe(model, position) for position in positions]
-            tally.extra |= {"first_wrong_node": nodes[-1]["name"], "wrong_nodes": nodes}
+            result.extra |= {"first_wrong_node": nodes[-1]["name"], "wrong_nodes": nodes}
             lines.append(_where(nodes, len(model.graph.node)))
             if len(nodes) > 1 and (culprit := blame(self.engine, part)):
                 lines.append(culprit)
@@ -160,9 +160,9 @@ class ModelScan:
                 self.engine, whole, self.out, note="\n".join(lines), shrunk=False, **details
             )
             summary = f"{whole.verdict} on {whole.place}, before it was cut down: {saved.folder}"
-            tally.failures.append(replace(saved, text=summary))
+            result.failures.append(replace(saved, text=summary))
         note, shrunk = "\n".join(lines), is_located or part is not whole
-        tally.failures.append(
+        result.failures.append(
             file_failure(self.engine, part, self.out, note=note, shrunk=shrunk, **details)
         )
 

@@ -11,7 +11,7 @@ from typing import Any
 from hypothesis.database import ExampleDatabase, choices_from_bytes, choices_to_bytes
 
 from autoscan.engine.core import BATCH_BYTES, Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.generate import drawing
@@ -64,10 +64,12 @@ class Subject:
 
 
 class Scan:
-    def __init__(self, engine: Engine, settings: Settings, subject: Subject, tally: Tally) -> None:
-        self.engine, self.settings, self.subject, self.tally = engine, settings, subject, tally
+    def __init__(
+        self, engine: Engine, settings: Settings, subject: Subject, result: Result
+    ) -> None:
+        self.engine, self.settings, self.subject, self.result = engine, settings, subject, result
         self.place = subject.recipe.place
-        self._key = f"{tally.test} {self.place}".encode()
+        self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
         self._causes: list[tuple[tuple[str, str], Features]] = []
 
@@ -80,22 +82,22 @@ class Scan:
                 while not self._must_stop and (batch := next(batches, None)):
                     self._try(batch)
         finally:
-            self.tally.remarks |= dict.fromkeys(self.engine.excuser.remarks)
-            self.engine.excuser.remarks.clear()
+            self.result.remarks |= dict.fromkeys(self.engine.matcher.remarks)
+            self.engine.matcher.remarks.clear()
 
     @property
     def _must_stop(self) -> bool:
         return bool(self._causes) and not self.settings.keep_going
 
     def _batches(self) -> Generator[list[Chosen], None, None]:
-        subject, tally = self.subject, self.tally
+        subject, result = self.subject, self.result
         if subject.reproduce is not None:
             if (chosen := self._restore(decode_choices(subject.reproduce))) is None:
                 raise UsageError("reproduce= does not fit this test's draws any more.")
-            tally.min_matches = 1
+            result.min_matches = 1
             yield [chosen]
             return
-        wanted = tally.programs + len(subject.pinned) + subject.programs
+        wanted = result.programs + len(subject.pinned) + subject.programs
         for index, program in enumerate(subject.pinned):
             instance = subject.recipe.instance(
                 program, seed_from(self.settings.seed, index) % 2**32
@@ -105,40 +107,40 @@ class Scan:
             return
         seed = seed_from(self.settings.seed, subject.name, str(self.place.precision))
         occasion = repr(
-            (self.engine.users_code, tally.test, tally.programs, subject.recipe.description)
+            (self.engine.users_code, result.test, result.programs, subject.recipe.description)
         )
         draws_left = (subject.programs + _SPARE_WHEN_DISPUTED) * _INVALID_PER_PROGRAM
         with closing(recalled_programs(self._sample, seed, occasion)) as stream:
             while draws_left and not self._has_run_enough(wanted):
-                count = min(max(wanted - tally.programs, 1), _BATCH_PROGRAMS, draws_left)
+                count = min(max(wanted - result.programs, 1), _BATCH_PROGRAMS, draws_left)
                 draws_left -= count
                 if batch := _take(stream, count):
                     yield batch
                     continue
                 # The test has no more distinct programs than these.
-                drawn = tally.programs + tally.checks[Verdict.INVALID]
-                tally.min_matches = min(tally.min_matches, drawn)
+                drawn = result.programs + result.checks[Verdict.INVALID]
+                result.min_matches = min(result.min_matches, drawn)
                 return
 
     def _has_run_enough(self, wanted: int) -> bool:
-        tally = self.tally
-        is_settled = tally.failures or tally.checks[Verdict.COMPILED]
-        if is_settled or tally.matched_programs >= tally.min_matches:
-            return tally.programs >= wanted
-        spare = _SPARE_WHEN_DISPUTED if tally.checks[Verdict.DISPUTED] else _SPARE_PROGRAMS
-        return tally.programs >= wanted + max(spare, tally.min_matches)
+        result = self.result
+        is_settled = result.failures or result.checks[Verdict.COMPILED]
+        if is_settled or result.matched_programs >= result.min_matches:
+            return result.programs >= wanted
+        spare = _SPARE_WHEN_DISPUTED if result.checks[Verdict.DISPUTED] else _SPARE_PROGRAMS
+        return result.programs >= wanted + max(spare, result.min_matches)
 
     def _try_earlier_failures(self) -> None:
         database = self.settings.earlier_failures
         for stored in sorted(database.fetch(self._key)) if database else ():
             chosen = self._restore(stored)
-            failures = len(self.tally.failures)
+            failures = len(self.result.failures)
             if chosen and self.subject.is_valid(chosen.instance.program):
                 checks = self._checks(trial := self._trial(chosen.instance, thorough=True))
                 # One that passes now is not counted, so that this run is like any other.
                 if checks[-1].failed:
                     self._count(chosen, trial, checks)
-            if database and len(self.tally.failures) == failures:
+            if database and len(self.result.failures) == failures:
                 database.delete(self._key, stored)
             if self._must_stop:
                 return
@@ -171,8 +173,8 @@ class Scan:
         waiting = iter(batch)
         while group := self._next_trials(waiting):
             trials = [trial for _, trial in group]
-            results = self.engine.checks_of_each(trials, self.place, store=self.subject.will_recur)
-            for (chosen, trial), checks in zip(group, results, strict=True):
+            checked = self.engine.checks_of_each(trials, self.place, store=self.subject.will_recur)
+            for (chosen, trial), checks in zip(group, checked, strict=True):
                 self._count(chosen, trial, checks)
                 if self._must_stop:
                     return
@@ -182,7 +184,7 @@ class Scan:
         group, size = [], 0
         while size < BATCH_BYTES // 8 and (chosen := next(waiting, None)):
             if not self.subject.is_valid(chosen.instance.program):
-                self.tally.checks[Verdict.INVALID] += 1
+                self.result.checks[Verdict.INVALID] += 1
                 continue
             trial = self._trial(chosen.instance, thorough=self.subject.reproduce is not None)
             if (digest := trial.digest) not in self._digests:
@@ -192,15 +194,15 @@ class Scan:
         return group
 
     def _count(self, chosen: Chosen, trial: Trial, checks: list[Check]) -> None:
-        tally, instance = self.tally, chosen.instance
+        result, instance = self.result, chosen.instance
         if trial.note:
-            tally.notes[trial.note] = None
-        if tally.add_program(checks):
-            tally.features_covered |= chosen.labels
-        tally.timings += self.engine.timings(checks[0])
-        tally.features_wanted |= chosen.labels
+            result.notes[trial.note] = None
+        if result.add_program(checks):
+            result.features_covered |= chosen.labels
+        result.timings += self.engine.timings(checks[0])
+        result.features_wanted |= chosen.labels
         if len(ops := instance.program.ops) == 1:
-            tally.features_wanted |= labels(
+            result.features_wanted |= labels(
                 features_in_schema(required_schema(ops[0].type, instance.opset))
             )
         failure = checks[-1]
@@ -234,15 +236,15 @@ class Scan:
             self.engine,
             check,
             self.settings.out,
-            test=self.tally.test,
+            test=self.result.test,
             seed=self.settings.seed,
             reproduce=base64.b64encode(stored).decode(),
             flaky=flaky,
             shrunk=shrunk,
             **self.subject.explain(check),
         )
-        if failure not in self.tally.failures:
-            self.tally.failures.append(failure)
+        if failure not in self.result.failures:
+            self.result.failures.append(failure)
 
     def _smallest(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
         """Its draws shrink until `deadline`; its nodes and its values get some time after that."""

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from autoscan.backends.lending import lend
 from autoscan.backends.protocol import BuildOptions
+from autoscan.backends.remote_call import lend
 from autoscan.engine.core import Engine
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check
 from autoscan.findings.folders import load_facts
@@ -42,7 +42,7 @@ class Item:
 
     engine: Engine
     settings: Settings
-    tally: Tally
+    result: Result
     programs: int
     programs_are_fixed: bool  # by an option, which beats the test's own max_examples
     address: str = ""  # what pytest takes to run this item
@@ -126,7 +126,7 @@ class AutoScanTest:
     @property
     def place(self) -> Place:
         """That of the running item."""
-        return self._running().tally.place
+        return self._running().result.place
 
     def get_predictor_configs(self) -> list[CxxConfig]:
         return [CxxConfig(self.place)] if self._item else list(map(CxxConfig, self._declared()))
@@ -152,7 +152,7 @@ class AutoScanTest:
             asked = _count("max_examples", max_examples, least=1)
             programs = programs if item.programs_are_fixed else asked
         wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
-        item.tally.min_matches = item.tally.matched_programs + wanted
+        item.result.min_matches = item.result.matched_programs + wanted
         with self._portable(passes) as own:
             self._run(self._subject(programs, quant, own), item.reproduce or reproduce)
 
@@ -191,7 +191,7 @@ class AutoScanTest:
         return self._item
 
     def _conclude(self) -> None:
-        status, message = self._running().tally.conclusion()
+        status, message = self._running().result.conclusion()
         if status == "failed":
             raise ScanFailed(message)
 
@@ -210,7 +210,7 @@ class AutoScanTest:
 
         seconds = settings.shrink_seconds * DEFAULT_REDUCE_SECONDS / DEFAULT_SHRINK_SECONDS
         scan = ModelScan(item.engine, settings.out, settings.seed, seconds, complete, excuse)
-        scan.run(model, item.tally)
+        scan.run(model, item.result)
 
     def _scan_case(self, case: FixedCase, subject: Subject) -> None:
         item, recipe = self._running(), subject.recipe
@@ -224,12 +224,12 @@ class AutoScanTest:
             return replace(full, options=replace(full.options, tiles=tiles))
 
         if case.note:
-            item.tally.notes[case.note] = None
+            item.result.notes[case.note] = None
         alone = replace(
             subject, recipe=recipe, programs=0, complete=complete, pinned=[case.program]
         )
         # It runs every time, so there is no need to remember that it failed.
-        Scan(item.engine, replace(item.settings, earlier_failures=None), alone, item.tally).run()
+        Scan(item.engine, replace(item.settings, earlier_failures=None), alone, item.result).run()
 
     def _declared(self) -> list[Place]:
         places = (
@@ -252,7 +252,7 @@ class AutoScanTest:
     def _run(self, subject: Subject, reproduce: Any) -> None:
         item = self._running()
         if self.is_model_test():
-            item.tally.min_matches = 1
+            item.result.min_matches = 1
             self._scan_model(subject)
             return self._conclude()
         pinned = list(self.pinned_programs())
@@ -260,14 +260,14 @@ class AutoScanTest:
             if isinstance(case, FixedCase) and case.runs_on(self.place):
                 self._scan_case(case, subject)
         plain = [program for program in pinned if not isinstance(program, FixedCase)]
-        if item.settings.keep_going or not item.tally.failures:
+        if item.settings.keep_going or not item.result.failures:
             subject = replace(subject, pinned=plain, reproduce=_blob(reproduce))
             self._scan(subject)
         return self._conclude()
 
     def _scan(self, subject: Subject) -> None:
         item = self._running()
-        Scan(item.engine, item.settings, subject, item.tally).run()
+        Scan(item.engine, item.settings, subject, item.result).run()
 
     def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
         place, config = self.place, CxxConfig(self.place)

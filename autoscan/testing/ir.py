@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
-from autoscan.backends.lending import Lent, lend
+from autoscan.backends.remote_call import Lent, lend
 from autoscan.errors import UsageError
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.ir import Ir
@@ -44,14 +44,16 @@ class _IrTest(AutoScanTest):
 
     def _ir_scan(self) -> IrScan:
         item, config = self._running(), CxxConfig(self.place)
-        item.tally.extra["subject"] = f"IR: {type(self).__name__.removeprefix('Test')}"
+        item.result.extra["subject"] = f"IR: {type(self).__name__.removeprefix('Test')}"
 
         def excuse(outcome: Outcome) -> str | None:
             needed, given = REASON_BY_VERDICT.get(outcome.verdict), outcome.given
             fitting = ((teller, note) for teller, why, note in self._ignored if why is needed)
             return next((note for teller, note in fitting if teller(given, config)), None)  # type: ignore[arg-type]
 
-        return IrScan(item.engine, item.settings, item.tally, item.address, self.may_refuse, excuse)
+        return IrScan(
+            item.engine, item.settings, item.result, item.address, self.may_refuse, excuse
+        )
 
 
 class IrTableTest(_IrTest):

@@ -25,8 +25,8 @@ class OperatorTest(AutoScanTest):
         return super().collect_places(config)
 
     def start_item(self, item: Item) -> None:
-        item.tally.ops[self.operator] = None
-        item.tally.extra["subject"] = self.operator
+        item.result.ops[self.operator] = None
+        item.result.extra["subject"] = self.operator
         super().start_item(item)
 
     def _declare_every_valid_place(self, config: Config) -> None:

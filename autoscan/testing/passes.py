@@ -81,22 +81,22 @@ class FusePassAutoScanTest(AutoScanTest):
         return Predictor(op_list=self.op_list)
 
     def _scan(self, subject: Subject) -> None:
-        tally = self._running().tally
+        result = self._running().result
         share = 0.6 * (self.pattern is not None) if self.near_misses is None else self.near_misses
         if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise UsageError(f"near_misses is a share from 0 to 1, not {share!r}.")
         if not share:
             super()._scan(subject)
             return
-        needed = tally.min_matches - tally.matched_programs
+        needed = result.min_matches - result.matched_programs
         exact = min(max(math.ceil(subject.programs * (1 - share)), needed), subject.programs)
         super()._scan(replace(subject, programs=exact, sample=self._sampler(_ALMOST_NEVER)))
         # Near misses must not make up for a pattern that never matched.
-        if tally.conclusion()[0] == "passed" and subject.reproduce is None:
-            before, sample = tally.programs, self._sampler(1 - _ALMOST_NEVER)
+        if result.conclusion()[0] == "passed" and subject.reproduce is None:
+            before, sample = result.programs, self._sampler(1 - _ALMOST_NEVER)
             rest = replace(subject, programs=subject.programs - exact, sample=sample, pinned=())
             super()._scan(rest)
-            tally.extra["near_misses"] = tally.programs - before
+            result.extra["near_misses"] = result.programs - before
 
     def _sampler(self, chance_of_near_miss: float) -> Callable[[Draw], ProgramConfig]:
         def sample(draw: Draw) -> ProgramConfig:

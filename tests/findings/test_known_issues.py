@@ -79,7 +79,7 @@ def test_no_known_turns_issues_off(check):
 
 def test_an_issue_whose_reproducer_passes_excuses_nothing(check):
     assert check(ABS, device("bad", "last", min_size=5)).verdict == "mismatch"
-    assert check.engine.excuser.remarks == [
+    assert check.engine.matcher.remarks == [
         "abs-last is fixed on nnadapter.bad: its reproducer passes."
     ]
 

@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from support import device
 
 from autoscan import Place, PrecisionType, UsageError, random_graphs
-from autoscan.engine.tally import Tally
+from autoscan.engine.result import Result
 from autoscan.findings.checks import Verdict
 from autoscan.findings.folders import load_failure
 from autoscan.fuzzing.graphs import SPECIAL_VALUES, GraphOptions, draw_graph
@@ -117,9 +117,9 @@ def test_a_failing_graph_shrinks_to_the_nodes_at_fault(engine_with, tmp_path):
     def is_long(program):
         return len(program.ops) > 5  # so that shrinking the draws cannot do it alone
 
-    tally = Tally("graphs", place)
+    result = Result("graphs", place)
     subject = Subject("graphs", lambda draw: draw(graphs), Recipe(place), 5, is_long)
-    Scan(engine, Settings(tmp_path, shrink_seconds=2), subject, tally).run()
-    (failure,) = tally.failures
+    Scan(engine, Settings(tmp_path, shrink_seconds=2), subject, result).run()
+    (failure,) = result.failures
     model = load_failure(failure.folder).case.model
     assert len(model.graph.node) == 1 and operators_in(model) == ["Tanh"]

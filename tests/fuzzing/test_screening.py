@@ -44,8 +44,8 @@ def test_tvm_screens_the_shape_and_type_of_the_imported_result(engine, result, c
 def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path):
     source = Source(Topic("operator", "Hardmax"), X86)
     jobs = (Job(source, 300, batch=batch, programs=3, candidates=7) for batch in range(4))
-    tallies = (do_job(unaware, Setup(unaware.config, tmp_path), job).tally for job in jobs)
-    assert any(tally.checks["error"] for tally in tallies)
+    results = (do_job(unaware, Setup(unaware.config, tmp_path), job).result for job in jobs)
+    assert any(result.checks["error"] for result in results)
 
 
 def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unaware, tmp_path):
@@ -58,8 +58,8 @@ def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unawar
             break
         filed.append(outcome.finding.suspect)
     assert filed
-    assert outcome.tally.programs == job.programs
-    assert outcome.tally.matched_programs >= 2
+    assert outcome.result.programs == job.programs
+    assert outcome.result.matched_programs >= 2
 
 
 def test_constants_are_folded_again_after_screening(engine):

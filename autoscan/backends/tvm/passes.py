@@ -7,8 +7,8 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from autoscan.backends.lending import Lent
 from autoscan.backends.protocol import BuildOptions
+from autoscan.backends.remote_call import Lent
 from autoscan.backends.tvm.graph import KERNEL_PASSES, OPERATOR_PASSES, VM_PASSES, make_pass
 from autoscan.errors import UsageError, suggest
 from autoscan.places import DataLayoutType

@@ -16,7 +16,7 @@ _NOT_EXECUTED = frozenset({*GAPS, Verdict.COMPILED})
 
 
 @dataclass
-class Tally:
+class Result:
     test: str
     place: Place
     min_matches: int = 1
