@@ -1,12 +1,12 @@
 """The worker's side. Run as a program, it imports one backend and forks workers on request.
 
-Forking makes a restart after a crash cheap, and leaves one process that outlives its workers:
-when the engine goes away, however that happens, this one kills them with all their children.
+Forking makes a restart after a crash cheap.
 """
 
 import contextlib
 import faulthandler
 import gc
+import math
 import os
 import pickle
 import pkgutil
@@ -35,6 +35,8 @@ from autoscan.backends.protocol import (
 from autoscan.errors import UsageError, suggest
 from autoscan.places import Place, Table
 from autoscan.values import Feeds
+from autoscan.workers import memory, reaper
+from autoscan.workers.log import NEW_REQUEST
 
 ENTRY_POINTS = "autoscan.backends"
 _KEPT_PROGRAMS = 32
@@ -116,11 +118,12 @@ def _failure(error: BaseException) -> tuple[str, str, str]:
     return outcome, message.strip(), "".join(traceback.format_exception(error))
 
 
-def _serve(connection: Connection, backend: type[Backend] | BaseException) -> NoReturn:
+def _serve(connection: Connection, log: int, backend: type[Backend] | BaseException) -> NoReturn:
     server: Any = None
+    memory_mb = math.inf
 
     def answer(request: bytes) -> tuple[str, Any, str]:
-        nonlocal server
+        nonlocal server, memory_mb
         method, arguments = pickle.loads(request)
         if method != "start":
             return "ok", getattr(server, method)(*arguments), ""
@@ -128,6 +131,7 @@ def _serve(connection: Connection, backend: type[Backend] | BaseException) -> No
             return _failure(backend)
         table: Table = arguments[0]
         sys.path[:] = arguments[1]
+        memory_mb = memory.limit_mb(table)
         server = Server(backend(table))
         return "ok", server.describe(), ""
 
@@ -135,11 +139,16 @@ def _serve(connection: Connection, backend: type[Backend] | BaseException) -> No
         while True:
             # Each is answered at once, so that the engine knows which one killed us.
             for request in connection.recv():
+                os.write(log, NEW_REQUEST)
                 try:
-                    reply = pickle.dumps((*answer(request), os.fstat(2).st_size))
+                    reply = pickle.dumps(result := answer(request))
                 except Exception as error:
-                    reply = pickle.dumps((*_failure(error), os.fstat(2).st_size))
+                    reply = pickle.dumps(result := _failure(error))
+                if excess := memory.over_limit(memory.peak_mb(), memory_mb):
+                    reply = pickle.dumps(result := ("crash", excess, ""))
                 connection.send_bytes(reply)
+                if result[0] == "crash":
+                    break  # the engine reads our last output, and ends us
     except SystemExit as stop:
         os._exit(stop.code if isinstance(stop.code, int) else 1)
     finally:
@@ -150,40 +159,34 @@ def _fork(control: socket.socket, descriptors: list[int], backend: Any) -> int:
     channel, log = descriptors
     if (pid := os.fork()) == 0:
         os.setpgid(0, 0)
+        reaper.adopt_orphans()  # so they count against its memory, and outlive no other worker
         control.close()
         os.dup2(log, 1)
         os.dup2(log, 2)
-        os.set_inheritable(channel, False)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
         faulthandler.enable(all_threads=False)
-        _serve(Connection(channel), backend)
+        _serve(Connection(channel), log, backend)
     os.setpgid(pid, pid)
     for descriptor in descriptors:
         os.close(descriptor)
     return pid
 
 
-def _reap(pid: int) -> int:
+def _reap(pid: int, spared: set[int]) -> int:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)  # it may have left its group
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with contextlib.suppress(ChildProcessError):
-        while True:  # its children, which fell to us
-            os.waitpid(-pid, 0)
+    reaper.kill_children(spared)
     return status
-
-
-def _adopt_orphans() -> None:
-    """So that a worker's children are waited for, and their CPU time is accounted to the run."""
-    if sys.platform == "linux":
-        import ctypes
-
-        set_child_subreaper = 36
-        ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
 
 
 def main(descriptor: int, name: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _adopt_orphans()
+    os.set_inheritable(descriptor, False)
+    reaper.continue_under_reaper(descriptor)
+    reaper.adopt_orphans()
     backend: type[Backend] | BaseException
     gc.disable()  # a compiler's modules are many objects, and none of them is garbage
     try:
@@ -193,23 +196,21 @@ def main(descriptor: int, name: str) -> None:
         backend = error
     gc.freeze()
     gc.enable()
-    workers: set[int] = set()
+    spared = reaper.children()  # what the import started, and then the live workers
     control = socket.socket(fileno=descriptor)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
+        control.sendall(b"ready")
         while True:
             message, descriptors, _, _ = socket.recv_fds(control, 32, 2)
             if not message:
                 return
             if descriptors:
-                workers.add(answer := _fork(control, descriptors, backend))
+                spared.add(answer := _fork(control, descriptors, backend))
             else:
-                workers.remove(int(message))
-                answer = _reap(int(message))
+                spared.remove(int(message))
+                answer = _reap(int(message), spared)
             control.sendall(b"%d" % answer)
     finally:
-        for pid in workers:
-            _reap(pid)
         os._exit(0)  # unloading a compiler takes longer than all else here
 
 

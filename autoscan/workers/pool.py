@@ -11,7 +11,7 @@ import cloudpickle
 
 from autoscan.backends.protocol import BuildOptions, Run
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case
+from autoscan.findings.checks import Case, Verdict
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
 from autoscan.workers.process import Call, Forker, RequestFailed, Worker
@@ -38,20 +38,30 @@ class Pool:
         self._workers: dict[tuple[str, int], Worker] = {}
         self._info: dict[str, BackendInfo] = {}
         self._unavailable: dict[Place, str | None] = {}
+        self._broken: dict[str, RequestFailed] = {}
 
     def why_unavailable(self, place: Place) -> str | None:
         if place not in self._unavailable:
             self._unavailable[place] = self._config.why_unlisted(place) or self._ask(place)
         return self._unavailable[place]
 
+    def start_failure(self, place: Place) -> RequestFailed | None:
+        """The crash or hang for which it is unavailable. Unlike a missing tool, that fails."""
+        return self._broken.get(place.table) if self.why_unavailable(place) else None
+
     def _ask(self, place: Place) -> str | None:
         table = self._config.tables[place.table]
         if not table.backend:
             return f"there is no backend for {place.table}"
         try:
+            if table.name in self._broken:  # a hang is waited for only once
+                raise self._broken[table.name]
             reason: str | None = self._worker(place).request("why_unavailable", place)
         except RequestFailed as failure:
-            return f"{table.backend} does not start: {failure.message}"
+            if failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+                self._broken[table.name] = failure
+            name = table.settings.get("onnx_backend") or table.backend
+            return f"{name} does not start: {failure.message}"
         except UsageError as error:
             return f"[{table.name}] in places.toml: {error}"
         return reason

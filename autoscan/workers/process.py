@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -21,11 +20,16 @@ import psutil
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Table
+from autoscan.workers import memory
+from autoscan.workers.log import Log
 
-START_SECONDS = 300.0
-_POLL_SECONDS = 0.1
+# A table's `timeout` is meant for its programs, and may be too short for any import.
+MIN_START_SECONDS = 10.0
+_FORK_SECONDS = 60.0
+# Between two looks at the memory: while a request is under way, and across quick ones.
+_POLL_SECONDS, _BUSY_POLL_SECONDS = 0.1, 0.5
+_QUICK_MILLISECONDS = 10
 _NAP_SECONDS, _NAP_CALLS = 0.005, 12
-_LOG_TAIL_BYTES = 4000
 
 Call = tuple[Any, ...]  # a method of forkserver.Server, and its arguments
 
@@ -41,12 +45,67 @@ def _import_path(table: Table) -> list[str]:
     return list(dict.fromkeys(map(str, folders)))
 
 
+class _Watch:
+    """Waits for a process's answers, and holds it to its limits meanwhile."""
+
+    def __init__(self, pid: int, channel: int, logs: Sequence[Log], table: Table) -> None:
+        self._pid, self._logs = pid, logs
+        self._memory_mb = memory.limit_mb(table)
+        self._measured_at = time.monotonic()
+        self._answer, self._anything = select.poll(), select.poll()
+        self._answer.register(channel, select.POLLIN)
+        for source in (channel, *(log.fileno() for log in logs)):
+            self._anything.register(source, select.POLLIN)
+
+    def has_answer(self, milliseconds: int = 0) -> bool:
+        return bool(self._answer.poll(milliseconds))
+
+    def wait(self, what: str, timeout: float) -> None:
+        """Raises EOFError if the process has died."""
+        started = time.monotonic()
+        if started - self._measured_at > _BUSY_POLL_SECONDS:
+            self._measure()
+        if self.has_answer(_QUICK_MILLISECONDS):
+            return
+        while not self.has_answer():
+            for log in self._logs:
+                log.drain()
+            now = time.monotonic()
+            if now - max(started, self._measured_at) > _POLL_SECONDS:
+                self._measure()
+            if now - started > timeout:
+                raise self._late(what, timeout)
+            self._anything.poll(_POLL_SECONDS * 1000)
+
+    def _measure(self) -> None:
+        self._measured_at = time.monotonic()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE and not self.has_answer():
+                raise EOFError  # a child of it holds the channel open
+        if excess := memory.over_limit(memory.resident_mb(self._pid), self._memory_mb):
+            raise RequestFailed(Verdict.CRASH, excess)
+
+    def _late(self, what: str, timeout: float) -> RequestFailed:
+        output = self._logs[0].tail()
+        # With a damaged heap, a library's own handler of the signal may never return.
+        for fatal in (signal.SIGSEGV, signal.SIGABRT):
+            if f"Fatal Python error: {signal.strsignal(fatal)}" in output:
+                return RequestFailed(Verdict.CRASH, _cause_of_death(-fatal), output)
+        return RequestFailed(Verdict.TIMEOUT, f"no answer to {what} in {timeout:g} s", output)
+
+
+def start_seconds(table: Table) -> float:
+    return max(table.timeout, MIN_START_SECONDS)
+
+
 class Forker:
     """The process that has imported one backend, and forks its workers."""
 
     def __init__(self, table: Table, *, use_cache: bool = True) -> None:
+        """Raises RequestFailed if the import kills it, hangs, or takes too much memory."""
         self._control, theirs = socket.socketpair()
-        self._control.settimeout(START_SECONDS)
+        self._control.settimeout(_FORK_SECONDS)
+        self.log = Log()
         # OpenBLAS's threads would not survive the fork.
         environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
         environment["PYTHONPATH"] = os.pathsep.join(_import_path(table))
@@ -59,10 +118,25 @@ class Forker:
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stdout=self.log.writer,
+                stderr=self.log.writer,
                 start_new_session=True,  # it must survive Ctrl-C to clean up
             )
+        try:
+            self._await_import(table)
+        except BaseException:
+            self.close()
+            raise
+
+    def _await_import(self, table: Table) -> None:
+        watch = _Watch(self._process.pid, self._control.fileno(), [self.log], table)
+        with contextlib.suppress(EOFError):
+            watch.wait("import", start_seconds(table))
+            if self._control.recv(32):
+                return
+        status = self._process.wait()
+        cause = _cause_of_death(128 - status if 128 < status < 128 + signal.SIGSYS else status)
+        raise RequestFailed(Verdict.CRASH, cause, self.log.tail())
 
     @property
     def is_alive(self) -> bool:
@@ -83,40 +157,36 @@ class Forker:
             return -signal.SIGKILL
 
     def close(self) -> None:
+        self._process.terminate()
         self._control.close()
-        try:
-            self._process.wait(5)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self._process.wait()
+        self.log.close()
 
 
 class Worker:
     def __init__(self, forker: Forker, table: Table) -> None:
         self._forker = forker
-        total_mb = psutil.virtual_memory().total / 2**20
-        self._memory_mb = table.memory_mb or total_mb / 2
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._start_seconds = start_seconds(table)
+        self._log = Log()
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
-        self._poller = select.poll()
-        self._poller.register(self._connection, select.POLLIN)
         try:
             with theirs:
-                self.pid = forker.fork(theirs.fileno(), self._log.fileno())
+                self.pid = forker.fork(theirs.fileno(), self._log.writer.fileno())
         except (OSError, ValueError):
             self._release()
-            raise RequestFailed(Verdict.CRASH, "importing it killed or hung the process") from None
+            raise RequestFailed(Verdict.CRASH, "the fork server died", forker.log.tail()) from None
+        self._watch = _Watch(self.pid, self._connection.fileno(), [self._log, forker.log], table)
         self.is_alive = True
         self.loaded_key = ""
         try:
             self.description = self.request("start", table, _import_path(table))
-        except (RequestFailed, UsageError):
+        except Exception:
             self.stop()
             raise
 
-    def request(self, method: str, *arguments: Any, timeout: float = START_SECONDS) -> Any:
-        (answer,) = self.requests([(method, *arguments)], timeout)
+    def request(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        (answer,) = self.requests([(method, *arguments)], timeout or self._start_seconds)
         if isinstance(answer, RequestFailed | UsageError):
             raise answer
         return answer
@@ -129,23 +199,20 @@ class Worker:
             for method, *arguments in calls
         ]
         answers: list[Any] = []
-        log_start = os.fstat(self._log.fileno()).st_size
         try:
             self._connection.send(message)
             for method, *_ in calls:
                 # To wake us for each answer would cost the worker as much as a small run.
-                if len(calls) - len(answers) > _NAP_CALLS and not self._poller.poll(0):
+                if len(calls) - len(answers) > _NAP_CALLS and not self._watch.has_answer():
                     time.sleep(_NAP_SECONDS)
-                self._wait(method, timeout, log_start)
-                outcome, result, detail, log_end = self._connection.recv()
+                self._watch.wait(method, timeout)
+                outcome, result, detail = self._connection.recv()
                 if outcome == "crash":
-                    output = self._output_since(log_start, log_end)
-                    raise RequestFailed(Verdict.CRASH, result, output or detail)
+                    raise RequestFailed(Verdict.CRASH, result, self._log.tail() or detail)
                 answers.append(result if outcome == "ok" else _error(outcome, result, detail))
-                log_start = log_end
         except (EOFError, OSError):
-            output = self._output_since(log_start)
-            answers.append(RequestFailed(Verdict.CRASH, _cause_of_death(self.stop()), output))
+            cause = _cause_of_death(self.stop())
+            answers.append(RequestFailed(Verdict.CRASH, cause, self._log.tail()))
         except RequestFailed as failure:
             self.stop()
             answers.append(failure)
@@ -153,39 +220,6 @@ class Worker:
             self.stop()  # its answers would be taken for those of the next requests
             raise
         return answers
-
-    def _wait(self, method: str, timeout: float, log_start: int) -> None:
-        deadline = time.monotonic() + timeout
-        while not self._poller.poll(_POLL_SECONDS * 1000):
-            if (used := self._resident_mb()) > self._memory_mb:
-                message = f"out of memory: {used:,.0f} MB, over memory_mb = {self._memory_mb:,.0f}"
-                raise RequestFailed(Verdict.CRASH, message)
-            if time.monotonic() > deadline:
-                output = self._output_since(log_start)
-                # With a damaged heap, a library's own handler of the signal may never return.
-                for fatal in (signal.SIGSEGV, signal.SIGABRT):
-                    if f"Fatal Python error: {signal.strsignal(fatal)}" in output:
-                        raise RequestFailed(Verdict.CRASH, _cause_of_death(-fatal), output)
-                message = f"no answer to {method} in {timeout:g} s"
-                raise RequestFailed(Verdict.TIMEOUT, message, output)
-
-    def _resident_mb(self) -> float:
-        try:
-            process = psutil.Process(self.pid)
-            if process.status() == psutil.STATUS_ZOMBIE and not self._poller.poll(0):
-                raise EOFError  # a child of it holds the channel open
-            family = (process, *process.children(recursive=True))
-            return float(sum(member.memory_info().rss for member in family) / 2**20)
-        except psutil.NoSuchProcess:
-            return 0.0
-
-    def _output_since(self, start: int, end: int | None = None) -> str:
-        if self._log.closed:
-            return ""
-        if end is None:
-            end = os.fstat(self._log.fileno()).st_size
-        start = max(start, end - _LOG_TAIL_BYTES)
-        return os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
 
     def stop(self) -> int:
         if not self.is_alive:
