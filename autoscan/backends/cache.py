@@ -109,6 +109,18 @@ def identity_of(files: Iterable[Path]) -> str:
     return identity
 
 
+def sources_in(folder: Path) -> list[Path]:
+    """Also through links, of which a developer's tree may be made. `rglob` would skip those."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # links may form a ring
+            folders.clear()
+            continue
+        visited.add(real)
+        found += [Path(parent, name) for name in names if name.endswith(".py")]
+    return found
+
+
 def _content_hash(path: Path) -> str:
     with path.open("rb") as file:
         return path.name + hashlib.file_digest(file, "sha256").hexdigest()

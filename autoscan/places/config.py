@@ -24,6 +24,8 @@ class Table:
     name: str
     backend: str = ""
     enabled: bool = True
+    # The packaged suites' standard run takes it whenever it takes its target.
+    with_suites: bool = False
     precisions: tuple[PrecisionType, ...] = (PrecisionType.FP32,)
     optional_precisions: tuple[PrecisionType, ...] = ()
     layouts: tuple[DataLayoutType, ...] = (DataLayoutType.NCHW,)
@@ -157,6 +159,8 @@ def _tables(packaged: dict[str, Any], user: dict[str, Any], folder: Path) -> dic
         keys = inherited | packaged.get(name, {}) | user.get(name, {})
         if "precisions" in user.get(name, {}) and "optional_precisions" not in user[name]:
             keys.pop("optional_precisions", None)
+        if "enabled" in user.get(name, {}) and "with_suites" not in user[name]:
+            keys.pop("with_suites", None)
         table = _table(name, keys, packaged[target], folder)
         if name != TargetType.NNAdapter.value:  # it only holds its devices' defaults
             tables[name] = table
@@ -231,6 +235,7 @@ _precisions = _list_of(lambda name: Place(TargetType.Host, precision=name).preci
 _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "backend": _text,
     "enabled": _flag,
+    "with_suites": _flag,
     "precisions": _precisions,
     "optional_precisions": _precisions,
     "layouts": _list_of(lambda name: Place(TargetType.Host, layout=name).layout),

@@ -82,7 +82,7 @@ def toolchain_identity() -> str:
     files = [path for path in ours.rglob("*") if path.suffix in (".py", ".c", ".cc")]
     files += [Path(cache.__file__), ours.with_name("protocol.py")]
     for package in (tvm, tvm_ffi):
-        files += Path(package.__file__).parent.rglob("*.py")
+        files += cache.sources_in(Path(package.__file__).parent)
     # A developer's build keeps its libraries anywhere, so ask which ones this process has loaded.
     mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
     libraries = re.findall(r" (/.*/(?:libtvm|libLLVM|tvm_ffi/core)[^/\n]*)$", mapped, re.MULTILINE)

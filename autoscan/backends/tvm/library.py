@@ -7,7 +7,7 @@ the bytecode and then starts a C++ compiler.
 import functools
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,17 @@ def from_bytes(payload: bytes) -> Any:
             file.flush()
             module.import_module(tvm_ffi.load_module(file.name, keep_module_alive=False))
     return module
+
+
+def from_bytes_or(payload: bytes, build: Callable[[], Any]) -> Any:
+    """TVM cannot read back every constant that it writes, such as one of shape [2, 0].
+
+    That must not make a program fail only because builds are stored.
+    """
+    try:
+        return from_bytes(payload)
+    except tvm.error.InternalError:
+        return build()
 
 
 def _output_of(command: list[str]) -> str:

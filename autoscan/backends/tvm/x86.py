@@ -88,12 +88,7 @@ class X86Backend(TvmBackend):
         payload, evidence = self.cached(
             model, place, options, lambda: self._build(model, place, options), str(self.target)
         )
-        try:
-            program = library.from_bytes(payload)
-        except tvm.error.InternalError:
-            # TVM cannot read back every constant that it writes, such as one of shape [2, 0].
-            # That must not make a program fail only because builds are stored.
-            program = self.lower(model, place, options).build()
+        program = library.from_bytes_or(payload, lambda: self.lower(model, place, options).build())
         return X86Executable(running.load(program, tvm.cpu()), model, evidence)
 
     def lower(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Lowered:
