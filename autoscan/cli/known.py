@@ -49,7 +49,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
     if place is None:
-        return _not_run(issue, "no place here has that backend and version")
+        return _not_run(
+            issue, issue.why_not_this_cpu() or "no place here has that backend and version"
+        )
     check = engine.matcher.reproduce(issue, place)
     if issue.place and not issue.covers_failure(check):
         # To pass with another precision, layout or thread count says nothing about the bug.

@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf import text_format
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import FAILURES, GAPS, SYMPTOMS, Check, Verdict
+from autoscan.findings.machines import and_later, cpu_features, release_of
 from autoscan.findings.predicates import NodeView, Predicate
 from autoscan.places import Place
 from autoscan.places.config import read_toml
@@ -35,6 +36,8 @@ class Rule:
     kinds: frozenset[Verdict]
     versions: SpecifierSet = field(default_factory=SpecifierSet)
     places: tuple[str, ...] = ()
+    cpu_has: frozenset[str] = frozenset()
+    cpu_lacks: frozenset[str] = frozenset()
     ops: frozenset[str] = frozenset()
     symptoms: frozenset[str] = frozenset()
     message: re.Pattern[str] | None = None
@@ -46,11 +49,17 @@ class Rule:
         names = (place.id, place.table, place.target.value)
         if self.places and not any(fnmatchcase(n, p) for n in names for p in self.places):
             return False
-        try:
-            # A developer's 0.27.dev5 counts as 0.27.
-            return Version(Version(version).base_version) in self.versions
-        except InvalidVersion:
-            return not self.versions
+        return not self.why_not_this_cpu() and self._covers_release(release_of(version))
+
+    def why_not_this_cpu(self) -> str | None:
+        if missing := self.cpu_has and self.cpu_has - cpu_features():
+            return f"this CPU lacks {', '.join(sorted(missing))}"
+        if present := self.cpu_lacks and self.cpu_lacks & cpu_features():
+            return f"this CPU has {', '.join(sorted(present))}"
+        return None
+
+    def _covers_release(self, release: Version | None) -> bool:
+        return release in self.versions if release else not self.versions
 
     def covers_failure(self, check: Check) -> bool:
         if check.verdict not in self.kinds:
@@ -75,6 +84,18 @@ class Issue(Rule):
     passes: tuple[str, ...] = ()
     cause: str = ""
     upstream: str = ""
+    fixed_in: Version | None = None
+
+    def _covers_release(self, release: Version | None) -> bool:
+        """Later releases too, since its reproducer must fail there before it excuses anything."""
+        if release is None:
+            return True
+        is_fixed = self.fixed_in is not None and release >= self.fixed_in
+        return not is_fixed and release in self._releases
+
+    @cached_property
+    def _releases(self) -> SpecifierSet:
+        return and_later(self.versions)
 
     def load_reproducer(self) -> tuple[onnx.ModelProto, Feeds]:
         try:
@@ -127,13 +148,13 @@ def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
     return KnownIssues(tuple(issues.values()), tuple(gaps))
 
 
-_RULE_KEYS = ("versions", "places", "ops", "message", "when")
+_RULE_KEYS = ("versions", "places", "cpu_has", "cpu_lacks", "ops", "message", "when")
 
 
 def _issue(entry: dict[str, Any]) -> Issue:
     required = ("id", "title", "backend", "kind", "reproducer")
     optional = ("symptoms", "inputs", "outputs", "place", "passes", "cause", "upstream")
-    _require_keys(entry, required, (*_RULE_KEYS, *optional))
+    _require_keys(entry, required, (*_RULE_KEYS, *optional, "fixed_in"))
     rule = _rule_fields(entry, FAILURES)
     if Verdict.MISMATCH in rule["kinds"] and not rule["symptoms"]:
         raise UsageError(f"a mismatch needs symptoms, from: {', '.join(SYMPTOMS)}.")
@@ -144,8 +165,12 @@ def _issue(entry: dict[str, Any]) -> Issue:
     for key in ("inputs", "outputs"):
         if not isinstance(entry.get(key, {}), dict):
             raise UsageError(f"{key} must be a table of values by {key[:-1]} name.")
+    fixed_in = release_of(_text(entry, "fixed_in"))
+    if "fixed_in" in entry and not fixed_in:
+        raise UsageError('fixed_in must be one version, such as "0.28".')
     return Issue(
         **rule,
+        fixed_in=fixed_in,
         id=_text(entry, "id"),
         reproducer=_text(entry, "reproducer"),
         cause=_text(entry, "cause"),
@@ -179,6 +204,8 @@ def _rule_fields(entry: dict[str, Any], kinds: Iterable[Verdict]) -> dict[str, A
         "kinds": frozenset(map(Verdict, _among(entry, "kind", sorted(map(str, kinds))))),
         "versions": versions,
         "places": tuple(pattern.lower() for pattern in _texts(entry, "places")),
+        "cpu_has": frozenset(map(str.lower, _texts(entry, "cpu_has"))),
+        "cpu_lacks": frozenset(map(str.lower, _texts(entry, "cpu_lacks"))),
         "ops": frozenset(ops),
         "symptoms": frozenset(_among(entry, "symptoms", SYMPTOMS)),
         "message": message,

@@ -82,6 +82,8 @@ def test_int8_quantises_an_operator_that_has_no_int8(engine, seed, scale_shape):
     weights = {weight.name: weight for weight in trial.case.model.graph.initializer}
     assert (trial.note, weights["w_scale"].dims) == ("quantised to int8", scale_shape)
     check = engine.check(trial.case, recipe.place, trial.data_sets[0])
+    assert check.verdict == "match" or check.known == ("ort-u8s8-saturation",)
+    check = engine.check(trial.case, Place.parse("x86-int8-nchw-t1"), trial.data_sets[0])
     assert check.verdict == "match"
     plain = Recipe(Place.parse("host-fp32-nchw-t1"))
     exact = plain.trial(plain.instance(conv(), seed)).case.expect(trial.data_sets[0]).outputs[0]

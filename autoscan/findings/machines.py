@@ -1,0 +1,33 @@
+"""On which releases of a backend, and on which CPUs, a known issue applies."""
+
+from functools import cache
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+
+def release_of(version: str) -> Version | None:
+    """A developer's 0.27.dev5 counts as 0.27. None for a name such as a commit's hash."""
+    try:
+        return Version(Version(version).base_version)
+    except InvalidVersion:
+        return None
+
+
+def and_later(versions: SpecifierSet) -> SpecifierSet:
+    """Without its upper limits."""
+    kept = [
+        f">={each.version.removesuffix('.*')}" if each.operator in ("==", "~=") else str(each)
+        for each in versions
+        if each.operator not in ("<", "<=")
+    ]
+    return SpecifierSet(",".join(kept))
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """By Linux's names, such as avx2 and avx512_vnni."""
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    listed = (value for key, _, value in lines if key.strip() in ("flags", "Features"))
+    return frozenset(next(listed, "").split())

@@ -1,0 +1,69 @@
+"""Known issues on other releases and other CPUs."""
+
+import numpy as np
+import pytest
+from support import case_of
+
+from autoscan import Place, UsageError
+from autoscan.cli import main
+from autoscan.findings import known, machines
+from autoscan.findings.known import load_known_issues
+
+HOST = Place.parse("host-uint8-nchw-t1")
+SATURATION = "ort-u8s8-saturation"
+PRODUCT = "g (uint8[2,4] a, int8[4,3] b) => (int32[2,3] y) { y = MatMulInteger(a, b) }"
+ISSUE = """
+format = 1
+[[issue]]
+id = "mine"
+title = "Abs raises"
+backend = "tvm"
+ops = ["Abs"]
+kind = "crash"
+reproducer = "unused"
+"""
+
+
+@pytest.mark.parametrize(
+    ("keys", "version", "applies"),
+    [
+        ('versions = ">=0.27,<0.28"', "0.27.0.post1", True),
+        ('versions = ">=0.27,<0.28"', "0.28.dev41+g1a2b3c", True),
+        ('versions = ">=0.27,<0.28"', "my-branch", True),
+        ('versions = ">=0.27,<0.28"', "0.26.0", False),
+        ('versions = "==0.27.*"', "1.0", True),
+        ('versions = "~=0.27.1"', "0.27.0", False),
+        ('versions = ">=0.27,!=0.29"', "0.29", False),
+        ('fixed_in = "0.29"', "0.28.3", True),
+        ('fixed_in = "0.29"', "0.29.dev0", False),
+    ],
+)
+def test_an_issue_applies_to_later_releases_until_it_is_fixed(tmp_path, keys, version, applies):
+    (tmp_path / "known.toml").write_text(ISSUE + keys)
+    issue = load_known_issues([tmp_path / "known.toml"]).issues[-1]
+    assert issue.covers_backend("tvm", version, Place.parse("x86-fp32-nchw-t1")) is applies
+
+
+def test_fixed_in_is_one_version(tmp_path):
+    (tmp_path / "known.toml").write_text(ISSUE + 'fixed_in = ">=1"')
+    with pytest.raises(UsageError, match="fixed_in must be one version"):
+        load_known_issues([tmp_path / "known.toml"])
+
+
+def test_full_range_products_are_known_exactly_where_they_saturate(engine):
+    features = machines.cpu_features()
+    saturates = "avx2" in features and not features & {"avx_vnni", "avx512_vnni"}
+    case, inputs = case_of(PRODUCT, a=255, b=127)
+    check = engine.check(case, HOST, inputs)
+    assert (check.verdict, check.known) == (
+        ("known", (SATURATION,)) if saturates else ("match", ())
+    )
+    assert np.all(check.outputs[0] == (2 * 32767 if saturates else 4 * 255 * 127))
+
+
+def test_on_a_cpu_with_vnni_the_saturation_is_neither_an_excuse_nor_fixed(monkeypatch, capsys):
+    monkeypatch.setattr(known, "cpu_features", lambda: frozenset({"avx2", "avx512_vnni"}))
+    (issue,) = (issue for issue in load_known_issues().issues if issue.id == SATURATION)
+    assert not issue.covers_backend("onnxruntime", "1.32.0", HOST)
+    assert main(["known", SATURATION, "ort-quantize-float8-overflow"]) == 0
+    assert f"not run  {SATURATION}: this CPU has avx512_vnni" in capsys.readouterr().out
