@@ -1,11 +1,16 @@
 """The error for a user's mistake, and the wording that goes with it."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
 class UsageError(ValueError):
     """The call or its input is wrong. Shown as one message, without a traceback."""
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

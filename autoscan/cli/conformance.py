@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     results: list[Result] = []
+    not_run: list[Result] = []
     with engine_for(arguments) as engine, Progress() as progress:
         places = places_for_a_model(Selection(engine.config, arguments.place))
         progress.say("loading the node tests")
@@ -36,10 +37,10 @@ def run(arguments: argparse.Namespace) -> int:
         facts = {"command": "conformance", "onnx": onnx.__version__}
         with ResultsFile(arguments.out, facts) as file:
             for place in places:
-                if reason := engine.pool.why_unavailable(place):
+                if reason := engine.why_cannot_run(whole := Result("onnx", place)):
                     print(f"{place} cannot run: {reason}")
-                    extra = {"unavailable": True}
-                    file.add(Result("onnx", place, unavailable=reason, extra=extra).record())
+                    file.add(whole.record())
+                    not_run.append(whole)
                     continue
                 for done, test in enumerate(tests):
                     progress.say(f"{place}: {done // 100 * 100} of {len(tests)} tests done")
@@ -51,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     for result in results:
         for failure in result.failures:
             print(f"{result.test}: {failure.text.splitlines()[0]}: {failure.folder}")
-    return exit_status(results)
+    return exit_status(results + not_run)
 
 
 def _selected(tests: list[NodeTest], arguments: argparse.Namespace) -> list[NodeTest]:

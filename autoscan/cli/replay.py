@@ -67,8 +67,7 @@ def _places(config: Config, patterns: list[str], original: Place) -> list[Place]
 
 def _replay(engine: Engine, saved: SavedFailure, result: Result, out: Path | None) -> None:
     place = result.place
-    if reason := engine.pool.why_unavailable(place):
-        result.unavailable = reason
+    if reason := engine.why_cannot_run(result):
         print(f"{place} cannot run: {reason}")
         return
     check = engine.check(saved.case, place, saved.inputs)

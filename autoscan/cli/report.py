@@ -9,7 +9,7 @@ from autoscan.report.markdown import markdown
 from autoscan.report.outcome import Report, gather
 from autoscan.report.page import page
 from autoscan.report.reading import load_run
-from autoscan.report.results import write_results
+from autoscan.report.results import require_unused, write_results
 from autoscan.report.terminal import listing, summary
 from autoscan.report.text import printable
 
@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     out = arguments.out
     try:
         out.mkdir(parents=True, exist_ok=True)
+        require_unused(out)
         report = gather(runs, baseline, out)
         write_results(out, {"command": "report", "runs": report.parts}, report.records)
         write_atomically(out / "report.html", page(report))

@@ -1,11 +1,15 @@
-"""Run the op and pass suites that ship in the package. It takes pytest's arguments."""
+"""Run the op and pass suites that ship in the package. It also takes pytest's arguments."""
 
 import argparse
+import sys
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
 
 import pytest
 
 import autoscan
+from autoscan.plugin.options import add_options
 
 SUITES = ("op_tests", "pass_tests")
 # The other commands' options, under their names in pytest.
@@ -19,7 +23,30 @@ _ALIASES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pytest_arguments", nargs="*", metavar="PYTEST_ARGUMENT")
+    """For --help alone: pytest does the parsing."""
+    parser.add_argument(
+        "pytest_arguments",
+        nargs="*",
+        metavar="PYTEST_ARGUMENT",
+        help="such as -k conv, -n auto, or op_tests/test_pooling.py",
+    )
+
+    def add(name: str, **settings: Any) -> None:
+        aliases = [alias for alias, meaning in _ALIASES.items() if meaning == name]
+        parser.add_argument(*aliases, name, **settings)
+
+    add_options(cast(Any, SimpleNamespace(getgroup=lambda _: SimpleNamespace(addoption=add))))
+
+
+class _Statuses:
+    """A pytest plugin that notes how the items ended."""
+
+    def __init__(self) -> None:
+        self.seen: set[str] = set()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if record := getattr(report, "autoscan", None):
+            self.seen.add(record["status"])
 
 
 def suites_folder() -> Path:
@@ -38,12 +65,20 @@ def run(arguments: argparse.Namespace) -> int:
     chosen = [word for word in given if word.partition("/")[0] in SUITES]
     if not given:
         print("All suites on all places take hours. For a sample: --scan-profile smoke -n auto")
+    # pytest would look beside the suites first, where a checkout has a places.toml of its own.
+    config = ["--scan-config=places.toml"] if Path("places.toml").exists() else []
+    statuses = _Statuses()
     status = pytest.main(
         [
             *("--rootdir", str(root), "-c", str(Path(__file__).with_name("scan.ini"))),
             *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
             *(str(root / name) for name in chosen or SUITES),
+            *config,
             *(word for word in given if word not in chosen),
-        ]
+        ],
+        plugins=[statuses],
     )
+    if status == pytest.ExitCode.OK and statuses.seen == {"skipped"}:
+        print("autoscan: nothing was compared: every item was skipped.", file=sys.stderr)
+        return 2
     return int(status) if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) else 2

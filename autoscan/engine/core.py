@@ -7,13 +7,15 @@ from itertools import zip_longest
 from types import TracebackType
 from typing import Self
 
+from autoscan.engine.backend_names import known_issues_of
 from autoscan.engine.execution import Execution, Job, execute_together
 from autoscan.engine.known_issues import IssueMatcher
+from autoscan.engine.result import Result
 from autoscan.engine.second_reference import SecondReference
 from autoscan.engine.timing import Timing, measure
 from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.known import Issue, KnownIssues, load_known_issues
+from autoscan.findings.known import Issue, KnownIssues
 from autoscan.generate.cache import expectations_of, users_code
 from autoscan.generate.recent import RecentTrials
 from autoscan.generate.trials import Trial
@@ -39,7 +41,7 @@ class Engine:
 
     @cached_property
     def known(self) -> KnownIssues:
-        return load_known_issues(self.config.known_issue_files)
+        return known_issues_of(self.config)
 
     @cached_property
     def users_code(self) -> str:
@@ -56,6 +58,16 @@ class Engine:
     def close(self) -> None:
         self.pool.close()
         self.second_reference.close()
+
+    def why_cannot_run(self, result: Result) -> str | None:
+        """Notes in `result` that its place is unavailable. A crash or hang at start fails it."""
+        if reason := self.pool.why_unavailable(result.place):
+            result.unavailable, result.extra["unavailable"] = reason, True
+            if failure := self.pool.start_failure(result.place):
+                result.checks[failure.verdict] += 1
+                result.failed_checks += 1
+                result.unavailable = f"{reason}\n{failure.detail}".strip()
+        return reason
 
     def check(
         self, case: Case, place: Place, inputs: Feeds, execution: Execution | None = None

@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from autoscan.plugin import options
+from autoscan.plugin.stale_results import StaleResults
 
 if TYPE_CHECKING:
     from autoscan.plugin.collecting import Collection
     from autoscan.plugin.reporting import Reporter
 
-pytest_addoption = options.add_options
 _COLLECTION = pytest.StashKey["Collection"]()
 _REPORTER = pytest.StashKey["Reporter"]()
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    options.add_options(parser)
+    # The earliest hook: a run may fail while its options are parsed.
+    if config := pluginmanager.get_plugin("pytestconfig"):
+        pluginmanager.register(StaleResults(config), "autoscan-stale-results")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -55,9 +55,9 @@ class Collection:
     def config(self) -> Config:
         config = load_config(self._pytest.option.scan_config, search=(self._pytest.rootpath,))
         if config.known_issue_files:
-            from autoscan.findings.known import load_known_issues
+            from autoscan.engine.backend_names import known_issues_of
 
-            load_known_issues(config.known_issue_files)  # a mistake is one error, not one per item
+            known_issues_of(config)  # a mistake is one error, not one per item
         return config
 
     @cached_property

@@ -38,7 +38,6 @@ class Reporter:
             file = ResultsFile(out_folder(self._config), run)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
-        self._config.add_cleanup(file.close)
         return file
 
     def hear(self, news: dict[str, Any]) -> None:
@@ -48,7 +47,14 @@ class Reporter:
             _ = self._file  # so that an earlier run's results cannot pass for this one's
 
     def add(self, record: Record) -> None:
-        self._file.add(record)
+        try:
+            self._file.add(record)
+        except UsageError as error:
+            self._problem = str(error)
+            if session := self._config.pluginmanager.get_plugin("session"):
+                session.shouldstop = self._problem
+            if controller := self._config.pluginmanager.get_plugin("dsession"):
+                controller.shouldstop = self._problem
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._lost_items |= report.failed
@@ -65,6 +71,15 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._conclude(session)
+        if "_file" in vars(self):
+            self._file.interrupted |= session.exitstatus == pytest.ExitCode.USAGE_ERROR
+            try:
+                self._file.close()
+            except UsageError as error:
+                self._problem, session.exitstatus = str(error), pytest.ExitCode.USAGE_ERROR
+
+    def _conclude(self, session: pytest.Session) -> None:
         option, codes = self._config.option, pytest.ExitCode
         if "_file" in vars(self):
             ran_out = session.exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)

@@ -98,8 +98,9 @@ class Runner:
                 self.engine, self.settings, result, count, is_fixed, address, option.scan_reproduce
             )
         )
-        if table and not reason and (reason := self.engine.pool.why_unavailable(place)):
-            result.extra["unavailable"] = True
+        if table and not reason and (reason := self.engine.why_cannot_run(result)):
+            if result.failed_checks:
+                pytest.fail(f"{place}: {result.unavailable}", pytrace=False)
             if option.scan_require_places and place.precision in table.precisions:
                 pytest.fail(f"{place} is required, and cannot run: {reason}", pytrace=False)
         if reason:

@@ -32,7 +32,7 @@ from autoscan.backends.protocol import (
     Run,
     Unsupported,
 )
-from autoscan.errors import UsageError, suggest
+from autoscan.errors import UsageError, is_out_of_space, suggest
 from autoscan.places import Place, Table
 from autoscan.values import Feeds
 from autoscan.workers import memory, reaper
@@ -111,6 +111,8 @@ class Server:
 
 
 def _failure(error: BaseException) -> tuple[str, str, str]:
+    if is_out_of_space(error):  # no fault of the backend
+        return "usage", f"The backend cannot write its files: {error}.", ""
     outcome = next((name for kind, name in _OUTCOMES if isinstance(error, kind)), "error")
     message = str(error)
     if outcome == "error" or isinstance(error, MemoryError):
