@@ -1,4 +1,4 @@
-"""The error for a user's mistake, and the wording that goes with it."""
+"""The errors for a user's mistake and for our own, and the wording that goes with them."""
 
 import difflib
 import errno
@@ -7,6 +7,13 @@ from collections.abc import Iterable
 
 class UsageError(ValueError):
     """The call or its input is wrong. Shown as one message, without a traceback."""
+
+
+class InternalError(Exception):
+    """A bug in autoscan itself. It is never a verdict on a backend, and it fails the run."""
+
+    def __str__(self) -> str:
+        return f"A bug in autoscan, not in the backend: {super().__str__()}"
 
 
 def is_out_of_space(error: BaseException) -> bool:

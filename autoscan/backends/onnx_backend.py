@@ -1,9 +1,10 @@
 """Any implementation of onnx.backend.base.Backend, as a device."""
 
+import inspect
 import pkgutil
 import sys
 import unittest
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -29,33 +30,73 @@ class OnnxBackend(Backend):
         else:
             if not hasattr(self._backend, "prepare"):
                 self._problem = f"{self._path} has no prepare(model)"
+        self._options = dict(table.settings["options"])
+        self._device: str = self._options.get("device") or table.settings["device"]
 
     def version(self) -> str:
         package = sys.modules.get(self._path.replace(":", ".").partition(".")[0])
         return str(getattr(package, "__version__", "0"))
 
     def why_unavailable(self, place: Place) -> str | None:
-        return self._problem and f"{self._problem} (onnx_backend of [{self.table.name}])"
+        if self._problem:
+            return f"{self._problem} (onnx_backend of [{self.table.name}])"
+        supports = getattr(self._backend, "supports_device", None)
+        if self._device and supports and not supports(self._device):
+            return f"{self._path} does not support the device {self._device!r}"
+        return None
+
+    def _arguments_of_prepare(self) -> tuple[list[str], dict[str, Any]]:
+        return _with_device(self._backend.prepare, self._device, self._options)
 
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "Prepared":
         names = [info.name for info in runtime_inputs(model)], [o.name for o in model.graph.output]
         has_precision = place.precision.dtype_name in types_in(model)
         with _refusals():
-            prepared = self._backend.prepare(model, **self.table.settings["options"])
+            if callable(is_compatible := getattr(self._backend, "is_compatible", None)):
+                device, keywords = _with_device(is_compatible, self._device, {}, optional=True)
+                if not is_compatible(model, *device, **keywords):
+                    raise Unsupported("its is_compatible(model) is false")
+            device, keywords = self._arguments_of_prepare()
+            prepared = self._backend.prepare(model, *device, **keywords)
         return Prepared(prepared, *names, place.layout, has_precision)
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
+        device, keywords = self._arguments_of_prepare()
+        arguments = ", ".join(["model", *map(repr, device), f"**{keywords!r}"])
         return (
             "import pkgutil\nimport sys\n\n"
             f"sys.path.append({str(self.table.folder)!r})\n\n\n"
             "def run(model, inputs):\n"
             f"    backend = pkgutil.resolve_name({self._path!r})\n"
-            f"    prepared = backend.prepare(model, **{self.table.settings['options']!r})\n"
+            f"    prepared = backend.prepare({arguments})\n"
             "    outputs = prepared.run(list(inputs.values()))\n"
             "    if isinstance(outputs, dict):\n"
             "        return [outputs[output.name] for output in model.graph.output]\n"
             "    return outputs if isinstance(outputs, (list, tuple)) else [outputs]\n"
         )
+
+
+def _with_device(
+    function: Callable[..., Any], device: str, options: Mapping[str, Any], *, optional: bool = False
+) -> tuple[list[str], dict[str, Any]]:
+    """The arguments after the model. ONNX's own runner passes the device second, by position.
+
+    A function with a default for it keeps that, unless the table names a device.
+    """
+    keywords = {name: value for name, value in options.items() if name != "device"}
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+    except ValueError:  # written in C
+        return [device] if device and not optional else [], keywords
+    by_name = any(p.name == "device" and p.kind is not p.POSITIONAL_ONLY for p in parameters)
+    second = next((p for p in parameters[:1] if p.kind < p.KEYWORD_ONLY), None)
+    if second and second.name not in keywords:
+        if second.default is second.empty and second.kind is not second.VAR_POSITIONAL:
+            return [device or "CPU"], keywords
+        by_name |= "device" in options and parameters[-1].kind is second.VAR_KEYWORD
+        if device and not by_name:
+            return [device], keywords
+    return [], keywords | ({"device": device} if device and (by_name or not optional) else {})
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ _REFUSALS = re.compile(
     r"|does not support the following ONNX operations"
     r"|Unsupported operation of type"
     r"|Expected a 3D, 4D or 5D tensor"
+    r"|(?<=Loading input model\n)Unsupported type"
 )
 _NOT_COMPUTING = {"Input", "Output", "Const", "Reorder", "Convert"}
 
@@ -30,7 +31,7 @@ class OpenVinoBackend(Backend):
 
     def __init__(self, table: Table) -> None:
         super().__init__(table)
-        self._device = table.settings["device"]
+        self.device = table.settings["device"] or "CPU"
         self._openvino = import_openvino() if find_spec("openvino") else None
         self._core: Any = self._openvino.Core() if self._openvino else None
 
@@ -41,11 +42,11 @@ class OpenVinoBackend(Backend):
         if not self._openvino:
             return "OpenVINO is not installed: pip install openvino"
         try:
-            capabilities = self._core.get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+            capabilities = self._core.get_property(self.device, "OPTIMIZATION_CAPABILITIES")
         except RuntimeError:
-            return f"OpenVINO has no device {self._device}, only {self._core.available_devices}"
+            return f"OpenVINO has no device {self.device}, only {self._core.available_devices}"
         if place.precision in _HINTS and _HINTS[place.precision][1] not in capabilities:
-            return f"OpenVINO's {self._device} device cannot compute in {place.precision} here"
+            return f"OpenVINO's {self.device} device cannot compute in {place.precision} here"
         return None
 
     def _settings(self, place: Place, threads: int) -> dict[str, Any]:
@@ -53,13 +54,13 @@ class OpenVinoBackend(Backend):
         threading = {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         return {
             "INFERENCE_PRECISION_HINT": hint,
-            **(threading if self._device == "CPU" else {}),
+            **(threading if self.device == "CPU" else {}),
             **self.table.settings["options"],
         }
 
     def build(self, model: onnx.ModelProto, place: Place, threads: int) -> Any:
         try:
-            return compile_model(self._core, model, self._device, self._settings(place, threads))
+            return compile_model(self._core, model, self.device, self._settings(place, threads))
         except RuntimeError as error:
             if refusal := _REFUSALS.search(str(error)):
                 raise Unsupported(str(error)[refusal.start() :]) from error
@@ -74,7 +75,7 @@ class OpenVinoBackend(Backend):
             "def run(model, inputs):\n"
             f"    settings = {self._settings(place, place.threads)!r}\n"
             "    core = import_openvino().Core()\n"
-            f"    compiled = compile_model(core, model, {self._device!r}, settings)\n"
+            f"    compiled = compile_model(core, model, {self.device!r}, settings)\n"
             "    return run_model(compiled, inputs)\n"
         )
 
@@ -104,7 +105,7 @@ class Compiled:
             fallback["precision"] = f"it computed in {', '.join(dtypes)}"
         if place.layout is not DataLayoutType.NCHW:
             fallback["layout"] = "OpenVINO chooses its own layouts"
-        if self._backend.table.settings["device"] == "CPU":
+        if self._backend.device == "CPU":
             facts["threads"] = used = compiled.get_property("INFERENCE_NUM_THREADS")
             if used != threads:
                 fallback["threads"] = f"it uses {used} threads"

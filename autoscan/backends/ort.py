@@ -1,6 +1,5 @@
 """ONNX Runtime: the host target, and any of its execution providers as a device."""
 
-import contextlib
 import fnmatch
 import inspect
 import re
@@ -14,10 +13,11 @@ import onnx
 import onnxruntime
 
 from autoscan.backends import ort_session
+from autoscan.backends.blame import files_below_ours
 from autoscan.backends.ort_passes import PASSES, pass_settings
 from autoscan.backends.ort_session import CPU, open_session, run_session
 from autoscan.backends.protocol import CONTROL, Backend, BuildOptions, Evidence, Run, Unsupported
-from autoscan.errors import UsageError, suggest
+from autoscan.errors import InternalError, UsageError, suggest
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import types_in
 from autoscan.programs.schemas import operator_names
@@ -51,6 +51,7 @@ _INSERTED_CAST = "InsertedPrecisionFreeCast"
 
 class OrtBackend(Backend):
     name = "onnxruntime"
+    checks_passes = True
 
     def __init__(self, table: Table) -> None:
         super().__init__(table)
@@ -77,9 +78,15 @@ class OrtBackend(Backend):
         program = OrtProgram(model, place, options, self.session_settings(options))
         if options.report_ops and options.passes:
             without = replace(options, without_passes=(*options.without_passes, *options.passes))
-            with contextlib.suppress(Exception):  # then it runs thanks to the passes alone
+            try:
                 control = OrtProgram(model, place, without, self.session_settings(without))
-                program.add_control(control)
+            except Exception as error:
+                if not _is_from_ort(error):
+                    raise InternalError(f"{error!r} while building without the passes") from error
+                # Then it runs thanks to the passes alone.
+                program.add_facts(fails_without_passes=str(error).partition("\n")[0])
+            else:
+                program.add_facts(**{CONTROL: control.operators})
         return program
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
@@ -132,8 +139,12 @@ class OrtProgram:
         if place.layout is not DataLayoutType.NCHW:
             fallback["layout"] = "ONNX Runtime chooses its own layouts"
         may_be_widened = has_precision and place.precision.dtype_name in ("float16", "bfloat16")
-        if options.report_ops or may_be_widened:
-            nodes = self._optimised_nodes(place.threads)
+        # Casts are inserted only for the CPU's kernels, and to use those is a fallback anyway.
+        may_be_widened &= settings["provider"] == CPU
+        nodes = (
+            self._optimised_nodes(place.threads) if options.report_ops or may_be_widened else None
+        )
+        if nodes is not None:
             if may_be_widened and (widened := _run_in_float32(nodes)):
                 fallback["precision"] = f"{widened} ran in float32, between inserted Casts"
             names = tuple(node.op_type for node in nodes if _INSERTED_CAST not in node.name)
@@ -143,9 +154,12 @@ class OrtProgram:
             fallback["variant"] = f"{on_cpu} ran on the CPU, not on {settings['provider']}"
         self._evidence = replace(evidence, fallback=fallback)
 
-    def add_control(self, control: "OrtProgram") -> None:
-        ops = {"onnx_ops": control._evidence.onnx_ops, "native_ops": control._evidence.native_ops}
-        self._evidence = replace(self._evidence, facts={**self._evidence.facts, CONTROL: ops})
+    @property
+    def operators(self) -> dict[str, tuple[str, ...] | None]:
+        return {"onnx_ops": self._evidence.onnx_ops, "native_ops": self._evidence.native_ops}
+
+    def add_facts(self, **facts: Any) -> None:
+        self._evidence = replace(self._evidence, facts={**self._evidence.facts, **facts})
 
     def run(self, inputs: Feeds, threads: int) -> Run:
         session = self._session(threads)
@@ -167,10 +181,16 @@ class OrtProgram:
             self._sessions[threads] = session
         return self._sessions[threads]
 
-    def _optimised_nodes(self, threads: int) -> list[onnx.NodeProto]:
+    def _optimised_nodes(self, threads: int) -> list[onnx.NodeProto] | None:
+        """None on a provider that compiles nodes, as ONNX Runtime cannot write such a graph."""
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "optimised.onnx")
-            self._session(threads, save_to=str(path))
+            try:
+                self._session(threads, save_to=str(path))
+            except Exception as error:
+                if "contains compiled nodes" in str(error):
+                    return None
+                raise
             return list(onnx.load_model_from_string(path.read_bytes()).graph.node)
 
     def _nodes_on_cpu(self, session: Any) -> str:
@@ -179,6 +199,11 @@ class OrtProgram:
         parts = session.get_provider_graph_assignment_info()
         ops = [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
         return ", ".join(dict.fromkeys(ops))
+
+
+def _is_from_ort(error: Exception) -> bool:
+    below = files_below_ours(error)[1:]
+    return isinstance(error, Unsupported) or any("onnxruntime" in file.parts for file in below)
 
 
 def _raise_if_refusal(error: Exception) -> None:

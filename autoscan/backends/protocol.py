@@ -73,6 +73,8 @@ class Backend(ABC):
     name = ""
     # True if the thread count is fixed once the runtime starts: each count gets its own worker.
     fixed_threads: ClassVar[bool] = False
+    # True if `compile` runs `BuildOptions.passes`, and refuses a name that it does not have.
+    checks_passes: ClassVar[bool] = False
 
     def __init__(self, table: Table) -> None:
         self.table = table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from autoscan.backends.protocol import Run
-from autoscan.errors import UsageError
+from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Case
 from autoscan.oracle import Expectation
 from autoscan.places import Place
@@ -64,14 +64,14 @@ def execute_together(pool: Pool, place: Place, jobs: Sequence[Job]) -> list[list
 def _executions(
     expectations: Sequence[Expectation], built: Any, runs: Iterator[Any]
 ) -> Iterator[Execution]:
-    """They stop short of a UsageError, so that `execute` raises it in its turn."""
+    """They stop short of an error that is no verdict, so that `execute` raises it in its turn."""
     if isinstance(built, Exception):
         if isinstance(built, RequestFailed):
             yield Execution(expectations[0], failure=built)
         return
     for expectation in expectations:
         answer = () if expectation.undefined else next(runs, None)
-        if answer is None or isinstance(answer, UsageError):
+        if answer is None or isinstance(answer, UsageError | InternalError):
             return
         if isinstance(answer, RequestFailed):
             yield Execution(expectation, built, failure=answer)

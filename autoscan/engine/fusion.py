@@ -33,11 +33,28 @@ def wrong_operators(pool: Pool, check: Check) -> str | None:
     return None
 
 
+def unproven_passes(pool: Pool, check: Check) -> str | None:
+    """Why a right result says nothing about the passes that were asked for, if it does not."""
+    case, evidence = check.case, check.evidence
+    if not case.options.passes or not evidence:
+        return None
+    if expected := case.expected_ops:
+        is_proven = (evidence.native_ops if expected.native else evidence.onnx_ops) is not None
+    else:
+        is_proven = pool.info(check.place).checks_passes or evidence.native_ops is not None
+    if is_proven:
+        return None
+    names = ", ".join(map(str, case.options.passes))
+    return f"the backend does not report its operators, so nothing shows that {names} ran"
+
+
 def _is_as_good(
     control: Mapping[str, Any], expected: ExpectedOps, native_ops: Sequence[str] | None
 ) -> bool:
     """A fused Conv is still a Conv, so the passes may also show by what they took away."""
     ops = control["native_ops" if expected.native else "onnx_ops"]
+    if ops is None:
+        return False
     missing, surplus = _difference(expected.names, ops)
     _, taken_away = _difference(native_ops or (), control["native_ops"])
     return not missing and not (surplus if expected.exact and expected.native else taken_away)

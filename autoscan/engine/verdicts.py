@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from autoscan.engine.execution import Execution, execute
-from autoscan.engine.fusion import wrong_operators
+from autoscan.engine.fusion import unproven_passes, wrong_operators
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Expectation, arbitrate, compare
 from autoscan.oracle.arbitration import Testimony
@@ -61,6 +61,8 @@ def judge(
         return replace(check, verdict=Verdict.MISMATCH, message=complaint, symptom="ops")
     if comparison.verdict != "match":
         return replace(check, verdict=Verdict.DISPUTED, message=comparison.reason)
+    if unproven := unproven_passes(pool, check):
+        return replace(check, verdict=Verdict.FALLBACK, message=f"passes: {unproven}")
     if fallback := run.evidence.fallback:
         message = "; ".join(f"{axis}: {instead}" for axis, instead in fallback.items())
         return replace(check, verdict=Verdict.FALLBACK, message=message)

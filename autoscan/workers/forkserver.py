@@ -23,6 +23,7 @@ from typing import Any, NoReturn
 
 import onnx
 
+from autoscan.backends.blame import is_our_slip
 from autoscan.backends.protocol import (
     Backend,
     BuildOptions,
@@ -32,7 +33,7 @@ from autoscan.backends.protocol import (
     Run,
     Unsupported,
 )
-from autoscan.errors import UsageError, is_out_of_space, suggest
+from autoscan.errors import InternalError, UsageError, is_out_of_space, suggest
 from autoscan.places import Place, Table
 from autoscan.values import Feeds
 from autoscan.workers import memory, reaper
@@ -67,9 +68,10 @@ class Server:
         self._backend = backend
         self._programs: OrderedDict[str, Executable] = OrderedDict()
 
-    def describe(self) -> tuple[str, str, bool]:
+    def describe(self) -> tuple[str, str, bool, bool]:
         backend = self._backend
-        return backend.name or backend.table.name, backend.version(), backend.fixed_threads
+        name = backend.name or backend.table.name
+        return name, backend.version(), backend.fixed_threads, backend.checks_passes
 
     def why_unavailable(self, place: Place) -> str | None:
         return self._backend.why_unavailable(place)
@@ -115,6 +117,9 @@ def _failure(error: BaseException) -> tuple[str, str, str]:
         return "usage", f"The backend cannot write its files: {error}.", ""
     outcome = next((name for kind, name in _OUTCOMES if isinstance(error, kind)), "error")
     message = str(error)
+    if isinstance(error, InternalError) or (outcome == "error" and is_our_slip(error)):
+        outcome = "internal"
+        message = error.args[0] if isinstance(error, InternalError) else repr(error)
     if outcome == "error" or isinstance(error, MemoryError):
         message = f"{type(error).__name__}: {message}"
     return outcome, message.strip(), "".join(traceback.format_exception(error))

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from autoscan.backends.protocol import BuildOptions, Run
-from autoscan.errors import UsageError
+from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Case, Verdict
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
@@ -22,6 +22,7 @@ class BackendInfo:
     name: str
     version: str
     fixed_threads: bool
+    checks_passes: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".removesuffix(" 0")
@@ -105,6 +106,9 @@ class Pool:
         """How each fails the backend's cheap first steps, until the worker dies."""
         calls = [("screen", model, place) for model in models]
         answers = self._worker(place).requests(calls, self._timeout(place))
+        for answer in answers:
+            if isinstance(answer, InternalError):
+                raise answer
         return [answer if isinstance(answer, RequestFailed) else None for answer in answers]
 
     def request(self, place: Place, method: str, *arguments: Any) -> Any:

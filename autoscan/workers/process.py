@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
-from autoscan.errors import UsageError
+from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Table
 from autoscan.workers import memory
@@ -187,7 +187,7 @@ class Worker:
 
     def request(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         (answer,) = self.requests([(method, *arguments)], timeout or self._start_seconds)
-        if isinstance(answer, RequestFailed | UsageError):
+        if isinstance(answer, RequestFailed | UsageError | InternalError):
             raise answer
         return answer
 
@@ -237,6 +237,10 @@ class Worker:
 def _error(outcome: str, message: str, detail: str) -> Exception:
     if outcome == "usage":
         return UsageError(message)
+    if outcome == "internal":
+        error = InternalError(message)
+        error.add_note(detail)
+        return error
     return RequestFailed(Verdict(outcome), message, detail)
 
 

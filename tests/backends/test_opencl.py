@@ -11,7 +11,7 @@ from x86_support import inputs_for, model_of
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tools import opencl as tools
-from autoscan.errors import UsageError
+from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place
 from autoscan.workers.process import RequestFailed
@@ -138,11 +138,11 @@ def test_buffers_in_place_of_images_are_noticed(device):
 
 
 def test_a_fault_of_the_image_schedule_is_neither_hidden_nor_blamed_on_tvm(device):
-    with device.planted(f"{PACKAGE}.images.schedule_packed", fail):
-        evidence = device.checked(model_of(ADD), DEFAULT)
-    assert (
-        evidence.fallback["layout"] == "autoscan could not build for images: RuntimeError: planted"
-    )
+    with (
+        device.planted(f"{PACKAGE}.images.schedule_packed", fail),
+        pytest.raises(InternalError, match=r"planted.* while building for images"),
+    ):
+        device.checked(model_of(ADD), DEFAULT)
 
 
 def test_an_image_too_wide_for_the_device_is_a_fallback(device):

@@ -33,3 +33,27 @@ def test_the_telemetry_package_is_never_loaded(engine):
     modules = engine.pool.request(PLACE, "call", loaded)
     assert "openvino" in modules
     assert not [name for name in modules if "telemetry" in name]
+
+
+@pytest.mark.parametrize(
+    ("name", "number"), [("int4", 22), ("uint4", 21), ("float8e4m3fn", 17), ("float8e5m2", 19)]
+)
+def test_types_that_numpy_lacks_go_in_and_come_out(engine, name, number):
+    case, inputs = case_of(
+        f"g ({name}[3,3] a, float[3] b) => (float[3,3] y, {name}[3] z)"
+        f"{{ y = Cast<to=1>(a) z = Cast<to={number}>(b) }}",
+        b=[1, 6, 3],
+    )
+    assert engine.check(case, PLACE, inputs).verdict == "match"
+
+
+def test_strings_go_in_and_come_out(engine):
+    case, inputs = case_of(
+        "g (string[2] x) => (string[4] y) { y = Concat<axis=0>(x, x) }", x=["a", "çé"]
+    )
+    assert engine.check(case, PLACE, inputs).verdict == "match"
+
+
+def test_a_type_that_it_lacks_is_unsupported(engine):
+    case, inputs = case_of("g (float8e4m3fnuz[2] x) => (float[2] y) { y = Cast<to=1>(x) }")
+    assert engine.check(case, PLACE, inputs).verdict == "unsupported"

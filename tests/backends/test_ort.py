@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from support import case_of
 
 from autoscan import Place
+from autoscan.findings.checks import ExpectedOps
 
 TYPES = {
     "fp32": "float", "fp16": "float16", "bf16": "bfloat16", "fp64": "double", "int8": "int8",
@@ -48,3 +51,34 @@ def test_a_provider_that_leaves_the_work_to_the_cpu_is_a_fallback(engine_with):
 def test_a_provider_that_is_not_built_in_is_unavailable(engine):
     reason = engine.pool.why_unavailable(Place.parse("nnadapter.nvidia_tensorrt-fp32-nchw-t1"))
     assert "no TensorrtExecutionProvider" in reason
+
+
+# What ONNX Runtime does with OpenVINO's provider, which the standard build lacks.
+COMPILING = """
+from autoscan.backends import ort
+
+class Backend(ort.OrtBackend):
+    def __init__(self, table):
+        super().__init__(table)
+        real = ort.open_session
+
+        def open_session(*arguments, save_to="", **settings):
+            if save_to:
+                raise RuntimeError("Unable to serialize model as it contains compiled nodes.")
+            return real(*arguments, **settings)
+
+        ort.open_session, ort.OrtProgram._nodes_on_cpu = open_session, lambda *_: ""
+"""
+
+
+def test_a_provider_that_compiles_nodes_runs_float16(engine_with, tmp_path):
+    (tmp_path / "compiling.py").write_text(COMPILING)
+    engine = engine_with(
+        '[nnadapter.ep]\nbackend = "compiling:Backend"\nprovider = "AzureExecutionProvider"\n'
+        'precisions = ["fp16"]'
+    )
+    case, inputs = case_of(CONV.replace("T[", "float16["))
+    for each in (case, replace(case, expected_ops=ExpectedOps(("Conv",)))):
+        assert (
+            engine.check(each, Place.parse("nnadapter.ep-fp16-nchw-t1"), inputs).verdict == "match"
+        )

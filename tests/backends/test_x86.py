@@ -22,7 +22,7 @@ from x86_support import (  # noqa: F401
 from autoscan.backends.protocol import BuildOptions, Unsupported
 from autoscan.backends.tvm import graph, refusals, running, schedule, shortcuts, x86
 from autoscan.backends.tvm.threads import on_threads
-from autoscan.errors import UsageError
+from autoscan.errors import InternalError, UsageError
 from autoscan.places import Place, PrecisionType
 
 RELU = model_of("(float[6,16] x) => (float[6,16] y) { y = Relu(x) }")
@@ -129,10 +129,23 @@ def test_threads_do_not_apply_without_a_loop():
     assert checked(model, "x86-fp32-nchw-t4").not_applicable == ("threads",)
 
 
-def test_a_fault_of_the_schedule_is_reported_and_not_blamed_on_tvm(monkeypatch):
-    monkeypatch.setattr(schedule, "schedule_block", lambda *_: 1 / 0)
+@pytest.mark.parametrize(
+    ("step", "place"),
+    [
+        ("schedule.schedule_block", "x86-fp32-nchw-t1"),
+        ("layouts.pack_tensor", "x86-fp32-nhwc-t1"),
+    ],
+)
+def test_a_bug_in_a_step_of_ours_is_no_verdict(monkeypatch, step, place):
+    monkeypatch.setattr(f"autoscan.backends.tvm.{step}", lambda *_: 1 / 0)
+    with pytest.raises(InternalError, match="ZeroDivisionError"):
+        checked(model_of("(float[1,2,3,4] x) => (float[1,2,3,4] y) { y = Relu(x) }"), place)
+
+
+def test_a_schedule_that_tvm_declines_is_reported_and_not_blamed_on_it(monkeypatch):
+    monkeypatch.setattr(schedule, "schedule_block", lambda sch, block: sch.fuse())
     evidence = checked(RELU, "x86-fp32-nchw-t4")
-    assert "ZeroDivisionError" in evidence.facts["unscheduled"][0]
+    assert evidence.facts["unscheduled"]
     assert "could not schedule" in evidence.fallback["threads"]
 
 

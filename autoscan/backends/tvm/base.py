@@ -23,6 +23,7 @@ from autoscan.programs.models import has_empty_leaf
 
 class TvmBackend(Backend):
     name = "tvm"
+    checks_passes = True
 
     @classmethod
     def preload(cls) -> None:

@@ -22,6 +22,7 @@ from autoscan.backends.tvm.packing import (
     packed_conv_transpose,
     unpack_tensor,
 )
+from autoscan.backends.tvm.refusals import raise_unless_from_tvm
 from autoscan.backends.tvm.schedule import find_all
 
 ELEMENTWISE = re.compile(
@@ -67,7 +68,8 @@ class Packer(relax.PyExprMutator):
                 if (packed := self.compute_packed(call, shape)) is not None:
                     packed = builder.emit(packed)
                     value = self.unpack(packed, call, shape)
-            except Exception as error:  # a fault of the rewrite must not count against TVM
+            except Exception as error:  # TVM need not accept all that our rewrite asks for
+                raise_unless_from_tvm(error, f"packing {operator_of(call)}")
                 self.problems.append(f"{operator_of(call)}: {type(error).__name__}: {error}")
                 packed = None
         if packed is None or shape is None:

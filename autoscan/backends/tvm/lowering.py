@@ -1,6 +1,5 @@
 """From an ONNX model to scheduled kernels, with evidence. All TVM targets share this."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from autoscan.backends.tvm.layout_evidence import layout_evidence
 from autoscan.backends.tvm.layouts import pack_module
 from autoscan.backends.tvm.packing import PACKINGS
 from autoscan.backends.tvm.passes import Pipeline, name_of, pipeline_for
-from autoscan.backends.tvm.refusals import recognising_refusals
+from autoscan.backends.tvm.refusals import raise_unless_from_tvm, recognising_refusals
 from autoscan.backends.tvm.schedule import schedule_cpu
 from autoscan.backends.tvm.tiling import tile_heaviest
 from autoscan.errors import UsageError
@@ -83,8 +82,13 @@ def lower(
         facts: dict[str, Any] = {"passes": pipeline.names(), "operators": left["native_ops"]}
         if options.passes:
             control = pipeline.without(options.passes)
-            with contextlib.suppress(Exception):  # then it lowers thanks to the passes alone
-                facts[CONTROL] = left_by(control, *optimise(control)[:2])
+            try:
+                without = optimise(control)[:2]
+            except Exception as error:  # then it lowers thanks to the passes alone
+                raise_unless_from_tvm(error, "building without the passes")
+                facts["fails_without_passes"] = str(error).strip().partition("\n")[0]
+            else:
+                facts[CONTROL] = left_by(control, *without)
         parts.append(Evidence(facts=facts, **left))
     return Lowered(mod, target, pipeline, evidence.merged(*parts))
 

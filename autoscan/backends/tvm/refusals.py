@@ -8,7 +8,9 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+from autoscan.backends.blame import files_below_ours
 from autoscan.backends.protocol import Unsupported
+from autoscan.errors import InternalError
 
 REFUSALS = (
     # Operands that the importer takes only as constants, or only with static shapes.
@@ -56,6 +58,15 @@ _REFUSAL = re.compile("|".join(REFUSALS))
 def is_refusal(error: Exception) -> bool:
     # tvm.error.OpNotImplemented is a NotImplementedError.
     return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)))
+
+
+def raise_unless_from_tvm(error: Exception, doing: str) -> None:
+    """For a step of ours that has a way out when TVM declines it. Our own bugs may not take it."""
+    if isinstance(error, InternalError):
+        raise error
+    below = files_below_ours(error)[1:]
+    if not any(file.suffix != ".py" or {"tvm", "tvm_ffi"} & set(file.parts) for file in below):
+        raise InternalError(f"{error!r} while {doing}") from error
 
 
 @contextlib.contextmanager

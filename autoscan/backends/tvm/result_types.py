@@ -15,7 +15,7 @@ def require_declared(mod: tvm.IRModule, model: onnx.ModelProto) -> None:
             continue
         dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
         if found.dtype is not None and str(found.dtype) != dtype.name:
-            raise ValueError(f"The imported result has another type: {found.dtype}, not {dtype}")
+            raise RuntimeError(f"The imported result has another type: {found.dtype}, not {dtype}")
         if declared.HasField("shape") and isinstance(found.shape, relax.ShapeExpr):
             dims, extents = declared.shape.dim, found.shape.values
             if len(dims) != len(extents) or any(
@@ -24,4 +24,4 @@ def require_declared(mod: tvm.IRModule, model: onnx.ModelProto) -> None:
                 and dim.dim_value != n.value
                 for dim, n in zip(dims, extents, strict=True)
             ):
-                raise ValueError(f"The imported result has another shape: {list(extents)}")
+                raise RuntimeError(f"The imported result has another shape: {list(extents)}")

@@ -10,6 +10,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from autoscan.backends.tvm.graph import kernels_of
+from autoscan.backends.tvm.refusals import raise_unless_from_tvm
 
 SPATIAL, REDUCTION = tirx.IterVar.DataPar, tirx.IterVar.CommReduce
 # From this many loop steps on, running a reduction costs more than compiling it.
@@ -182,6 +183,7 @@ def map_kernels(mod: tvm.IRModule, rule: Callable[[Any], Any], problems: list[st
         if is_schedulable(kernel):
             try:
                 mod[mod.get_global_var(name)] = rule(kernel).with_attr("tirx.is_scheduled", True)
-            except Exception as error:  # a fault of the rule must not count against TVM
+            except Exception as error:  # TVM need not accept all that our rule asks for
+                raise_unless_from_tvm(error, f"scheduling {name}")
                 problems.append(f"kernel {name}: {type(error).__name__}: {str(error).strip()}")
     return mod

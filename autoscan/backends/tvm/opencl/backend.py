@@ -20,6 +20,7 @@ from autoscan.backends.tvm.opencl import devices, images, kernels, oclgrind, run
 from autoscan.backends.tvm.opencl.evidence import thread_evidence, with_images
 from autoscan.backends.tvm.opencl.programs import Built
 from autoscan.backends.tvm.opencl.session import SHIM_SOURCE, Session
+from autoscan.backends.tvm.refusals import raise_unless_from_tvm
 from autoscan.errors import UsageError
 from autoscan.places import DataLayoutType, Place, PrecisionType
 from autoscan.values import Feeds
@@ -202,6 +203,7 @@ class OpenClBackend(TvmBackend):
         except (Unsupported, UsageError):
             raise
         except Exception as error:
+            raise_unless_from_tvm(error, "building for images")
             why = f"autoscan could not build for images: {type(error).__name__}: {error}"
         # The packing and the schedule are ours. If the fault is TVM's, this build raises too.
         payload, evidence = self._build(model, replace(place, layout=DataLayoutType.NCHW), options)

@@ -39,7 +39,7 @@ class Signature:
     def scalar(self, position: int, value: Any) -> Any:
         code, bits = self.types[position]
         if (code, bits) not in SCALARS:
-            raise TypeError(
+            raise RuntimeError(
                 f"Kernel {self.name} takes a {bits}-bit scalar of type code {code}, "
                 "which TVM's OpenCL runtime cannot pass to a device function."
             )

@@ -222,7 +222,7 @@ class Runtime:
             # Given the wrong kind, pocl would crash instead of saying so.
             if not isinstance(memory, cl.Image if position in signature.images else cl.Buffer):
                 wanted = "an image" if position in signature.images else "a buffer"
-                raise TypeError(f"Argument {position} of {signature.name} is not {wanted}.")
+                raise RuntimeError(f"Argument {position} of {signature.name} is not {wanted}.")
             kernel.set_arg(position, memory)
             memories.append(memory)
             handles.append(given[position].value)
