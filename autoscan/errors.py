@@ -12,8 +12,10 @@ class UsageError(ValueError):
 class InternalError(Exception):
     """A bug in autoscan itself. It is never a verdict on a backend, and it fails the run."""
 
+    LEAD = "A bug in autoscan, not in the backend: "
+
     def __str__(self) -> str:
-        return f"A bug in autoscan, not in the backend: {super().__str__()}"
+        return self.LEAD + super().__str__()
 
 
 def is_out_of_space(error: BaseException) -> bool:

@@ -117,9 +117,8 @@ def _failure(error: BaseException) -> tuple[str, str, str]:
         return "usage", f"The backend cannot write its files: {error}.", ""
     outcome = next((name for kind, name in _OUTCOMES if isinstance(error, kind)), "error")
     message = str(error)
-    if isinstance(error, InternalError) or (outcome == "error" and is_our_slip(error)):
-        outcome = "internal"
-        message = error.args[0] if isinstance(error, InternalError) else repr(error)
+    if InternalError.LEAD in message or (outcome == "error" and is_our_slip(error)):
+        outcome, message = "internal", message.partition(InternalError.LEAD)[2] or repr(error)
     if outcome == "error" or isinstance(error, MemoryError):
         message = f"{type(error).__name__}: {message}"
     return outcome, message.strip(), "".join(traceback.format_exception(error))

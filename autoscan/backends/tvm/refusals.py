@@ -62,7 +62,7 @@ def is_refusal(error: Exception) -> bool:
 
 def raise_unless_from_tvm(error: Exception, doing: str) -> None:
     """For a step of ours that has a way out when TVM declines it. Our own bugs may not take it."""
-    if isinstance(error, InternalError):
+    if InternalError.LEAD in str(error):
         raise error
     below = files_below_ours(error)[1:]
     if not any(file.suffix != ".py" or {"tvm", "tvm_ffi"} & set(file.parts) for file in below):
@@ -74,6 +74,9 @@ def recognising_refusals() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        _, lead, ours = str(error).partition(InternalError.LEAD)
+        if lead:  # on its way through TVM's C++, an exception loses its class
+            raise InternalError(ours) from error
         if is_refusal(error):
             raise Unsupported(str(error).strip() or "TVM has not implemented this.") from error
         raise
