@@ -17,6 +17,7 @@ from autoscan.report.results import ResultsFile
 from autoscan.report.text import aligned
 from autoscan.runners.conformance import NodeTest, check_node_test, node_tests
 from autoscan.triage.artifacts import file_failure
+from autoscan.triage.pipeline import Budget, triage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
                     progress.say(f"{place}: {done // 100 * 100} of {len(tests)} tests done")
                     results.append(_run_test(engine, test, place, arguments))
                     file.add(results[-1].record())
-        remarks = dict.fromkeys(engine.matcher.remarks)
+        remarks = engine.take_remarks()
     if results:
         print(*_by_operator(results), "", *_by_place(results), *remarks, sep="\n")
     for result in results:
@@ -79,8 +80,8 @@ def _run_test(
     check = check_node_test(engine, test, place)
     result.add_program([check])
     if check.failed:
-        failure = file_failure(engine, check, arguments.out, test=result.test, shrunk=False)
-        result.failures.append(failure)
+        finding = triage(engine, check, Budget())
+        result.failures.append(file_failure(engine, finding, arguments.out, test=result.test))
     elif check.verdict is Verdict.DISPUTED:
         result.unavailable = f"disputed: {check.message}"  # no fault of the backend: a skip
     elif check.verdict is Verdict.KNOWN:

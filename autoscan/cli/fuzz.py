@@ -19,9 +19,9 @@ from autoscan.cli.common import add_run_options
 from autoscan.errors import UsageError
 from autoscan.findings.known import load_known_issues
 from autoscan.fuzzing.campaign import Campaign
-from autoscan.fuzzing.cluster import DaskCrew
+from autoscan.fuzzing.cluster import DaskExecutor
+from autoscan.fuzzing.executors import Executor, LocalExecutor
 from autoscan.fuzzing.graphs import MAX_OPS
-from autoscan.fuzzing.hands import Crew, LocalCrew
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.topics import Scope
 from autoscan.ops import spec_of
@@ -56,13 +56,13 @@ def run(arguments: argparse.Namespace) -> int:
     with _sole_use_of(setup.out), _terminated_as_interrupted():
         display = _Display(deadline)
         campaign = Campaign(setup, places, display.say)
-        if campaign.ledger.progress:
+        if campaign.state.histories:
             display.say(f"Resuming: {_status(campaign)}")
-        crew = _crew(setup, arguments)
+        executor = _executor(setup, arguments)
         try:
-            with contextlib.closing(crew):
+            with contextlib.closing(executor):
                 programs = arguments.max_programs or math.inf
-                campaign.run(crew, deadline, lambda: display.update(campaign), programs)
+                campaign.run(executor, deadline, lambda: display.update(campaign), programs)
         finally:
             display.say(*_summary(campaign, arguments.out))
     if campaign.causes or campaign.has_unfiled_failure:
@@ -88,11 +88,11 @@ def _setup(arguments: argparse.Namespace) -> Setup:
     return Setup(config, arguments.out.absolute(), scope, arguments.seed, not arguments.no_known)
 
 
-def _crew(setup: Setup, arguments: argparse.Namespace) -> Crew:
+def _executor(setup: Setup, arguments: argparse.Namespace) -> Executor:
     if arguments.scheduler is not None:
-        return DaskCrew(setup, arguments.scheduler, arguments.jobs)
+        return DaskExecutor(setup, arguments.scheduler, arguments.jobs)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return LocalCrew(setup, arguments.jobs or cores or 1)
+    return LocalExecutor(setup, arguments.jobs or cores or 1)
 
 
 @contextlib.contextmanager
@@ -139,9 +139,9 @@ class _Display:
 
 
 def _status(campaign: Campaign) -> str:
-    progress = campaign.ledger.progress.values()
-    programs = counted(sum(each.programs for each in progress), "program")
-    features = counted(len(set().union(*(each.features for each in progress))), "feature")
+    histories = campaign.state.histories.values()
+    programs = counted(sum(each.result.programs for each in histories), "program")
+    features = counted(len(set().union(*(each.features for each in histories))), "feature")
     return f"{programs}, {features}, {counted(len(campaign.causes), 'distinct failure')}"
 
 

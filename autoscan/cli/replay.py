@@ -13,6 +13,7 @@ from autoscan.findings.screen import describe
 from autoscan.places import Config, Place, Selection, load_config
 from autoscan.report.results import ResultsFile
 from autoscan.triage.artifacts import file_failure
+from autoscan.triage.pipeline import Budget, triage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +74,8 @@ def _replay(engine: Engine, saved: SavedFailure, result: Result, out: Path | Non
     check = engine.check(saved.case, place, saved.inputs)
     result.add_program([check])
     if check.failed and out:
-        result.failures.append(file_failure(engine, check, out, test=result.test))
+        finding = triage(engine, check, Budget())
+        result.failures.append(file_failure(engine, finding, out, test=result.test))
     if check.failed:
         print(describe(check, str(engine.pool.info(place))))
     else:

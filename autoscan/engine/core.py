@@ -105,6 +105,16 @@ class Engine:
         for trial, done in zip_longest(trials, executions):
             yield list(self.checks(trial.case, place, trial.data_sets, done or ()))
 
+    def fails_screening(self, case: Case, place: Place) -> bool:
+        """Whether the backend's cheap first steps show a failure already."""
+        return any(self.pool.screen(place, [case.model.SerializeToString()]))
+
+    def take_remarks(self) -> dict[str, None]:
+        """Those since the last call, such as that a known issue is fixed."""
+        remarks = dict.fromkeys(self.matcher.remarks)
+        self.matcher.remarks.clear()
+        return remarks
+
     def timings(self, check: Check) -> list[Timing]:
         """Empty unless times were asked for, and the program gave a result."""
         timing = measure(self.pool, check) if self.timed else None

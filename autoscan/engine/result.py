@@ -1,7 +1,7 @@
 """What one test found on one place, and the status that follows from it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from autoscan.programs.models import operators_in
 
 Status = Literal["passed", "failed", "xfailed", "skipped"]
 _NOT_EXECUTED = frozenset({*GAPS, Verdict.COMPILED})
+_COUNTS = ("programs", "matched_programs", "known_programs")
 
 
 @dataclass
@@ -72,6 +73,33 @@ class Result:
             self.masked += check.comparison.masked
             self.worst_error = max(self.worst_error, float(check.comparison.worst_error))
 
+    def add(self, other: "Result") -> None:
+        """Count another run of the same test and place too."""
+        for name, theirs in vars(other).items():
+            ours = getattr(self, name)
+            if name == "worst_error":
+                self.worst_error = max(ours, theirs)
+            elif isinstance(ours, Counter | int | list) and name != "min_matches":
+                setattr(self, name, ours + theirs)
+            elif isinstance(ours, dict | set):
+                setattr(self, name, theirs | ours)
+
+    def counts(self) -> dict[str, Any]:
+        """What a campaign stores between its runs."""
+        sets = {"ops": self.ops, "covered": self.features_covered, "wanted": self.features_wanted}
+        plain = {name: getattr(self, name) for name in (*_COUNTS, "checks", "known", "reasons")}
+        return plain | {name: sorted(each) for name, each in sets.items()}
+
+    @classmethod
+    def from_counts(cls, test: str, place: Place, counts: Mapping[str, Any]) -> "Result":
+        result = cls(test, place, ops=dict.fromkeys(counts["ops"]), known=Counter(counts["known"]))
+        vars(result).update({name: int(counts[name]) for name in _COUNTS})
+        result.checks.update({Verdict(name): int(n) for name, n in counts["checks"].items()})
+        result.reasons = {Verdict(name): why for name, why in counts["reasons"].items()}
+        result.features_covered = set(counts["covered"])
+        result.features_wanted = set(counts["wanted"])
+        return result
+
     def conclusion(self) -> tuple[Status, str]:
         if self.failures:
             return "failed", "\n\n".join(failure.text for failure in self.failures)
@@ -98,6 +126,7 @@ class Result:
         status, reason = self.conclusion()
         optional = {
             "reason": "" if self.failures else reason,
+            "signatures": [failure.facts["signature"] for failure in self.failures],
             "matched_programs": self.matched_programs,
             "known": dict(self.known),
             "reasons": {str(verdict): text for verdict, text in self.reasons.items()},

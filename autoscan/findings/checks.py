@@ -1,7 +1,6 @@
 """A check: one program, with one set of input data, on one place."""
 
 import enum
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -114,12 +113,3 @@ class Check:
     @property
     def failed(self) -> bool:
         return self.verdict in FAILURES or self.lost_coverage
-
-    @property
-    def signature(self) -> tuple[str, str]:
-        """What stays the same while a failure shrinks."""
-        if self.symptom or self.verdict is Verdict.TIMEOUT:
-            return self.verdict, self.symptom or ""
-        first_line = self.message.partition("\n")[0]
-        unvarying = re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|0x\w+|-?\d[\d.]*", "", first_line)
-        return self.verdict, " ".join(re.findall(r"[A-Za-z_]+", unvarying)[:12])

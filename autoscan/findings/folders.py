@@ -6,6 +6,8 @@ import os
 import shlex
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -37,6 +39,7 @@ class Circumstances:
     backend: str
     backend_version: str
     table: Table
+    triage: dict[str, Any]  # further keys of failure.json
     config: Path | None = None
     use_known: bool = True
     backend_source: str | None = None
@@ -54,6 +57,7 @@ class Circumstances:
 class Failure:
     folder: Path
     text: str = field(compare=False)
+    facts: dict[str, Any] = field(compare=False)  # failure.json
 
     @property
     def relative_path(self) -> str:
@@ -72,17 +76,24 @@ def save_failure(check: Check, circumstances: Circumstances, out: Path) -> Failu
     identity = f"{digest_of(check.case.model, check.inputs)} {check.place} {check.verdict}"
     folder = out / "failures" / hashlib.sha256(identity.encode()).hexdigest()[:10]
     text = _screen(check, circumstances, folder)
+    with new_folder(folder) as partial:
+        _write(partial, check, circumstances, text)
+    return Failure(folder, text, _facts(check, circumstances))
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Gives a folder to fill, which then takes this one's place whole."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial") as scratch:
-        partial = Path(scratch, folder.name)
-        _write(partial, check, circumstances, text)
+        (partial := Path(scratch, folder.name)).mkdir()
+        yield partial
         shutil.rmtree(folder, ignore_errors=True)
         try:
             partial.rename(folder)
         except OSError:
             if not folder.is_dir():  # else another process has just filed the same failure
                 raise
-    return Failure(folder, text)
 
 
 def _screen(check: Check, circumstances: Circumstances, folder: Path) -> str:
@@ -174,6 +185,7 @@ def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
         "place": check.place.id,
         "verdict": str(check.verdict),
         "symptom": check.symptom,
+        **circumstances.triage,
         "special_values": has_special_values(check),
         "message": check.message,
         "ops": operators_in(case.model),

@@ -1,4 +1,4 @@
-"""A crew on a Dask cluster. Each thread of each worker is a slot, with a process of its own."""
+"""An executor on a Dask cluster. Each thread of a worker is a slot, with a process of its own."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ import uuid
 from typing import Any
 
 from autoscan.errors import UsageError
-from autoscan.fuzzing.hands import Hand, dismiss
+from autoscan.fuzzing.executors import Hand, dismiss
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
 from autoscan.report.text import first_line
 
@@ -52,7 +52,7 @@ async def _greet(distributed: Any, address: str) -> None:
         await scheduler.identity()
 
 
-class DaskCrew:
+class DaskExecutor:
     def __init__(self, setup: Setup, address: str, limit: int | None) -> None:
         """`limit` is the most slots to use on each worker."""
         try:

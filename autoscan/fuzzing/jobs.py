@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoscan.engine.result import Result
-from autoscan.fuzzing.causes import Observation, Suspect
 from autoscan.fuzzing.topics import Scope, Topic
-from autoscan.fuzzing.traits import Traits
-from autoscan.generate.drawing import ChoiceSequence
+from autoscan.generate.features import Features
 from autoscan.places import Config, Place
+from autoscan.triage.signature import Signature
 from autoscan.values import Feeds
 
 
@@ -25,63 +24,58 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Source:
-    """All that decides which program a sequence of draws gives."""
+class Recheck:
+    """A failure of an earlier run."""
 
-    topic: Topic
-    place: Place
-    troubles: tuple[Traits, ...] = ()
-
-
-@dataclass(frozen=True)
-class Specimen:
-    """A failure, in a form that another process can run and shrink."""
-
+    folder: str
     model: bytes
     inputs: Feeds
-    data_seed: int = 0
-    choices: ChoiceSequence = ()
 
 
 @dataclass(frozen=True)
 class Job:
-    """Run new programs until one fails in a new way; or, given a specimen, shrink that."""
+    """Run new programs until one fails in a new way; or only `recheck`."""
 
-    source: Source
+    topic: Topic
+    place: Place
     seconds: float = 0.0  # the most that it may take
-    filed: tuple[Suspect, ...] = ()
+    filed: tuple[Signature, ...] = ()
+    troubles: tuple[Features, ...] = ()  # to steer away from
     batch: int = 0
     programs: int = 0
     candidates: int = 3  # to draw for each of them
     is_costly: bool = False  # a compile is, so each program gets more data
     seen: Mapping[str, int] = field(default_factory=dict)
     recent: tuple[frozenset[str], ...] = ()  # the features of the topic's last programs
-    specimen: Specimen | None = None
-    folder: str = ""  # the specimen's
     shrink_seconds: float = 0.0
+    recheck: Recheck | None = None
     attempt: int = 1
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.topic.name, self.place.id
 
 
 @dataclass(frozen=True)
-class Finding:
-    suspect: Suspect
-    specimen: Specimen
-    folder: str
+class Folder:
+    """A new failure's, on its way to the machine that stores it."""
+
+    name: str
     files: Mapping[str, bytes]
+    signature: Signature
     summary: str
-    can_shrink: bool
+    is_early: bool  # the backend's first steps show it
 
 
 @dataclass
 class Outcome:
     result: Result
-    backend: str = ""
     seconds: float = 0.0
     candidate_seconds: float = 0.0  # to draw and screen one
-    finding: Finding | None = None
-    repeats: list[Suspect] = field(default_factory=list)  # filed failures that were met again
-    observations: list[Observation] = field(default_factory=list)
+    folder: Folder | None = None
+    met_again: set[Signature] = field(default_factory=set)
+    observations: list[Signature] = field(default_factory=list)  # of matches and failures alike
     features: list[frozenset[str]] = field(default_factory=list)  # of each program
     is_exhausted: bool = False  # the topic has no program within the user's limits
-    has_passed: bool = False  # the specimen no longer fails
+    has_passed: bool = False  # the earlier failure no longer fails
     fault: str = ""  # autoscan's own, which ended the job early

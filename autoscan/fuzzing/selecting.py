@@ -9,13 +9,13 @@ from random import Random
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Verdict
 from autoscan.findings.predicates import GraphView
-from autoscan.fuzzing.causes import Suspect
 from autoscan.fuzzing.jobs import Job
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import traits_of_tags, wording_of
 from autoscan.generate.novelty import Chosen, Novelty, Sample, chosen_programs
 from autoscan.generate.trials import Recipe
 from autoscan.programs.instance import Instance
+from autoscan.triage.features import tag_features
+from autoscan.triage.signature import Signature, names_in, wording_of
 
 _MAX_ROUNDS, _ACCEPTED_SHARE = 4, 0.5
 _BOLD_SHARE, _STEERED_SHARE = 0.6, 0.8
@@ -50,7 +50,7 @@ class Selection:
         failures = engine.pool.screen(place, [model.SerializeToString() for model in models])
         for chosen, model, failure in itertools.zip_longest(drawn, models, failures):
             if failure:
-                self._by_message.setdefault(wording_of(failure.message, model.graph), chosen)
+                self._by_message.setdefault(wording_of(failure.message, names_in(model)), chosen)
             else:
                 self._accepted.append(chosen)
 
@@ -73,12 +73,12 @@ class Selection:
             return False
         trial = replace(self._recipe, data_sets=1).trial(instance)
         view = GraphView(trial.case.model, trial.case.reference.trace(trial.data_sets[0]))
-        return steering.avoids(view, traits_of_tags(instance.program.tags, ops))
+        return steering.avoids(view, tag_features(instance.program.tags, ops))
 
 
-def _without_hangs(drawn: list[Chosen], filed: Iterable[Suspect], backend: str) -> list[Chosen]:
+def _without_hangs(drawn: list[Chosen], filed: Iterable[Signature], backend: str) -> list[Chosen]:
     """To meet one again costs as much as a hundred checks."""
-    hangs = [s.ops for s in filed if (s.backend, s.manner[0]) == (backend, Verdict.TIMEOUT)]
+    hangs = [s.ops for s in filed if (s.backend, s.verdict) == (backend, Verdict.TIMEOUT)]
     return [
         chosen
         for chosen in drawn

@@ -20,10 +20,13 @@ from autoscan.errors import UsageError
 from autoscan.findings.checks import FAILURES, Verdict
 from autoscan.findings.folders import FORMAT, Failure, replay_command
 from autoscan.generate import drawing
+from autoscan.generate.features import Feature
 from autoscan.generate.novelty import seed_from
 from autoscan.ops.choices import Draw
 from autoscan.programs.ir import Ir
 from autoscan.runners.scan import Settings, decode_choices
+from autoscan.triage.severity import Severity
+from autoscan.triage.signature import Signature, wording_of
 from autoscan.workers.process import RequestFailed
 
 Sample = Callable[[Draw], tuple[Ir, Any]]  # a piece of IR, and what is expected of it
@@ -132,11 +135,16 @@ class IrScan:
         digest = hashlib.sha256("\n".join([self.result.test, *lines]).encode()).hexdigest()
         folder = self.settings.out / "failures" / digest[:10]
         lines.append(f"Replay: {replay_command(folder, place, self.engine.config.path, self.item)}")
+        symptom = wording_of(outcome.message) if outcome.verdict is Verdict.ERROR else ""
+        subject = frozenset({Feature(self.result.test, "")})
+        signature = Signature(info.name, str(outcome.verdict), symptom, subject)
         facts = {
             "format": FORMAT,
             "place": place.id,
             "verdict": str(outcome.verdict),
             "message": outcome.message,
+            "severity": str(Severity.of_verdict(outcome.verdict)),
+            "signature": signature.to_json(),
             "ops": [],
             "test": self.result.test,
             "item": self.item,
@@ -149,4 +157,4 @@ class IrScan:
         (folder / "failure.json").write_text(json.dumps(facts, indent=1), "utf-8")
         (folder / "report.txt").write_text(f"{text}\n\n{outcome.detail}".strip() + "\n", "utf-8")
         self.result.failed_checks += 1
-        self.result.failures.append(Failure(folder, text))
+        self.result.failures.append(Failure(folder, text, facts))

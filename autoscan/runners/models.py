@@ -10,6 +10,7 @@ import onnx
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.findings.folders import Failure
 from autoscan.oracle import compare
 from autoscan.places import PrecisionType
 from autoscan.programs.config import as_dtype
@@ -17,9 +18,8 @@ from autoscan.programs.models import InvalidProgram
 from autoscan.programs.retyping import retyped, retyped_inputs
 from autoscan.programs.testdata import DataSet
 from autoscan.triage.artifacts import file_failure
-from autoscan.triage.culprit import blame
-from autoscan.triage.reduce_nodes import check_part, reduce_nodes
-from autoscan.triage.shrink_values import fails_alike, repeats
+from autoscan.triage.pipeline import Budget, Finding, triage
+from autoscan.triage.reduce_nodes import check_part
 from autoscan.values import Feeds
 
 DEFAULT_REDUCE_SECONDS = 600.0
@@ -93,8 +93,7 @@ class ModelScan:
                 break
         result.add_program(checks)
         result.ops |= dict.fromkeys(node.op_type for node in model.proto.graph.node)
-        result.remarks |= dict.fromkeys(engine.matcher.remarks)
-        engine.matcher.remarks.clear()
+        result.remarks |= engine.take_remarks()
         return checks
 
     def _investigated(self, whole: Check, model: onnx.ModelProto, result: Result) -> Check:
@@ -102,12 +101,11 @@ class ModelScan:
         deadline = time.monotonic() + self.reduce_seconds
         check, notes = whole, []
         while check.failed:
-            self.say(f"{check.place}: {check.verdict}; running it again")
-            flaky = check.verdict is not Verdict.TIMEOUT and not repeats(self.engine, check)
-            part = check if flaky else self._reduced(check, deadline)
+            budget = Budget(nodes=self.reduce_seconds, deadline=deadline)
+            finding = triage(self.engine, check, budget, say=self.say)
+            part = finding.check
             if not self.engine.use_known or (note := self.excuse(part)) is None:
-                is_minimal = not flaky and time.monotonic() < deadline
-                self._file(check, part, model, result, flaky=flaky, is_minimal=is_minimal)
+                self._file(check, finding, model, result)
                 return check
             notes.append(note)
             nodes = check.case.model.graph.node
@@ -119,28 +117,12 @@ class ModelScan:
         known = tuple(dict.fromkeys((*notes, *check.known)))
         return replace(whole, verdict=Verdict.KNOWN, known=known, lost_coverage=False)
 
-    def _reduced(self, check: Check, deadline: float) -> Check:
-        def alike(part: Check, whole: Check) -> bool:
-            # Further down, a NaN may show as an ordinary wrong value, or the other way round.
-            both_wrong = part.failed and {part.symptom, whole.symptom} <= {"value", "special"}
-            if fails := both_wrong or fails_alike(part, whole):
-                self.say(f"{part.place}: narrowed to {len(part.case.model.graph.node)} nodes")
-            return fails
+    def _file(self, whole: Check, finding: Finding, model: onnx.ModelProto, result: Result) -> None:
+        def file(check: Check, shrunk: bool) -> Failure:
+            own, note = replace(finding, check=check, shrunk=shrunk), "\n".join(lines)
+            return file_failure(self.engine, own, self.out, note=note, test=test, seed=self.seed)
 
-        self.say(f"{check.place}: looking for the first wrong node")
-        return reduce_nodes(self.engine, check, deadline, alike=alike)
-
-    def _file(
-        self,
-        whole: Check,
-        part: Check,
-        model: onnx.ModelProto,
-        result: Result,
-        *,
-        flaky: bool,
-        is_minimal: bool,
-    ) -> None:
-        details = {"test": result.test, "seed": self.seed, "flaky": flaky}
+        part, is_minimal, test = finding.check, finding.shrunk, result.test
         positions = _positions(part, model)
         is_stored = part.case.stored is not None
         is_located = len(positions) == 1 or (is_minimal and not is_stored and part.symptom != "ops")
@@ -149,22 +131,15 @@ class ModelScan:
             nodes = [_describe(model, position) for position in positions]
             result.extra |= {"first_wrong_node": nodes[-1]["name"], "wrong_nodes": nodes}
             lines.append(_where(nodes, len(model.graph.node)))
-            if len(nodes) > 1 and (culprit := blame(self.engine, part)):
-                lines.append(culprit)
         elif part is not whole:
             lines.append(
                 f"Time ran out with {len(positions)} of {len(model.graph.node)} nodes left."
             )
         if part is not whole and whole.case.model.ByteSize() <= _SMALL_MODEL_BYTES:
-            saved = file_failure(
-                self.engine, whole, self.out, note="\n".join(lines), shrunk=False, **details
-            )
+            saved = file(whole, shrunk=False)
             summary = f"{whole.verdict} on {whole.place}, before it was cut down: {saved.folder}"
             result.failures.append(replace(saved, text=summary))
-        note, shrunk = "\n".join(lines), is_located or part is not whole
-        result.failures.append(
-            file_failure(self.engine, part, self.out, note=note, shrunk=shrunk, **details)
-        )
+        result.failures.append(file(part, shrunk=is_located or part is not whole))
 
 
 def _positions(part: Check, model: onnx.ModelProto) -> list[int]:

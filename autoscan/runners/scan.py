@@ -1,37 +1,33 @@
-"""One test on one place: choose programs, check them, shrink and file what fails."""
+"""One test on one place: choose programs, check them, and hand what fails to triage."""
 
 import base64
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from hypothesis.database import ExampleDatabase, choices_from_bytes, choices_to_bytes
+from hypothesis.database import ExampleDatabase, choices_from_bytes
 
 from autoscan.engine.core import BATCH_BYTES, Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.generate import drawing
 from autoscan.generate.cache import recalled_programs
-from autoscan.generate.features import Feature, Features, features_in_schema, features_of, labels
+from autoscan.generate.features import features_in_schema, features_of, labels
 from autoscan.generate.novelty import Chosen, chosen_again, seed_from
 from autoscan.generate.trials import Recipe, Trial
 from autoscan.ops.choices import Draw
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
-from autoscan.programs.models import operators_in
 from autoscan.programs.nodes import required_schema
 from autoscan.triage.artifacts import file_failure
-from autoscan.triage.reduce_nodes import reduce_nodes
-from autoscan.triage.shrink_values import fails_alike, repeats, shrink_values
+from autoscan.triage.dedup import Seen
+from autoscan.triage.pipeline import Budget, triage
+from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws, stored_draws
 
 DEFAULT_SHRINK_SECONDS = 20.0
 # While too few programs have matched, a few more than were asked for may run.
 _SPARE_PROGRAMS, _SPARE_WHEN_DISPUTED = 2, 8
-_THOROUGH_DATA_SETS = 15
 _BATCH_PROGRAMS = 25
 _INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 30, 8
 
@@ -58,9 +54,7 @@ class Subject:
     complete: Callable[[Case, ProgramConfig], Case] = lambda case, _: case
     pinned: Sequence[ProgramConfig] = ()  # run before the drawn ones
     reproduce: str | None = None  # run this one alone
-    # Further fields of a failure's Circumstances.
-    explain: Callable[[Check], dict[str, Any]] = lambda _: {}
-    will_recur: bool = True  # so its trials and expected results are worth keeping
+    item: str = ""  # the pytest item, if a failure cannot happen without the test's own code
 
 
 class Scan:
@@ -71,7 +65,7 @@ class Scan:
         self.place = subject.recipe.place
         self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
-        self._causes: list[tuple[tuple[str, str], Features]] = []
+        self._seen = Seen()
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
@@ -82,12 +76,11 @@ class Scan:
                 while not self._must_stop and (batch := next(batches, None)):
                     self._try(batch)
         finally:
-            self.result.remarks |= dict.fromkeys(self.engine.matcher.remarks)
-            self.engine.matcher.remarks.clear()
+            self.result.remarks |= self.engine.take_remarks()
 
     @property
     def _must_stop(self) -> bool:
-        return bool(self._causes) and not self.settings.keep_going
+        return bool(self._seen) and not self.settings.keep_going
 
     def _batches(self) -> Generator[list[Chosen], None, None]:
         subject, result = self.subject, self.result
@@ -156,14 +149,11 @@ class Scan:
         return self.subject.recipe.instance(self.subject.sample(draw), seed)
 
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
-        """A smaller shape has other data, so shrinking tries more of it before giving up on one."""
         recipe = self.subject.recipe
         if thorough:
-            trial = replace(recipe, data_sets=_THOROUGH_DATA_SETS).trial(instance)
-        elif self.subject.will_recur:
-            trial = self.engine.recent.trial(recipe, instance)
+            trial = replace(recipe, data_sets=THOROUGH_DATA_SETS).trial(instance)
         else:
-            trial = recipe.trial(instance)
+            trial = self.engine.recent.trial(recipe, instance)
         return replace(trial, case=self.subject.complete(trial.case, instance.program))
 
     def _checks(self, trial: Trial) -> list[Check]:
@@ -173,7 +163,7 @@ class Scan:
         waiting = iter(batch)
         while group := self._next_trials(waiting):
             trials = [trial for _, trial in group]
-            checked = self.engine.checks_of_each(trials, self.place, store=self.subject.will_recur)
+            checked = self.engine.checks_of_each(trials, self.place)
             for (chosen, trial), checks in zip(group, checked, strict=True):
                 self._count(chosen, trial, checks)
                 if self._must_stop:
@@ -205,93 +195,28 @@ class Scan:
             result.features_wanted |= labels(
                 features_in_schema(required_schema(ops[0].type, instance.opset))
             )
-        failure = checks[-1]
-        if failure.failed and self._is_new(failure, chosen.features):
-            self._file(chosen, failure)
-
-    def _is_new(self, check: Check, features: Features) -> bool:
-        features = features | _operators(check)
-        return len(self._causes) < _MAX_DISTINCT_FAILURES and not any(
-            signature == check.signature and needed <= features
-            for signature, needed in self._causes
-        )
+        if checks[-1].failed and len(self._seen) < _MAX_DISTINCT_FAILURES:
+            self._file(chosen, checks[-1])
 
     def _file(self, chosen: Chosen, check: Check) -> None:
-        deadline = time.monotonic() + self.settings.shrink_seconds
-        timeout = self.engine.config.tables[self.place.table].timeout
-        too_slow = check.verdict is Verdict.TIMEOUT and timeout > self.settings.shrink_seconds
-        flaky = not too_slow and not repeats(self.engine, check)
-        shrunk = False
-        if not (flaky or too_slow) and self.settings.shrink_seconds:
-            chosen, check = self._smallest(chosen, check, deadline)
-            shrunk = True
-        # A message tells causes apart by itself. Wrong values all look alike.
-        suspects = [each for each in chosen.features if not each.is_plain] if check.symptom else []
-        needed = _operators(check).union(suspects)
-        self._causes.append((check.signature, needed))
-        stored = choices_to_bytes((chosen.instance.seed, *chosen.choices))
-        if self.settings.earlier_failures:
-            self.settings.earlier_failures.save(self._key, stored)
+        def trial(instance: Instance) -> Trial | None:
+            is_valid = self.subject.is_valid(instance.program)
+            return self._trial(instance, thorough=True) if is_valid else None
+
+        settings, seconds = self.settings, self.settings.shrink_seconds
+        is_a_graph = CUT_TO_SHRINK in chosen.instance.program.tags
+        budget = Budget(draws=seconds, nodes=seconds * is_a_graph, values=seconds / 4)
+        draws = Draws(chosen, self._sample, trial)
+        if (finding := triage(self.engine, check, budget, self._seen, draws=draws)) is None:
+            return
+        if settings.earlier_failures:
+            settings.earlier_failures.save(self._key, stored_draws(finding.chosen or chosen))
+        test, item = self.result.test, self.subject.item
         failure = file_failure(
-            self.engine,
-            check,
-            self.settings.out,
-            test=self.result.test,
-            seed=self.settings.seed,
-            reproduce=base64.b64encode(stored).decode(),
-            flaky=flaky,
-            shrunk=shrunk,
-            **self.subject.explain(check),
+            self.engine, finding, settings.out, test=test, seed=settings.seed, item=item
         )
         if failure not in self.result.failures:
             self.result.failures.append(failure)
-
-    def _smallest(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
-        """Its draws shrink until `deadline`; its nodes and its values get some time after that."""
-        seconds = self.settings.shrink_seconds
-        chosen, check = self._shrunk(chosen, check, deadline)
-        if CUT_TO_SHRINK in chosen.instance.program.tags:
-            deadline += seconds
-            check = reduce_nodes(self.engine, check, deadline)
-        return chosen, shrink_values(self.engine, check, deadline + seconds / 4)
-
-    def _shrunk(self, chosen: Chosen, check: Check, deadline: float) -> tuple[Chosen, Check]:
-        if not chosen.choices:
-            return chosen, check
-        operators = {op.type for op in chosen.instance.program.ops}
-        outcomes: dict[str, Check | None] = {self._trial(chosen.instance).digest: check}
-
-        def outcome(instance: Instance) -> Check | None:
-            # It must not drift to another cause: other operators, or one that is filed already.
-            stays = {op.type for op in instance.program.ops} <= operators
-            if not stays or not self.subject.is_valid(instance.program):
-                return None
-            trial = self._trial(instance, thorough=True)
-            if (digest := trial.digest) not in outcomes:
-                outcomes[digest] = None
-                if self._may_fail_alike(trial):
-                    last = self._checks(trial)[-1]
-                    if fails_alike(last, check) and self._is_new(last, features_of(instance)):
-                        outcomes[digest] = last
-            return outcomes[digest]
-
-        def still_fails(instance: Instance) -> bool:
-            try:
-                return outcome(instance) is not None
-            except UsageError:  # a fault of the test must not cost us the failure in hand
-                return False
-
-        seed = chosen.instance.seed
-        best = drawing.shrink(
-            lambda draw: self._sample(draw, seed), chosen.choices, still_fails, deadline
-        )
-        if best and (smaller := outcome(best.value)):
-            return Chosen.of(best), smaller
-        return chosen, check
-
-    def _may_fail_alike(self, trial: Trial) -> bool:
-        """False spares shrinking the check of this smaller program."""
-        return True
 
 
 def _take(stream: Iterator[Chosen], count: int) -> list[Chosen]:
@@ -303,10 +228,6 @@ def _take(stream: Iterator[Chosen], count: int) -> list[Chosen]:
         tensors = chosen.instance.program.tensors.values()
         size += sum(tensor.data.nbytes for tensor in tensors if tensor.data is not None)
     return batch
-
-
-def _operators(check: Check) -> Features:
-    return frozenset(Feature(op, "") for op in operators_in(check.case.model))
 
 
 def decode_choices(blob: str) -> bytes:

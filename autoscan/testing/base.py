@@ -27,7 +27,6 @@ from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
 from autoscan.testing.models import model_of, program_of
 from autoscan.testing.predictors import for_target, predictor_for, read_predictors
-from autoscan.triage.culprit import blame
 
 Teller = Callable[[ProgramConfig, CxxConfig], bool]
 
@@ -54,7 +53,6 @@ class AutoScanTest:
     dynamic_shapes: ClassVar[bool] = False
     data_sets: ClassVar[int] = Recipe.data_sets
 
-    _tests_passes: ClassVar[bool] = False
     _item: Item | None = None
     _devices: list[str] | None = None
     # Tuples, so that a subclass may declare before it calls our __init__, or without.
@@ -285,13 +283,6 @@ class AutoScanTest:
 
             return Case(case.model, options, predictor.tolerance, expected_ops, excuse)
 
-        def explain(check: Check) -> dict[str, Any]:
-            has_objects = not all(isinstance(each, str) for each in passes)
-            return {
-                "note": blame(item.engine, check) if passes or self._tests_passes else "",
-                "item": item.address if has_objects else "",
-            }
-
         item = self._running()
         table = item.engine.config.tables[place.table]
         data_sets = _count("data_sets", self.data_sets, least=1)
@@ -302,7 +293,7 @@ class AutoScanTest:
             programs=programs,
             is_valid=lambda program: bool(self.is_program_valid(program, config)),
             complete=complete,
-            explain=explain,
+            item="" if all(isinstance(each, str) for each in passes) else item.address,
         )
 
 

@@ -32,8 +32,6 @@ class FusePassAutoScanTest(AutoScanTest):
     # The share of the programs that are near misses. By default 0.6 with a `pattern`, else 0.
     near_misses: ClassVar[float | None] = None
 
-    _tests_passes = True
-
     def sample_program_configs(self, draw: Any) -> ProgramConfig:
         if self.pattern is None:
             return super().sample_program_configs(draw)

@@ -6,13 +6,32 @@ from collections.abc import Callable, Collection, Mapping
 import onnx
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case, Check
+from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.programs.models import names_read_by
 from autoscan.programs.surgery import keep_nodes
-from autoscan.triage.shrink_values import fails_alike
+from autoscan.triage.signature import fails_alike
 from autoscan.values import Value
 
 Alike = Callable[[Check, Check], bool]
+
+
+def fewest_nodes(
+    engine: Engine, check: Check, deadline: float, say: Callable[[str], None]
+) -> Check:
+    def alike(part: Check, whole: Check) -> bool:
+        # Further down, a NaN may show as an ordinary wrong value, or the other way round.
+        both_wrong = part.failed and {part.symptom, whole.symptom} <= {"value", "special"}
+        if fails := both_wrong or fails_alike(part, whole):
+            say(f"{part.place}: narrowed to {_node_count(part)} nodes")
+        return fails
+
+    def fails(part: Check, _: Check) -> bool:
+        return part.failed and part.verdict is not Verdict.TIMEOUT
+
+    say(f"{check.place}: looking for the first wrong node")
+    check = reduce_nodes(engine, check, deadline, alike=alike)
+    # A wrong shape in one node shows as an error in the next.
+    return reduce_nodes(engine, check, deadline, alike=fails)
 
 
 def reduce_nodes(
@@ -23,7 +42,7 @@ def reduce_nodes(
     The nodes keep their names, and get the values that the reference says flowed there. Of two
     faults it keeps the earlier. `deadline` is by `time.monotonic`.
     """
-    if check.symptom == "ops" or len(check.case.model.graph.node) < 2:
+    if check.symptom == "ops" or _node_count(check) < 2 or time.monotonic() >= deadline:
         return check
     trace = check.case.reference.trace(check.inputs)
     best, span = check, _node_count(check)
@@ -56,10 +75,10 @@ def check_part(
         model, inputs = keep_nodes(whole.case.model, kept, trace)
     except KeyError:  # the reference has no value to put in a node's place
         return None
-    return engine.check(_like(whole.case, model), whole.place, inputs)
+    return engine.check(case_like(whole.case, model), whole.place, inputs)
 
 
-def _like(case: Case, model: onnx.ModelProto) -> Case:
+def case_like(case: Case, model: onnx.ModelProto) -> Case:
     tolerance = None if case.stored else case.tolerance
     return Case(model, case.options, tolerance, excuse=case.excuse)
 
@@ -77,5 +96,5 @@ def _with_fewest_outputs(
     model.CopyFrom(check.case.model)
     del model.graph.output[:]
     model.graph.output.extend(ends)
-    candidate = engine.check(_like(check.case, model), check.place, check.inputs)
+    candidate = engine.check(case_like(check.case, model), check.place, check.inputs)
     return candidate if still_fails(candidate) else check

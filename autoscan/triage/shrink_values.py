@@ -9,19 +9,11 @@ import onnx
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check
+from autoscan.triage.signature import fails_alike
 from autoscan.values import Array, is_float
 
 _MAX_ATTEMPTS = 200
 _SPLIT_ELEMENTS = 1 << 16
-
-
-def fails_alike(candidate: Check, original: Check) -> bool:
-    return candidate.failed and candidate.signature == original.signature
-
-
-def repeats(engine: Engine, check: Check) -> bool:
-    engine.pool.restart(check.place)
-    return engine.check(check.case, check.place, check.inputs).failed
 
 
 def shrink_values(engine: Engine, check: Check, deadline: float) -> Check:

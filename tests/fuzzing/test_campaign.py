@@ -10,9 +10,9 @@ from autoscan import Place, UsageError
 from autoscan.engine.core import Engine
 from autoscan.findings.folders import load_failure
 from autoscan.fuzzing.campaign import Campaign
-from autoscan.fuzzing.hunting import do_job
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.topics import Scope
+from autoscan.fuzzing.worker import do_job
 from autoscan.places import load_config
 from autoscan.report.reading import load_run
 
@@ -23,7 +23,7 @@ TABLES = (
 )
 
 
-class InlineCrew:
+class InlineExecutor:
     def __init__(self, engine, setup, dies_on):
         self.engine, self.setup, self.dies_on, self.done = engine, setup, dies_on, []
 
@@ -49,8 +49,8 @@ def fuzz(tmp_path_factory):
             setup = Setup(engine.config, out, Scope(ops, 5))
             places = [Place.parse(f"nnadapter.{name}-fp32-nchw-t1") for name in devices]
             campaign = Campaign(setup, places, print)
-            crew = InlineCrew(engine, setup, dies_on)
-            campaign.run(crew, time.monotonic() + 300, lambda: None, programs)
+            executor = InlineExecutor(engine, setup, dies_on)
+            campaign.run(executor, time.monotonic() + 300, lambda: None, programs)
             return campaign
 
         yield run
@@ -106,8 +106,8 @@ def test_an_unavailable_place_is_skipped_with_its_reason(fuzz, tmp_path):
     assert record["status"] == "skipped" and "no_such_module" in record["reason"]
 
 
-@pytest.mark.parametrize("content", ["{", "[]", json.dumps({"format": 2})])
-def test_a_damaged_ledger_is_a_usage_error(fuzz, tmp_path, content):
+@pytest.mark.parametrize("content", ["{", "[]", json.dumps({"format": 3})])
+def test_a_damaged_state_is_a_usage_error(fuzz, tmp_path, content):
     (tmp_path / "fuzz.json").write_text(content)
     with pytest.raises(UsageError, match="Cannot resume"):
         fuzz(tmp_path, "sound", programs=1)

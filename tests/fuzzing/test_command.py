@@ -16,7 +16,7 @@ from support import device
 
 from autoscan.cli import main
 from autoscan.fuzzing.campaign import Campaign
-from autoscan.fuzzing.hands import LocalCrew
+from autoscan.fuzzing.executors import LocalExecutor
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.topics import Scope
 from autoscan.places import Place, load_config
@@ -96,8 +96,8 @@ def test_it_stops_when_time_is_up_though_a_backend_hangs(tmp_path, monkeypatch):
         if (tmp_path / "hanging.pid").exists():
             campaign.deadline = min(campaign.deadline, time.monotonic())
 
-    with contextlib.closing(LocalCrew(setup, 1)) as crew:
-        campaign.run(crew, time.monotonic() + PATIENCE, end_once_it_hangs)
+    with contextlib.closing(LocalExecutor(setup, 1)) as executor:
+        campaign.run(executor, time.monotonic() + PATIENCE, end_once_it_hangs)
         hanging = psutil.Process(int((tmp_path / "hanging.pid").read_text()))
     wait_until(lambda: is_gone(hanging))
     assert any("Time ran out on a job for Relu" in remark for remark in campaign.remarks)

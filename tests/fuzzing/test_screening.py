@@ -7,9 +7,9 @@ from support import case_of
 from autoscan import Place
 from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.core import Engine
-from autoscan.fuzzing.hunting import do_job
-from autoscan.fuzzing.jobs import Job, Setup, Source
+from autoscan.fuzzing.jobs import Job, Setup
 from autoscan.fuzzing.topics import Topic
+from autoscan.fuzzing.worker import do_job
 
 X86, HOST = Place.parse("x86-fp32-nchw-t1"), Place.parse("host-fp32-nchw-t1")
 
@@ -42,21 +42,21 @@ def test_tvm_screens_the_shape_and_type_of_the_imported_result(engine, result, c
 
 
 def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path):
-    source = Source(Topic("operator", "Hardmax"), X86)
-    jobs = (Job(source, 300, batch=batch, programs=3, candidates=7) for batch in range(4))
+    topic = Topic("operator", "Hardmax")
+    jobs = (Job(topic, X86, 300, batch=batch, programs=3, candidates=7) for batch in range(4))
     results = (do_job(unaware, Setup(unaware.config, tmp_path), job).result for job in jobs)
     assert any(result.checks["error"] for result in results)
 
 
 def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unaware, tmp_path):
     """TVM rejects most of these programs."""
-    source, filed = Source(Topic("operator", "LayerNormalization"), X86), []
+    topic, filed = Topic("operator", "LayerNormalization"), []
     for _ in range(20):
-        job = Job(source, 300, tuple(filed), programs=4, is_costly=True)
+        job = Job(topic, X86, 300, tuple(filed), programs=4, is_costly=True)
         outcome = do_job(unaware, Setup(unaware.config, tmp_path), job)
-        if not outcome.finding:
+        if not outcome.folder:
             break
-        filed.append(outcome.finding.suspect)
+        filed.append(outcome.folder.signature)
     assert filed
     assert outcome.result.programs == job.programs
     assert outcome.result.matched_programs >= 2

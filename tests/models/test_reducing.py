@@ -6,6 +6,7 @@ from support import case_of, device
 from autoscan import Place
 from autoscan.programs.models import operators_in
 from autoscan.triage.reduce_nodes import reduce_nodes
+from autoscan.triage.signature import fails_alike
 
 CHAIN = """g (float[4,5] x) => (float[4,5] y) {
     a = Neg(x) b = Tanh(a) c = Abs(b) d = Sin(c) e = Add(d, a) f = Cos(e) y = Mul(f, x) }"""
@@ -19,6 +20,6 @@ def test_of_two_faulty_nodes_the_earlier_is_kept(engine_with, fault):
     whole = engine.check(case, PLACE, inputs)
     small = reduce_nodes(engine, whole, time.monotonic() + 60)
     assert operators_in(small.case.model) == ["Abs"]
-    assert small.signature == whole.signature
+    assert fails_alike(small, whole)
     assert (small.inputs["b"] == case.reference.trace(inputs)["b"]).all()
     assert reduce_nodes(engine, whole, deadline=0) is whole

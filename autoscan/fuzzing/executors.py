@@ -18,12 +18,12 @@ from typing import NoReturn, Protocol
 import psutil
 
 from autoscan.engine.core import Engine
-from autoscan.fuzzing.hunting import do_job
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
+from autoscan.fuzzing.worker import do_job
 from autoscan.garbage import seldom_collected
 
 
-class Crew(Protocol):
+class Executor(Protocol):
     """Slots that do one job at a time. Slots of one machine have the same places."""
 
     def slots(self) -> dict[str, str]:
@@ -44,7 +44,7 @@ class Hand:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "autoscan.fuzzing.hands", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "autoscan.fuzzing.executors", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -89,7 +89,7 @@ def dismiss(hands: Iterable[Hand]) -> None:
             process.kill()
 
 
-class LocalCrew:
+class LocalExecutor:
     def __init__(self, setup: Setup, count: int) -> None:
         self._setup, self._count = setup, count
         self._hands: dict[str, Hand] = {}

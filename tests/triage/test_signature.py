@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 from support import CASES, case_of
@@ -5,56 +6,65 @@ from support import CASES, case_of
 from autoscan import Place
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.predicates import GraphView
-from autoscan.fuzzing.causes import Evidence, Observation, Suspect, explanation, manner_of
+from autoscan.fuzzing.correlation import Correlation
 from autoscan.fuzzing.steering import Steering
-from autoscan.fuzzing.traits import traits_of_check, traits_of_traceback, wording_of
+from autoscan.generate.features import Feature
+from autoscan.triage.dedup import Seen
+from autoscan.triage.signature import Signature, origin_of, symptom_of, wording_of
 
 HOST = Place.parse("host-fp32-nchw-t1")
-WRONG = ("mismatch", "value")
 
 
-def traits(*names):
-    return frozenset({"Conv", *(f"Conv: {name}" for name in names)})
+def conv(*values):
+    return frozenset(Feature("Conv", "", value) for value in ("", *values))
+
+
+def wrong_with(features):
+    return Signature("tvm", "mismatch", "value", features)
 
 
 def evidence_of(failing, passing):
-    evidence = Evidence()
-    evidence.add("tvm", [Observation(each, WRONG) for each in failing] * 5)
-    evidence.add("tvm", [Observation(each, None) for each in passing] * 5)
+    evidence = Correlation()
+    evidence.add([wrong_with(each) for each in failing] * 5)
+    evidence.add([Signature("tvm", "match", "", each) for each in passing] * 5)
     return evidence
 
 
-def test_failures_that_differ_in_a_trait_that_does_not_matter_have_one_cause():
-    old, new = traits("dilated", "biased"), traits("dilated", "padded")
-    evidence = evidence_of([old, new], [traits("biased"), traits()])
-    assert evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+def explanation(filed, new):
+    return Seen(filed).explanation(new)
 
 
-def test_failures_whose_shared_traits_pass_have_two_causes():
-    old, new = traits("dilated", "biased"), traits("dilated", "padded")
-    evidence = evidence_of([old, new], [traits("dilated"), traits("dilated", "grouped")])
-    assert not evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+def test_failures_that_differ_in_a_feature_that_does_not_matter_have_one_cause():
+    old, new = conv("dilated", "biased"), conv("dilated", "padded")
+    evidence = evidence_of([old, new], [conv("biased"), conv()])
+    assert evidence.have_one_cause(wrong_with(old), wrong_with(new))
+
+
+def test_failures_whose_shared_features_pass_have_two_causes():
+    old, new = conv("dilated", "biased"), conv("dilated", "padded")
+    evidence = evidence_of([old, new], [conv("dilated"), conv("dilated", "grouped")])
+    assert not evidence.have_one_cause(wrong_with(old), wrong_with(new))
 
 
 def test_plainest_forms_that_differ_only_in_details_have_one_cause():
-    old, new = traits("pads set", "pads > 1", "a long axis"), traits("pads set", "pads < 0")
+    old, new = conv("pads set", "> 1", "a long axis"), conv("pads set", "< 0")
     evidence = evidence_of([old], [new])
-    assert evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
-    old |= traits("NaN")
+    assert evidence.have_one_cause(wrong_with(old), wrong_with(new))
+    old |= conv("NaN")
     evidence = evidence_of([old], [new])
-    assert not evidence.have_one_cause(Suspect("tvm", WRONG, old), Suspect("tvm", WRONG, new))
+    assert not evidence.have_one_cause(wrong_with(old), wrong_with(new))
 
 
-def suspect_of(graph, verdict, message="", **inputs):
+def signature_of(graph, verdict, message="", **inputs):
     case, feeds = case_of(graph, **inputs)
     check = Check(case, HOST, feeds, verdict, message)
-    return Suspect("tvm", manner_of(check), traits_of_check(check))
+    return Signature.of(check, "tvm")
 
 
 def test_a_message_is_one_cause_whatever_its_names_and_numbers():
     def error(op, message):
         graph = f"g (float[2] data) => (float[2] y) {{ y = {op}(data) }}"
-        return suspect_of(graph, Verdict.ERROR, message)
+        return signature_of(graph, Verdict.ERROR, message)
 
     first = error("Sin", "Error: Sin cannot read data of size 12 in 'kernel_3'")
     assert first.explains(error("Cos", "Error: Cos cannot read data of size 7 in 'main'"))
@@ -65,9 +75,9 @@ def test_a_message_is_one_cause_whatever_its_names_and_numbers():
 def test_errors_of_unrelated_operators_on_empty_tensors_are_one_once_the_same_calls_raised_two():
     def error(op, function, caller="build"):
         graph = f"g (float[0] x) => (float[0] y) {{ y = {op}(x) }}"
-        plain = suspect_of(graph, Verdict.ERROR, "Divide by zero")
+        plain = signature_of(graph, Verdict.ERROR, "Divide by zero")
         frames = f'File "a/main.py", line 3, in {caller}\nFile "a/ops.py", line 9, in {function}\n'
-        return replace(plain, traits=plain.traits | traits_of_traceback(frames))
+        return replace(plain, origin=origin_of(frames))
 
     first, relative, second = (error(op, "flatten") for op in ("Sin", "Cos", "Transpose"))
     assert explanation([first, relative], error("Softmax", "flatten")) is None
@@ -79,7 +89,7 @@ def test_errors_of_unrelated_operators_on_empty_tensors_are_one_once_the_same_ca
 def test_the_width_of_a_narrow_integer_makes_no_other_cause():
     def crash(dtype):
         graph = f"g ({dtype}[2] x) => ({dtype}[2] y) {{ y = Mod(x, x) }}"
-        return suspect_of(graph, Verdict.CRASH, x=[1, 2])
+        return signature_of(graph, Verdict.CRASH, x=[1, 2])
 
     assert crash("int8").explains(crash("int32"))
     assert not crash("int64").explains(crash("int32"))
@@ -89,14 +99,14 @@ def test_the_width_of_a_narrow_integer_makes_no_other_cause():
 def test_the_order_of_a_subtraction_tells_causes_apart():
     def wrong(operands):
         graph = f"g (float[2] x) => (float[2] y) {{ m = Relu(x) y = Sub({operands}) }}"
-        return suspect_of(graph, Verdict.MISMATCH)
+        return signature_of(graph, Verdict.MISMATCH)
 
     assert not wrong("m, x").explains(wrong("x, m"))
 
 
 def test_a_failure_that_needs_an_operator_twice_does_not_explain_one_node():
     def wrong(nodes):
-        return suspect_of(f"g (float[2] x) => (float[2] y) {{ {nodes} }}", Verdict.MISMATCH)
+        return signature_of(f"g (float[2] x) => (float[2] y) {{ {nodes} }}", Verdict.MISMATCH)
 
     assert not wrong("t = Neg(x) y = Neg(t)").explains(wrong("y = Neg(x)"))
     assert wrong("y = Neg(x)").explains(wrong("t = Neg(x) y = Neg(t)"))
@@ -105,24 +115,23 @@ def test_a_failure_that_needs_an_operator_twice_does_not_explain_one_node():
 def test_wrong_casts_to_two_rare_types_are_two_causes():
     def cast(number, name):
         graph = f"g (float[1] x) => ({name}[1] y) {{ y = Cast<to = {number}>(x) }}"
-        return suspect_of(graph, Verdict.MISMATCH)
+        return signature_of(graph, Verdict.MISMATCH)
 
     assert not cast(17, "float8e4m3fn").explains(cast(19, "float8e5m2"))
     assert cast(6, "int32").explains(cast(7, "int64"))
 
 
 def test_nested_brackets_and_paths_are_no_part_of_a_wording():
-    graph = case_of("g (float[2] x) => (float[2] y) { y = Sin(x) }")[0].model.graph
-    plain = wording_of("cannot bind at", graph)
-    assert wording_of("cannot bind (max(rows, cols) * step) at src/ir/bind.cc:12", graph) == plain
-    assert wording_of("cannot split at", graph) != plain
+    plain = wording_of("cannot bind at")
+    assert wording_of("cannot bind (max(rows, cols) * step) at src/ir/bind.cc:12") == plain
+    assert wording_of("cannot split at") != plain
 
 
 def test_tvm_has_one_wording_whether_or_not_an_operand_is_constant(engine):
     def wording(graph):
         case, feeds = case_of(graph)
         check = engine.check(case, Place.parse("x86-fp32-nchw-t1"), feeds)
-        return wording_of(check.message, case.model.graph)
+        return symptom_of(check)
 
     at_run_time = wording("g (float[2] x, int32[2] e) => (float[2] y) { y = Pow(x, e) }")
     constant = wording("g (float[2] x) => (float[2] y) <int32[2] e = {2, 3}> { y = Pow(x, e) }")
@@ -131,7 +140,7 @@ def test_tvm_has_one_wording_whether_or_not_an_operand_is_constant(engine):
 
 def test_a_hang_explains_every_hang_that_has_its_operators():
     def hang(nodes, x):
-        return suspect_of(f"g (float[1] x) => (float[1] y) {{ {nodes} }}", Verdict.TIMEOUT, x=x)
+        return signature_of(f"g (float[1] x) => (float[1] y) {{ {nodes} }}", Verdict.TIMEOUT, x=x)
 
     first = hang("y = Relu(x)", float("nan"))
     assert first.explains(hang("t = Sin(x) y = Relu(t)", 1))
@@ -140,7 +149,7 @@ def test_a_hang_explains_every_hang_that_has_its_operators():
 
 def test_a_crash_on_nan_does_not_explain_one_on_ordinary_data():
     def crash(x):
-        return suspect_of("g (float[1] x) => (float[1] y) { y = Relu(x) }", Verdict.CRASH, x=x)
+        return signature_of("g (float[1] x) => (float[1] y) { y = Relu(x) }", Verdict.CRASH, x=x)
 
     assert not crash(float("nan")).explains(crash(1))
     assert crash(1).explains(crash(float("nan")))
@@ -154,4 +163,16 @@ def test_steering_avoids_known_issues_and_earlier_failures(engine):
 
     assert Steering(engine, HOST, []).avoids(view("double"))
     assert not Steering(engine, HOST, []).avoids(view("float"))
-    assert Steering(engine, HOST, [frozenset({"Relu", "Clip"})]).avoids(view("float"))
+    assert Steering(engine, HOST, [frozenset({Feature("Relu", ""), Feature("Clip", "")})]).avoids(
+        view("float")
+    )
+
+
+def test_a_negative_axis_counts_as_a_cause_and_survives_json():
+    def wrong(axis):
+        graph = f"g (float[2, 2, 2] x) => (float[2, 2, 2] y) {{ y = Softmax<axis = {axis}>(x) }}"
+        return signature_of(graph, Verdict.MISMATCH)
+
+    stored = Signature.from_json(json.loads(json.dumps(wrong(-2).to_json())))
+    assert stored == wrong(-2)
+    assert stored.explains(wrong(-3)) and not stored.explains(wrong(1))

@@ -4,8 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 
+from autoscan.engine.result import Result
 from autoscan.fuzzing.jobs import Setup
-from autoscan.fuzzing.ledger import Ledger, Progress
+from autoscan.fuzzing.state import History, State
 from autoscan.fuzzing.topics import Kind, Topic
 from autoscan.generate.novelty import seed_from
 from autoscan.places import DataLayoutType, Place, PrecisionType
@@ -23,9 +24,9 @@ _MAX_RICHNESS = 150  # each of Einsum's formulas is a feature
 _PLAINEST_WEIGHT = 16
 
 
-class Planner:
-    def __init__(self, setup: Setup, places: Sequence[Place], ledger: Ledger) -> None:
-        self._setup, self._ledger = setup, ledger
+class Scheduler:
+    def __init__(self, setup: Setup, places: Sequence[Place], state: State) -> None:
+        self._setup, self._state = setup, state
         self._places = list(places)
         self._topics: dict[Place, list[Topic]] = {}
         # The effort of this run, by table, by place, and by place and kind of topic.
@@ -36,7 +37,7 @@ class Planner:
 
     def choose(
         self, has: Callable[[Place], bool], busy: Container[tuple[Topic, Place]] = ()
-    ) -> tuple[Place, Topic, Progress, int] | None:
+    ) -> tuple[Place, Topic, History, int] | None:
         """For a worker that `has` some places. The last item is a number of programs.
 
         What others are `busy` with comes last, or two would meet one bug, or wait for one hang.
@@ -56,11 +57,13 @@ class Planner:
             (topic for topic in topics if topic.kind == kind),
             key=lambda topic: ((topic, place) in busy, self._satiety(topic, place)),
         )
-        progress = self._ledger.progress.setdefault((topic.name, place.id), Progress())
-        progress.batches += 1
-        affordable = _BATCH_SECONDS * progress.programs / (progress.seconds or math.inf)
+        history = self._state.histories.setdefault(
+            (topic.name, place.id), History(Result(topic.test, place))
+        )
+        history.batches += 1
+        affordable = _BATCH_SECONDS * history.result.programs / (history.seconds or math.inf)
         self.spend(place, topic, 0.05)  # so that workers that ask at once get different places
-        return place, topic, progress, min(max(int(affordable), _FIRST_PROGRAMS), _MAX_PROGRAMS)
+        return place, topic, history, min(max(int(affordable), _FIRST_PROGRAMS), _MAX_PROGRAMS)
 
     def topics(self, place: Place) -> list[Topic]:
         if place not in self._topics:
@@ -98,14 +101,14 @@ class Planner:
         self._topics[place] = [other for other in self.topics(place) if other != topic]
 
     def _satiety(self, topic: Topic, place: Place) -> float:
-        progress = self._ledger.progress.get((topic.name, place.id))
-        if progress is None:
+        history = self._state.histories.get((topic.name, place.id))
+        if history is None:
             return 0.0
-        richness = (10 + min(len(progress.features), _MAX_RICHNESS)) * (0.5 + progress.novelty)
+        richness = (10 + min(len(history.features), _MAX_RICHNESS)) * (0.5 + history.novelty)
         appetite = richness * (1 + self._found[topic.name, place]) ** _REWARD_POWER
-        if progress.checks.keys() == {"unsupported"}:
+        if history.result.checks.keys() == {"unsupported"}:
             appetite /= _UNSUPPORTED_DISCOUNT
-        return (progress.programs + progress.batches) / appetite
+        return (history.result.programs + history.batches) / appetite
 
 
 def _weight(place: Place) -> int:

@@ -1,6 +1,6 @@
-"""Which of a failure's traits it needs: each is taken away in turn, and the program runs again.
+"""Which of its features a failure needs: each is taken away in turn, and the program runs again.
 
-The plainer program only tells causes apart. It is never filed, since no spec vouches for it.
+The canonical form only tells causes apart. It is never filed, since no spec vouches for it.
 """
 
 import time
@@ -12,8 +12,7 @@ import numpy as np
 import onnx
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case, Check
-from autoscan.fuzzing.traits import LARGE, PLAIN_OPSET, is_setting, leaves_of
+from autoscan.findings.checks import Check
 from autoscan.programs.models import (
     InvalidProgram,
     digest_of,
@@ -24,8 +23,12 @@ from autoscan.programs.models import (
 )
 from autoscan.programs.schemas import schema_of
 from autoscan.programs.surgery import value_info
+from autoscan.triage.features import LARGE, PLAIN_OPSET, is_setting, leaves_of
+from autoscan.triage.reduce_nodes import case_like
+from autoscan.triage.signature import fails_alike
 from autoscan.values import Array, Feeds, is_float
 
+_MAX_NODES, _MAX_BYTES = 20, 1 << 22
 # Where float32 cures a failure, those of many types still end at the same one.
 _PLAINER_TYPES = tuple(map(np.dtype, ("float32", "float64", "int64")))
 _PLAINER_VALUES: tuple[Callable[[Array], Array], ...] = (
@@ -45,7 +48,7 @@ class _Program:
     outputs: tuple[str, ...]
     opset: int
 
-    def case_and_inputs(self) -> tuple[Case, Feeds]:
+    def model_and_inputs(self) -> tuple[onnx.ModelProto, Feeds]:
         read = {name for node in self.nodes for name in node.input}
         leaves = {name: value for name, value in self.leaves.items() if name in read}
         inputs = {name: value for name, value in leaves.items() if name not in self.constants}
@@ -56,29 +59,30 @@ class _Program:
         ]
         infos = [value_info(name, value) for name, value in inputs.items()]
         model = make_model(self.nodes, infos, self.outputs, weights, self.opset)
-        return Case(with_inferred_outputs(model)), inputs
+        return with_inferred_outputs(model), inputs
 
 
 _Edit = Callable[[_Program], _Program]
 
 
-def plainest_form(
+def canonical_form(
     engine: Engine,
     check: Check,
-    alike: Callable[[Check, Check], bool],
     deadline: float,
-    may_fail: Callable[[Case], bool] | None = None,
+    alike: Callable[[Check, Check], bool] = fails_alike,
 ) -> Check:
-    """The plainest variant for which `alike(variant, check)` holds. Its data is never used.
-
-    `may_fail` is a quick test that spares a variant its check.
-    """
-    model = check.case.model
-    if any(any(subgraphs(node)) for node in model.graph.node):
+    """The plainest variant for which `alike(variant, check)` holds. Its data is never used."""
+    model, place, nodes = check.case.model, check.place, check.case.model.graph.node
+    if check.case.stored or check.symptom == "ops" or time.monotonic() >= deadline:
+        return check
+    if len(nodes) > _MAX_NODES or model.ByteSize() > _MAX_BYTES:
+        return check
+    if any(node.domain or any(subgraphs(node)) for node in nodes):
         return check  # a Loop that lacks an operand may never end, in the reference too
+    is_early = engine.fails_screening(check.case, place)
     program = _Program(
         tuple(model.graph.node),
-        leaves_of(check),
+        leaves_of(model, check.inputs),
         frozenset(weight.name for weight in model.graph.initializer),
         tuple(output.name for output in model.graph.output),
         opset_in(model),
@@ -88,14 +92,15 @@ def plainest_form(
         if time.monotonic() > deadline:
             break
         try:
-            case, inputs = (plainer := edit(program)).case_and_inputs()
+            edited, inputs = (plainer := edit(program)).model_and_inputs()
         except InvalidProgram:
             continue
-        if plainer is not program and (digest := digest_of(case.model, inputs)) not in tried:
+        if plainer is not program and (digest := digest_of(edited, inputs)) not in tried:
             tried.add(digest)
-            if may_fail and not may_fail(case):
+            case = case_like(check.case, edited)
+            if is_early and not engine.fails_screening(case, place):
                 continue
-            if alike(variant := engine.check(case, check.place, inputs), check):
+            if alike(variant := engine.check(case, place, inputs), check):
                 best, program = variant, plainer
     return best
 

@@ -4,7 +4,7 @@ from support import case_of
 
 from autoscan import Place
 from autoscan.findings.checks import Verdict
-from autoscan.fuzzing.ablating import plainest_form
+from autoscan.triage.canonicalize import canonical_form
 
 HOST = Place.parse("host-fp32-nchw-t1")
 GEMM = """g (double[2, 2] a, double[2] c) => (double[2, 2] y) <double[2, 2] b = {1, 2, 3, 4}> {
@@ -12,14 +12,14 @@ GEMM = """g (double[2, 2] a, double[2] c) => (double[2, 2] y) <double[2, 2] b = 
 }"""
 
 
-def plainest(engine, graph, still_fails, deadline=math.inf, may_fail=None, **inputs):
+def plainest(engine, graph, still_fails, deadline=math.inf, **inputs):
     case, feeds = case_of(graph, opset=13, **inputs)
     check = engine.check(case, HOST, feeds)
 
     def alike(variant, _):
         return variant.verdict is Verdict.MATCH and still_fails(variant)
 
-    return plainest_form(engine, check, alike, deadline, may_fail)
+    return canonical_form(engine, check, deadline, alike)
 
 
 def attributes_of(check):
@@ -49,12 +49,3 @@ def test_a_type_and_a_value_that_it_needs_stay(engine):
 def test_nothing_is_tried_after_the_deadline(engine):
     check = plainest(engine, GEMM, lambda variant: True, deadline=0)
     assert attributes_of(check) == ["alpha", "transA"]
-
-
-def test_a_variant_that_the_quick_test_clears_is_not_taken(engine):
-    def has_bias(case):
-        return len(case.model.graph.node[0].input) == 3
-
-    check = plainest(engine, GEMM, lambda variant: True, may_fail=has_bias)
-    assert has_bias(check.case)
-    assert attributes_of(check) == []

@@ -1,0 +1,75 @@
+"""Shrinking the draws that made a failing program, while it stays the same failure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hypothesis.database import choices_to_bytes
+
+from autoscan.engine.core import Engine
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Check
+from autoscan.generate import drawing
+from autoscan.generate.novelty import Chosen, Sample
+from autoscan.generate.trials import Trial
+from autoscan.programs.instance import Instance
+from autoscan.triage.dedup import Seen
+from autoscan.triage.features import risky_features
+from autoscan.triage.signature import fails_alike
+
+# A smaller shape has other data, so shrinking tries more of it before giving up on one.
+THOROUGH_DATA_SETS = 15
+
+
+@dataclass(frozen=True)
+class Draws:
+    """How a program was drawn, and how to draw others like it."""
+
+    chosen: Chosen
+    sample: Sample
+    # With THOROUGH_DATA_SETS. None for a program that the test calls invalid.
+    trial: Callable[[Instance], Trial | None]
+
+
+def stored_draws(chosen: Chosen) -> bytes:
+    return bytes(choices_to_bytes((chosen.instance.seed, *chosen.choices)))
+
+
+def shrink_draws(
+    engine: Engine, check: Check, draws: Draws, seen: Seen, deadline: float
+) -> tuple[Chosen, Check]:
+    """It must not drift to another cause: other operators, risky features, or one in `seen`."""
+    chosen, place = draws.chosen, check.place
+    if not chosen.choices:
+        return chosen, check
+    operators = {op.type for op in chosen.instance.program.ops}
+    risks = risky_features(check.case.model, check.inputs)
+    is_early, backend = engine.fails_screening(check.case, place), engine.pool.info(place).name
+    outcomes: dict[str, Check | None] = {}
+
+    def run(trial: Trial, tags: tuple[str, ...]) -> Check | None:
+        if not risky_features(trial.case.model, trial.data_sets[0]) <= risks:
+            return None
+        if is_early and not engine.fails_screening(trial.case, place):
+            return None
+        *_, last = engine.checks(trial.case, place, trial.data_sets)
+        return last if fails_alike(last, check) and not seen.explains(last, backend, tags) else None
+
+    def outcome(instance: Instance) -> Check | None:
+        if not {op.type for op in instance.program.ops} <= operators:
+            return None
+        try:
+            if (trial := draws.trial(instance)) and trial.digest not in outcomes:
+                outcomes[trial.digest] = run(trial, instance.program.tags)
+        except UsageError:  # a fault of the test must not cost us the failure in hand
+            return None
+        return outcomes[trial.digest] if trial else None
+
+    if first := draws.trial(chosen.instance):
+        outcomes[first.digest] = check
+    seed = chosen.instance.seed
+    best = drawing.shrink(
+        lambda draw: draws.sample(draw, seed), chosen.choices, lambda i: bool(outcome(i)), deadline
+    )
+    if best and (smaller := outcome(best.value)):
+        return Chosen.of(best), smaller
+    return chosen, check

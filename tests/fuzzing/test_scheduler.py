@@ -1,0 +1,34 @@
+import pytest
+
+from autoscan import Place
+from autoscan.fuzzing.jobs import Setup
+from autoscan.fuzzing.scheduler import Scheduler
+from autoscan.fuzzing.state import State
+from autoscan.fuzzing.topics import Scope, Topic
+
+X86 = Place.parse("x86-fp32-nchw-t1")
+RELU, CONV = Topic("operator", "Relu"), Topic("operator", "Conv")
+
+
+@pytest.fixture
+def scheduler(engine, tmp_path):
+    setup = Setup(engine.config, tmp_path, Scope(("Relu", "Conv"), max_ops=1))
+    return Scheduler(setup, [X86], State(tmp_path))
+
+
+def test_a_topic_that_another_worker_has_comes_last(scheduler):
+    def topics(*busy):
+        taken = [(topic, X86) for topic in busy]
+        return {scheduler.choose(lambda place: True, taken)[1] for _ in range(4)}
+
+    assert topics(RELU) == {CONV}
+    assert topics(CONV) == {RELU}
+    assert topics(RELU, CONV) == {RELU, CONV}
+
+
+def test_where_compiles_are_slow_a_topic_that_is_quick_to_screen_gets_more_candidates(scheduler):
+    scheduler.note_candidates(X86, RELU, 0.002)
+    scheduler.note_candidates(X86, CONV, 0.1)
+    assert scheduler.candidates(X86, RELU) == scheduler.candidates(X86, CONV)
+    scheduler.spend(X86, CONV, seconds=10, programs=10)
+    assert scheduler.candidates(X86, RELU) > scheduler.candidates(X86, CONV) > 1
