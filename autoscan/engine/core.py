@@ -19,6 +19,7 @@ from autoscan.findings.known import Issue, KnownIssues
 from autoscan.generate.cache import expectations_of, users_code
 from autoscan.generate.recent import RecentTrials
 from autoscan.generate.trials import Trial
+from autoscan.oracle import Limits
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool
@@ -98,6 +99,7 @@ class Engine:
             if (size := size + trial.nbytes) > BATCH_BYTES:
                 break
             case, data = trial.case, trial.data_sets
+            case.reference.limits = Limits.of(self.config.tables[place.table])
             expectations = expectations_of(case, data) if store else list(map(case.expect, data))
             jobs.append(Job(case, data, expectations))
             size += sum(expectation.nbytes for expectation in expectations)
@@ -126,8 +128,8 @@ class Engine:
         """A verdict that ignores known issues and gaps."""
         is_witness = self.pool.info(place).name == "onnxruntime"
         witness = None if is_witness else lambda: self.second_reference.outputs(case, inputs)
-        special_values = self.config.tables[place.table].special_values
-        return judge(self.pool, case, place, inputs, witness, special_values, execution)
+        table = self.config.tables[place.table]
+        return judge(self.pool, case, place, inputs, witness, table, execution)
 
     def home_of(
         self, issue: Issue, places: list[Place], *, prefer_own: bool = True

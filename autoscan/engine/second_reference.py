@@ -1,6 +1,7 @@
 """Unoptimised ONNX Runtime, as a second opinion on the reference."""
 
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import cached_property
 
 from autoscan.backends.protocol import BuildOptions
@@ -47,4 +48,6 @@ class SecondReference:
         return IssueMatcher(self._known, self._config, self._pool, self._testify)
 
     def _testify(self, case: Case, place: Place, inputs: Feeds) -> Check:
-        return judge(self._pool, case.rebuilt(_PLAIN), place, inputs, None, True)
+        limits = case.reference.limits  # those of the place under test, which go on holding
+        table = replace(self._config.tables[place.table], **asdict(limits))
+        return judge(self._pool, case.rebuilt(_PLAIN), place, inputs, None, table)

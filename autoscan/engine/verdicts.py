@@ -5,9 +5,9 @@ from dataclasses import replace
 from autoscan.engine.execution import Execution, execute
 from autoscan.engine.fusion import unproven_passes, wrong_operators
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.oracle import Expectation, arbitrate, compare
+from autoscan.oracle import Expectation, Limits, arbitrate, compare
 from autoscan.oracle.arbitration import Testimony
-from autoscan.places import Place
+from autoscan.places import Place, Table
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool
 from autoscan.workers.process import RequestFailed
@@ -19,10 +19,13 @@ def judge(
     place: Place,
     inputs: Feeds,
     witness: Testimony | None,
-    special_values: bool,
+    table: Table,
     execution: Execution | None = None,
 ) -> Check:
     """`witness` is None when the backend is the witness, which must not vote on itself."""
+    case.reference.limits = limits = Limits.of(table)
+    if execution and execution.expectation and execution.expectation.exceeded not in (None, limits):
+        execution = None  # it was stored under another table's limits
     execution = execution or execute(pool, case, place, inputs)
     expectation, run = execution.expectation, execution.run
     check = Check(
@@ -41,7 +44,7 @@ def judge(
     if run is None:
         return replace(check, verdict=Verdict.DISPUTED, message=expectation.disputed or "")
     outputs = list(run.outputs)
-    tolerance = case.tolerance
+    tolerance, special_values = case.tolerance, table.special_values
     comparison = compare(expectation, outputs, tolerance=tolerance, special_values=special_values)
     if comparison.verdict != "match":
         comparison = arbitrate(

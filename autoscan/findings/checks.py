@@ -75,7 +75,8 @@ class Case:
         """The last answer is kept, since one set of inputs goes to several places in turn."""
         if self.stored:
             return self.stored
-        if not self._last or self._last[0][0] is not inputs:
+        is_kept = self._last and self._last[0][0] is inputs
+        if not is_kept or self._last[0][1].exceeded not in (None, self.reference.limits):
             self._last[:] = [(inputs, self.reference.expect(inputs))]
         return self._last[0][1]
 
@@ -109,6 +110,13 @@ class Check:
     evidence: Evidence | None = None
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
+
+    @property
+    def agrees(self) -> bool:
+        """A match, or a result that is right as far as it goes, such as NaN where NaN is due."""
+        if self.verdict is Verdict.DISPUTED and self.comparison:
+            return self.comparison.agrees
+        return self.verdict is Verdict.MATCH
 
     @property
     def failed(self) -> bool:

@@ -1,6 +1,7 @@
 """What a program must give, how closely, and who is right when a backend disagrees."""
 
 from autoscan.oracle.arbitration import arbitrate
+from autoscan.oracle.budget import Limits
 from autoscan.oracle.comparison import compare
 from autoscan.oracle.reference import Reference
 from autoscan.oracle.results import Comparison, Difference, Expectation, Symptom, Tolerance
@@ -9,6 +10,7 @@ __all__ = [
     "Comparison",
     "Difference",
     "Expectation",
+    "Limits",
     "Reference",
     "Symptom",
     "Tolerance",

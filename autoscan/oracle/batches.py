@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.oracle.bounds.elementwise import ELEMENTWISE
-from autoscan.oracle.estimate import Datum, Estimate
+from autoscan.oracle.estimate import Datum, Estimate, Possible
 from autoscan.oracle.kernel import Kernel
 
 _PER_SAMPLE = frozenset(
@@ -39,12 +39,15 @@ def in_batches(
     rows = max(1, elements * length // max(operands[index].value.size for index in batched))
     arrays: dict[str, Any] = {"value": None, "error": None, "stored_error": None}
     signed = True
+    ranges: list[tuple[slice, Possible]] = []
     for start in range(0, length, rows):
         part = slice(start, start + rows)
         (result,) = evaluate(
             [_part(o, part) if i in batched else o for i, o in enumerate(operands)]
         )
         signed &= result.signed_zeros
+        if result.possible:
+            ranges.append((part, result.possible))
         if result.stored_error is not None and arrays["stored_error"] is None and start:
             arrays["stored_error"] = None if arrays["error"] is None else arrays["error"].copy()
         for name, whole in arrays.items():
@@ -55,9 +58,18 @@ def in_batches(
                 if whole is None:
                     whole = arrays[name] = np.zeros((length, *piece.shape[1:]), piece.dtype)
                 whole[part] = piece
-    return replace(result, **arrays, signed_zeros=signed, scattered=False)
+    possible = _joined(ranges, arrays["value"].shape) if ranges else None
+    return replace(result, **arrays, signed_zeros=signed, scattered=False, possible=possible)
+
+
+def _joined(ranges: list[tuple[slice, Possible]], shape: tuple[int, ...]) -> Possible:
+    low, high, nan = np.full(shape, -np.inf), np.full(shape, np.inf), np.ones(shape, bool)
+    for part, possible in ranges:
+        low[part], high[part], nan[part] = possible.low, possible.high, possible.nan
+    return Possible(low, high, nan)
 
 
 def _part(whole: Estimate, part: slice) -> Estimate:
     error = None if whole.error is None else whole.error[part]
-    return replace(whole, value=whole.value[part], error=error, stored_error=None, step=None)
+    value = whole.value[part]
+    return replace(whole, value=value, error=error, stored_error=None, step=None, possible=None)

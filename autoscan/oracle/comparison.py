@@ -23,50 +23,68 @@ def compare(
     if difference:
         return Comparison("mismatch", difference)
     by_name = dict(zip(expectation.names, outputs, strict=True))
-    tallies: list[tuple[str, Tally]] = []
+    tallies: list[Tally] = []
+    reasons = []
     with np.errstate(all="ignore"):
-        for name, expected, actual in _pairs(expectation, outputs):
-            if expected.law and expected.value.size:
-                complaint = expected.law(np.asarray(actual), by_name)
-                found = Difference(name, "value", f"{name} {complaint}") if complaint else None
-                tallies.append((name, Tally(found, compared=expected.value.size)))
-            else:
-                check = ElementCheck(name, expected, tolerance, special_values)
-                tallies.append((name, check(np.asarray(actual))))
-    return _conclude(tallies)
+        columns = expectation.names, expectation.expected, outputs
+        for output, entry, value in zip(*columns, strict=True):
+            own = {}
+            for name, expected, actual in _tensors(output, entry, value):
+                if expected.law and expected.value.size:
+                    complaint = expected.law(np.asarray(actual), by_name)
+                    found = Difference(name, "value", f"{name} {complaint}") if complaint else None
+                    own[name] = Tally(found, compared=expected.value.size, numbers=True)
+                else:
+                    check = ElementCheck(name, expected, tolerance, special_values)
+                    own[name] = check(np.asarray(actual))
+            tallies += own.values()
+            origin = entry.origin if isinstance(entry, Expected) else ""
+            reasons.append(_why_it_proves_nothing(output, own, origin))
+    return _conclude(tallies, next(filter(None, reasons), ""))
 
 
-def _conclude(named: list[tuple[str, Tally]]) -> Comparison:
-    tallies = [tally for _, tally in named]
-    compared = sum(tally.compared for tally in tallies)
-    masked = sum(tally.masked for tally in tallies)
+def _why_it_proves_nothing(output: str, tallies: dict[str, Tally], origin: str) -> str:
+    """Each output is judged by itself, or a right one would vouch for one that nobody saw."""
+    because = f": {origin}" if origin else ""
+    if not any(tally.compared for tally in tallies.values()):
+        is_masked = any(tally.masked for tally in tallies.values())
+        return f"every element of {output} is masked{because}" if is_masked else ""
+    if not any(tally.numbers for tally in tallies.values()):
+        return f"only NaN is expected in {output}, which proves nothing{because}"
+    vague = next((name for name, tally in tallies.items() if tally.zeros_would_pass), None)
+    return f"the bound on {vague} is so wide that zeros would pass" if vague else ""
+
+
+def _conclude(tallies: list[Tally], reason: str) -> Comparison:
     differences = [tally.difference for tally in tallies if tally.difference]
     # A waiver for special values must not hide an ordinary wrong value in a later output.
     difference = min(differences, key=lambda d: d.symptom == "special", default=None)
-    vague = next((name for name, tally in named if tally.zeros_would_pass), None)
-    reason = ""
-    if not difference and masked and not compared:
-        reason = "rounding or the spec leaves every element open"
-    elif not difference and vague:
-        reason = f"the bound on {vague} is so wide that zeros would pass"
     return Comparison(
         "mismatch" if difference else "disputed" if reason else "match",
         difference,
-        reason,
-        compared,
-        masked,
+        "" if difference else reason,
+        sum(tally.compared for tally in tallies),
+        sum(tally.masked for tally in tallies),
         max((tally.worst_error for tally in tallies), default=0.0),
         max((tally.worst_share for tally in tallies), default=0.0),
+        tuple(differences),
     )
 
 
-def _pairs(expectation: Expectation, outputs: Any) -> Iterator[tuple[str, Expected, Any]]:
+def tensor_pairs(expectation: Expectation, outputs: Any) -> Iterator[tuple[str, Expected, Any]]:
+    """Each expected tensor with its name and the actual one. Sequences must be equally long."""
     for name, entry, actual in zip(expectation.names, expectation.expected, outputs, strict=True):
-        if isinstance(entry, list):
-            for index, (item, got) in enumerate(zip(entry, actual, strict=True)):
-                yield f"{name}[{index}]", item, got
-        elif entry is not None:
-            yield name, entry, actual
+        yield from _tensors(name, entry, actual)
+
+
+def _tensors(
+    name: str, entry: Expected | list[Expected] | None, actual: Any
+) -> Iterator[tuple[str, Expected, Any]]:
+    if isinstance(entry, list):
+        for index, (item, got) in enumerate(zip(entry, actual, strict=True)):
+            yield f"{name}[{index}]", item, got
+    elif entry is not None:
+        yield name, entry, actual
 
 
 def is_tensor(value: object) -> bool:
@@ -110,7 +128,7 @@ def _wrong_form(expectation: Expectation, outputs: Any) -> Difference | None:
         if isinstance(entry, list) and len(actual) != len(entry):
             message = f"{name} holds {len(actual)} tensors, expected {len(entry)}"
             return Difference(name, "shape", message)
-    for name, expected, actual in _pairs(expectation, outputs):
+    for name, expected, actual in tensor_pairs(expectation, outputs):
         if difference := wrong_dtype(name, actual, expected.value.dtype):
             return difference
         if actual.shape != expected.value.shape:

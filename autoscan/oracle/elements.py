@@ -25,6 +25,7 @@ class Tally:
     squared_shares: float = 0.0
     nonzero: bool = False  # some compared element isn't zero
     telling: bool = False  # some compared element would not pass as zero
+    numbers: bool = False  # some compared element isn't NaN
     ordinary: bool = False  # some wrong element is not a special value
 
     @property
@@ -52,6 +53,15 @@ class ElementCheck:
         for start in range(0, flat.size, _CHUNK):
             part = slice(start, start + _CHUNK)
             wrong[part] = check(flat[part], part, tally)
+        if tally.masked and (possible := self._expected.possible):
+            impossible = self._mask & ~possible.admits(actual).reshape(-1)
+            if not self._special_values and self._is_real:
+                impossible &= np.isfinite(self._value)
+            tally.ordinary |= bool(np.isfinite(real(self._value[impossible])).any())
+            wrong |= impossible
+            if possible.is_complete:
+                tally.masked, tally.numbers = 0, True
+            tally.masked -= int(np.count_nonzero(impossible)) if tally.masked else 0
         tally.compared = flat.size - tally.masked
         if wrong.any():
             tally.difference = self._describe(flat, wrong, tally)
@@ -80,6 +90,7 @@ class ElementCheck:
         checked = ~self._mask[part] if self._special_values else finite & ~self._mask[part]
         wrong = self._measure(distance(got, want), want, limit, checked, tally)
         tally.ordinary |= bool((wrong & finite).any())
+        tally.numbers = tally.numbers or bool((checked & (want == want)).any())
         if self._special_values and self._expected.signed_zeros and self._tolerance is None:
             wrong |= checked & (want == 0) & (limit == 0) & (np.signbit(got) != np.signbit(want))
         return wrong
@@ -95,7 +106,7 @@ class ElementCheck:
             # float64 cannot tell large neighbours apart.
             gap = np.maximum(np.abs(real(actual) - real(want)), actual != want)
         wrong = self._measure(gap, real(want), self._limit(part), ~self._mask[part], tally)
-        tally.ordinary = True
+        tally.ordinary = tally.numbers = True
         return wrong
 
     @staticmethod
@@ -127,12 +138,16 @@ class ElementCheck:
         if step:
             off = float(distance(flat[first], self._value[first])) / step
             allowed = f" (quantisation steps: {off:.3g} off, {round(limit / step, 2):g} allowed)"
+        if self._mask[first]:
+            allowed = " or another value that the spec or rounding allows, and this is none"
         message = (
             f"{self._name}[{index}] is {flat[first]!s}, expected {self._value[first]!s}{allowed}; "
             f"{np.count_nonzero(wrong):,} of {tally.compared:,} elements are wrong"
         )
         if share < 1:
             message += "\nRounding could explain any one of these errors, but not so many."
+        if self._is_real and self._expected.origin and np.isnan(self._value).all():
+            message += f"\nOnly NaN is expected: {self._expected.origin}."
         symptom = "value" if tally.ordinary else "special"
         return Difference(self._name, symptom, message, wrong.reshape(shape), share)  # type: ignore[arg-type]
 

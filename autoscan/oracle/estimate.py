@@ -14,10 +14,33 @@ Law: TypeAlias = Callable[[Array, Mapping[str, Value]], str | None]
 
 
 @dataclass(frozen=True)
+class Possible:
+    """What the masked elements of a tensor may be. The arrays broadcast to it."""
+
+    low: Array | float = -np.inf
+    high: Array | float = np.inf
+    nan: Array | bool = True
+    test: Callable[[Array], Array] | None = None  # given the whole tensor, marks those that fit
+    is_complete: bool = False  # all that it admits is right, so that the elements count as compared
+
+    def admits(self, actual: Array) -> Array:
+        got = real(actual)
+        # The ends are rounded as the elements were.
+        low, high = (
+            real(real(np.asarray(end)).astype(actual.dtype)) if is_real(actual.dtype) else end
+            for end in (self.low, self.high)
+        )
+        fits = ~((got < np.fmin(low, self.low)) | (got > np.fmax(high, self.high)))
+        if self.test:
+            fits = fits & self.test(actual)
+        return np.where(np.isnan(got), self.nan, fits)
+
+
+@dataclass(frozen=True)
 class Estimate:
     value: Array  # float64 while a node is evaluated, and of `dtype` once it is `rounded`
     dtype: DType
-    # Per element, an absolute bound; infinite where any value is right. None if all are exact.
+    # Per element, an absolute bound; infinite where the value is open. None if all are exact.
     error: Array | None = None
     # A tighter bound that holds once the tensor is stored in its type, as a graph's output is.
     stored_error: Array | None = None
@@ -27,6 +50,7 @@ class Estimate:
     terms: int = 1  # the length of the sums that made it
     scattered: bool = False  # whether its elements' errors are independent of each other
     law: Law | None = None
+    possible: Possible | None = None  # where the error is infinite
 
     @property
     def radius(self) -> Array:

@@ -1,6 +1,7 @@
 """Evaluates a graph node by node, with its branches and loops."""
 
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from autoscan.limits import LOOP_ITERATIONS
+from autoscan.oracle.errors import OverLimit, ReferenceFailure
 from autoscan.oracle.estimate import Datum, Estimate, exact, is_exact
 from autoscan.oracle.inference import Inferred, read_type
 from autoscan.oracle.precision import FLOAT32
-from autoscan.oracle.step import ReferenceFailure, Run, Step
-
-MAX_ITERATIONS = 100_000
+from autoscan.oracle.step import Run, Step
 
 Scope = Mapping[str, Datum]
 
@@ -58,7 +59,10 @@ class Graph:
             for name, datum in local.items():
                 observe(name, datum)
         for (inputs, outputs, step), spent in zip(self._nodes, self._spent, strict=True):
-            operands = [scope[name] if name else None for name in inputs]
+            operands = [_read(scope, name) if name else None for name in inputs]
+            for index, name in enumerate(inputs if run.errors else ()):
+                if name in run.errors and isinstance(operand := operands[index], Estimate):
+                    operands[index] = operand.widened(run.errors[name])
             if isinstance(step, Control):
                 results = step(operands, run, scope)
             else:
@@ -70,10 +74,25 @@ class Graph:
                         observe(name, datum)
             for name in spent:
                 local.pop(name, None)
-        return [scope[name] for name in self.outputs]
+        return [_read(scope, name) for name in self.outputs]
+
+    def passes_on(self, source: int, target: int) -> bool:
+        """Whether the output at `target` is always the input at `source`."""
+        names = set(self.inputs[source : source + 1])
+        for inputs, outputs, step in self._nodes:
+            if isinstance(step, Step) and step.kernel.op_type == "Identity" and inputs[0] in names:
+                names.update(outputs)
+        return self.outputs[target] in names
 
     def call(self, operands: Sequence[Datum], run: Run, outer: Scope) -> list[Datum]:
         return self.evaluate(dict(zip(self.inputs, operands, strict=False)), run, outer)
+
+
+def _read(scope: Scope, name: str) -> Datum:
+    try:
+        return scope[name]
+    except KeyError:
+        raise ReferenceFailure(f"{name!r} is read before anything gives it a value") from None
 
 
 def _prepare(node: onnx.NodeProto, opsets: dict[str, int]) -> "Step | Control":
@@ -110,15 +129,17 @@ def _if(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datu
 def _loop(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datum]:
     body = node.graphs["body"]
     limit, condition, *state = [*operands, None][: max(2, len(operands))]
-    counts = itertools.count() if limit is None else range(_decision(limit, run))
+    trips = math.inf if limit is None else _decision(limit, run)
+    may_stop = condition is not None and not body.passes_on(1, 0)
     going = exact(np.array(True)) if condition is None else condition
     rows = []
-    for count in counts:
+    for count in itertools.takewhile(lambda count: count < trips, itertools.count()):
+        run.budget.require_time()
         # Without a condition it is a plain for loop: the spec ignores what the body says.
         if condition is not None and not _decision(going, run):
             break
-        if count >= MAX_ITERATIONS:
-            raise ReferenceFailure(f"a Loop ran for more than {MAX_ITERATIONS:,} iterations")
+        if count >= LOOP_ITERATIONS or (trips > LOOP_ITERATIONS and not may_stop):
+            raise OverLimit(f"a Loop runs for more than the limit of {LOOP_ITERATIONS:,} trips")
         going, *results = body.call([exact(np.array(count, np.int64)), going, *state], run, scope)
         rows.append(results[len(state) :])
         state = results[: len(state)]
@@ -138,6 +159,8 @@ def _scan(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Da
     for index, scanned in enumerate(operands[split:]):
         items = _unstack(scanned, setting("scan_input_axes", index))
         columns.append(items[::-1] if setting("scan_input_directions", index) else items)
+    if len(set(map(len, columns))) > 1:
+        raise ReferenceFailure("the inputs of a Scan differ in length")
     for items in map(list, zip(*columns, strict=True)):
         results = body.call([*state, *items], run, scope)
         state = results[:split]
@@ -151,6 +174,8 @@ def _scan(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Da
 
 def _sequence_map(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datum]:
     body = node.graphs["body"]
+    if len({len(operand) for operand in operands if isinstance(operand, list)}) > 1:
+        raise ReferenceFailure("the sequences of a SequenceMap differ in length")
     rows: list[Any] = [
         body.call([o[index] if isinstance(o, list) else o for o in operands], run, scope)
         for index in range(len(operands[0]))
@@ -169,6 +194,8 @@ def _unstack(whole: Estimate, axis: int) -> list[Estimate]:
 
 
 def _stack(items: list[Any], axis: int, kind: Inferred, run: Run) -> Estimate:
+    if len({item.value.shape for item in items}) > 1:
+        raise ReferenceFailure("a scan output changes its shape from one iteration to the next")
     if items:
         value = np.stack([item.value for item in items], axis)
         error = None if is_exact(items) else np.stack([item.radius for item in items], axis)

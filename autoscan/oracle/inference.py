@@ -1,5 +1,6 @@
 """ONNX's type and shape inference: the oracle's second voice."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,11 @@ from autoscan.values import Feeds
 
 # Tensors up to this size may be shapes, axes or scales, so inference gets their values.
 _SHAPE_LIKE = 64
+# The last three are what its C++ exceptions become.
+_REFUSALS = (
+    *(shape_inference.InferenceError, onnx.checker.ValidationError),
+    *(RuntimeError, ValueError, IndexError),
+)
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,38 @@ def infer_node(
     operands: Sequence[Datum],
 ) -> list[Inferred]:
     """One node's outputs, from its operands' real shapes and, where they are small, values."""
+    # Inference refuses some values that the spec allows; it then still knows the types.
+    for with_values in (True, False):
+        with contextlib.suppress(*_REFUSALS):
+            return _infer_node(node, schema, opsets, operands, with_values)
+    return [Inferred()] * len(node.output)
+
+
+def inference_refuses(
+    node: onnx.NodeProto,
+    schema: onnx.defs.OpSchema | None,
+    opsets: dict[str, int],
+    operands: Sequence[Datum],
+) -> bool:
+    with contextlib.suppress(*_REFUSALS):
+        _infer_node(node, schema, opsets, operands, True)
+        return False
+    return True
+
+
+def _infer_node(
+    node: onnx.NodeProto,
+    schema: onnx.defs.OpSchema | None,
+    opsets: dict[str, int],
+    operands: Sequence[Datum],
+    with_values: bool,
+) -> list[Inferred]:
     unknown = [Inferred()] * len(node.output)
     types, data = {}, {}
     for name, operand in zip(node.input, operands, strict=True):
         if isinstance(operand, Estimate):
             types[name] = tensor_type(operand.dtype, operand.value.shape)
-            if is_shape_like(operand):
+            if with_values and is_shape_like(operand):
                 data[name] = numpy_helper.from_array(operand.value)
         elif operand:
             types[name] = helper.make_sequence_type_proto(tensor_type(operand[0].dtype, None))
@@ -77,15 +109,9 @@ def infer_node(
     if schema is None:
         return unknown
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-    # Inference refuses some values that the spec allows; it then still knows the types.
-    for known in (data, {}):
-        try:
-            found = shape_inference.infer_node_outputs(schema, node, types, known, None, imports)
-        except Exception:
-            continue
-        found.pop("", None)  # all outputs that are left out have this name
-        return [read_type(found[name]) if name in found else Inferred() for name in node.output]
-    return unknown
+    found = shape_inference.infer_node_outputs(schema, node, types, data, None, imports)
+    found.pop("", None)  # all outputs that are left out have this name
+    return [read_type(found[name]) if name in found else Inferred() for name in node.output]
 
 
 def infer_outputs(model: onnx.ModelProto, inputs: Feeds) -> list[Inferred]:
@@ -112,7 +138,7 @@ def infer_outputs(model: onnx.ModelProto, inputs: Feeds) -> list[Inferred]:
     bare = helper.make_model(graph, opset_imports=model.opset_import, functions=model.functions)
     try:
         graph = shape_inference.infer_shapes(bare, data_prop=True).graph
-    except Exception:
+    except _REFUSALS:
         graph = onnx.GraphProto()
     found = {info.name: read_type(info.type) for info in (*graph.input, *graph.value_info)}
     outputs = []

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from autoscan.oracle.corrections import registry
+from autoscan.oracle.errors import OverLimit, ReferenceFailure, failure_of
 from autoscan.oracle.inference import tensor_type
 from autoscan.values import Value
 
@@ -62,11 +63,29 @@ class Kernel:
             if result is not NotImplemented:
                 results = result if isinstance(result, tuple) else (result,)
                 return [_as_value(item) for item in results[:count]], True
-        if self._stock is None:
-            self._stock = self._load_stock(args)
+        return self._run_stock(args), False
+
+    def stock_refuses(self, args: Sequence[Value]) -> bool:
+        """Whether `onnx.reference` has the operator, and fails on these operands."""
+        try:
+            self._run_stock(args)
+        except OverLimit:
+            raise
+        except ReferenceFailure:
+            return self._stock is not None
+        return False
+
+    def _run_stock(self, args: Sequence[Value]) -> list[Value]:
         # Some of onnx.reference's operators change the sequence that they are given.
-        results = self._stock.run(*(list(arg) if isinstance(arg, list) else arg for arg in args))
-        return [_as_value(item) for item in results[:count]], False
+        copies = [list(arg) if isinstance(arg, list) else arg for arg in args]
+        try:
+            self._stock = self._stock or self._load_stock(args)
+            results = self._stock.run(*copies)
+        except (OverLimit, MemoryError):
+            raise
+        except Exception as error:
+            raise failure_of(self.op_type, error) from error
+        return [_as_value(item) for item in results[: len(self.node.output)]]
 
     def _load_stock(self, args: Sequence[Value]) -> Any:
         from onnx.reference import ReferenceEvaluator  # slow to import, and not always needed

@@ -3,33 +3,37 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import onnx
-import onnx.inliner
 
 from autoscan.oracle.bounds import errors_are_independent
+from autoscan.oracle.budget import Budget, Limits
 from autoscan.oracle.corrections import Undefined
-from autoscan.oracle.estimate import Datum, Estimate, each, exact
+from autoscan.oracle.errors import OverLimit, ReferenceFailure
+from autoscan.oracle.estimate import Datum, Estimate, Possible, each, exact
+from autoscan.oracle.functions import inlined
 from autoscan.oracle.graph import Graph, all_nodes
 from autoscan.oracle.inference import Inferred, infer_outputs
-from autoscan.oracle.precision import is_real
+from autoscan.oracle.origins import Origins
+from autoscan.oracle.precision import is_real, is_text, real
 from autoscan.oracle.results import Expectation, Expected
-from autoscan.oracle.step import ReferenceFailure, Run
+from autoscan.oracle.step import Run
 from autoscan.values import Feeds, Value
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+def _evaluating(run: Run) -> Iterator[None]:
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), run.budget.enforced():
         yield
 
 
 class Reference:
     """A model, prepared once for any number of input sets."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, limits: Limits | None = None) -> None:
+        self.limits = limits or Limits()  # of each evaluation; the engine sets those of the place
         self._model = model
         self._names = [info.name for info in model.graph.output]
 
@@ -39,9 +43,7 @@ class Reference:
 
     @functools.cached_property
     def _graph(self) -> Graph:
-        model = self._model
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
+        model = inlined(self._model)
         opsets = {
             ("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import
         }
@@ -51,21 +53,24 @@ class Reference:
         """Asks shape inference about the outputs, which only a disagreement needs."""
         return functools.partial(infer_outputs, self._model, inputs)
 
-    def expect(self, inputs: Feeds, *, bounded: bool = True) -> Expectation:
+    def expect(
+        self, inputs: Feeds, *, bounded: bool = True, errors: Mapping[str, float] | None = None
+    ) -> Expectation:
+        """`errors` names tensors that a backend is taken to read that inexactly."""
         infer = self.inference(inputs)
-        run = Run(bounded=bounded, independent=self._independent)
+        run = Run(bounded, self._independent, errors=errors or {}, budget=Budget(self.limits))
+        origins = Origins(self._model.graph, inputs)
         try:
-            with _quietly():
-                outputs = self._graph.evaluate(_exact(inputs), run)
-                expected = [_expected(output) for output in outputs]
+            with _evaluating(run):
+                outputs = self._graph.evaluate(_exact(inputs), run, observe=origins.observe)
+                expected = list(map(_expected, outputs, map(origins.explain, self._names)))
         except Undefined as error:
             reason = f"the spec leaves this run undefined ({error})"
             return Expectation(self._names, disputed=reason, undefined=True)
+        except OverLimit as error:
+            return Expectation(self._names, [], str(error), undefined=True, exceeded=self.limits)
         except ReferenceFailure as error:
             return Expectation(self._names, disputed=str(error), infer=infer)
-        except Exception as error:
-            reason = f"the reference failed: {type(error).__name__}: {error}"
-            return Expectation(self._names, disputed=reason, infer=infer)
         return Expectation(
             self._names,
             expected,
@@ -82,8 +87,10 @@ class Reference:
         def keep(name: str, datum: Datum) -> None:
             values[name] = each(lambda item: item.value, datum)
 
-        with _quietly(), contextlib.suppress(Exception):  # `expect` gives the reason
-            self._graph.evaluate(_exact(inputs), Run(bounded=False), observe=keep)
+        run = Run(bounded=False, budget=Budget(self.limits))
+        # `expect` gives the reason.
+        with contextlib.suppress(Undefined, ReferenceFailure), _evaluating(run):
+            self._graph.evaluate(_exact(inputs), run, observe=keep)
         return values
 
 
@@ -91,15 +98,17 @@ def _exact(inputs: Feeds) -> dict[str, Datum]:
     return {name: exact(value) for name, value in inputs.items()}
 
 
-def _expected(datum: Datum) -> Expected | list[Expected] | None:
+def _expected(datum: Datum, origin: str) -> Expected | list[Expected] | None:
     if datum is None:
         return None
-    return [_stored(item) for item in datum] if isinstance(datum, list) else _stored(datum)
+    if isinstance(datum, list):
+        return [_stored(item) for item in datum]
+    return _stored(datum, origin)
 
 
-def _stored(estimate: Estimate) -> Expected:
+def _stored(estimate: Estimate, origin: str = "") -> Expected:
     """Tells an estimate's bound from its mask."""
-    value = estimate.value
+    value, possible = estimate.value, estimate.possible
     error = estimate.error if estimate.stored_error is None else estimate.stored_error
     if error is None:
         bound, mask = np.broadcast_to(0.0, value.shape), np.broadcast_to(False, value.shape)
@@ -110,6 +119,8 @@ def _stored(estimate: Estimate) -> Expected:
     else:
         mask = np.asarray(np.isinf(error) if estimate.quantised else error > 0)
         bound = np.where(mask, 0.0, error)
+        if possible is None and not estimate.quantised and not is_text(estimate.dtype):
+            possible = Possible(real(value) - error, real(value) + error)  # it may have flipped
     return Expected(
         value,
         bound,
@@ -119,4 +130,6 @@ def _stored(estimate: Estimate) -> Expected:
         estimate.step,
         estimate.scattered,
         estimate.law,
+        possible,
+        origin,
     )

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from autoscan.oracle.estimate import Law
+from autoscan.oracle.budget import Limits
+from autoscan.oracle.estimate import Law, Possible
 from autoscan.oracle.inference import Inferred
 from autoscan.values import Array, Value, tensors_in
 
@@ -26,12 +27,14 @@ class Expected:
 
     value: Array
     bound: Array  # absolute, per element
-    mask: Array  # set where any value is right
+    mask: Array  # set where the value is open
     signed_zeros: bool = False
     quantised: bool = False  # the bound counts quantisation steps
     step: Array | None = None  # the size of such a step in a dequantised tensor
     scattered: bool = False  # the errors are independent, so that their total is bounded too
     law: Law | None = None  # judges a random tensor
+    possible: Possible | None = None  # judges the masked elements
+    origin: str = ""  # where its NaN or its mask comes from
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Expectation:
     # One entry per output; none at all if the reference has no result.
     expected: list[Expected | list[Expected] | None] = field(default_factory=list)
     disputed: str | None = None  # why no trustworthy result exists
-    undefined: bool = False  # the spec leaves the run itself undefined: don't run it
+    undefined: bool = False  # don't run it: the spec leaves the run undefined, or it is too large
+    exceeded: Limits | None = None  # the limits under which it was too large
     from_spec: bool = False  # our own corrections gave every value
     objection: str | None = None  # what shape inference has against a correction
     infer: Callable[[], list[Inferred]] = list  # asks shape inference about the outputs
@@ -97,3 +101,9 @@ class Comparison:
     masked: int = 0
     worst_error: float = 0.0  # absolute
     worst_share: float = 0.0  # of the bound
+    differences: tuple[Difference, ...] = ()  # one for each tensor with wrong elements
+
+    @property
+    def agrees(self) -> bool:
+        """Nothing is wrong in what was compared, though that may be too little for a match."""
+        return self.verdict == "match" or (self.compared > 0 and self.difference is None)

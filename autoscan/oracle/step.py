@@ -1,27 +1,28 @@
 """Evaluates one node: its values, their check against shape inference, and their bounds."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx
 
+from autoscan.errors import InternalError
 from autoscan.oracle.batches import batched_operands, in_batches
 from autoscan.oracle.bounds import Call, derive
+from autoscan.oracle.budget import Budget
 from autoscan.oracle.corrections import Undefined
+from autoscan.oracle.errors import OverLimit, ReferenceFailure, failure_of
 from autoscan.oracle.estimate import Datum, Estimate, estimates_in, update, wide
-from autoscan.oracle.inference import Inferred, infer_node, is_shape_like
+from autoscan.oracle.inference import Inferred, infer_node, inference_refuses, is_shape_like
 from autoscan.oracle.kernel import Kernel
+from autoscan.oracle.possible import with_possible_values
 from autoscan.oracle.precision import FLOAT64, DType, is_real, is_text, wide_type
 from autoscan.values import Array, Value, tensors_in
 
 BATCH_ELEMENTS = 1 << 18
 _NOTHING_TO_GET_WRONG = frozenset({"Constant", "Identity"})
-
-
-class ReferenceFailure(Exception):
-    """The reference has no result."""
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Run:
     from_spec: bool = True  # whether corrections gave every value
     doubts: list[str] = field(default_factory=list)  # reasons not to trust the result
     objections: list[str] = field(default_factory=list)  # of shape inference, to a correction
+    errors: Mapping[str, float] = field(default_factory=dict)  # further ones, of these tensors
+    budget: Budget = field(default_factory=Budget)
 
 
 class Step:
@@ -41,27 +44,44 @@ class Step:
         self._inferred: tuple[object, list[Inferred]] = (None, [])
 
     def __call__(self, operands: list[Datum], run: Run) -> list[Datum]:
+        op_type = self.kernel.op_type
+        run.budget.require_time()
         try:
             large = any(isinstance(o, Estimate) and o.value.size > BATCH_ELEMENTS for o in operands)
-            if large and (batched := batched_operands(self.kernel, operands)):
+            batched = batched_operands(self.kernel, operands) if large else []
+            inferred = self._infer(operands)
+            run.budget.require_room(op_type, inferred, batched=bool(batched))
+            if batched:
                 evaluate = functools.partial(self._rounded, run=run)
                 return [in_batches(evaluate, operands, batched, BATCH_ELEMENTS)]
-            return self._rounded(operands, run)
+            return self._rounded(operands, run, inferred)
         except Undefined as error:
-            raise Undefined(f"{self.kernel.op_type}: {error}") from None
+            raise Undefined(f"{op_type}: {error}") from None
+        except ReferenceFailure:
+            raise
+        except MemoryError as error:
+            raise OverLimit(f"the reference has no memory for {op_type}: {error}") from None
         except Exception as error:
-            cause = error.__cause__ or error
-            said = str(cause).partition("\n")[0][:200]
-            raise ReferenceFailure(
-                f"the reference failed on {self.kernel.op_type}: {type(cause).__name__}: {said}"
-            ) from error
+            if self._is_invalid(operands, error):
+                raise failure_of(op_type, error) from error
+            raise InternalError(f"the reference for {op_type} raised {error!r}") from error
 
-    def _rounded(self, operands: list[Datum], run: Run) -> list[Datum]:
-        return [update(Estimate.rounded, output) for output in self._evaluate(operands, run)]
-
-    def _evaluate(self, operands: list[Datum], run: Run) -> list[Datum]:
+    def _is_invalid(self, operands: list[Datum], error: Exception) -> bool:
+        """Our code may fail on an invalid node, but ONNX must confirm that it is one."""
         kernel = self.kernel
-        inferred = self._infer(operands)
+        if inference_refuses(kernel.node, kernel.schema, kernel.opsets, operands):
+            return True
+        is_a_misfit = isinstance(error, ValueError | IndexError)  # as numpy reports one
+        return is_a_misfit and kernel.stock_refuses([wide(operand) for operand in operands])
+
+    def _rounded(
+        self, operands: list[Datum], run: Run, inferred: list[Inferred] | None = None
+    ) -> list[Datum]:
+        outputs = self._evaluate(operands, run, inferred or self._infer(operands))
+        return [update(Estimate.rounded, output) for output in outputs]
+
+    def _evaluate(self, operands: list[Datum], run: Run, inferred: list[Inferred]) -> list[Datum]:
+        kernel = self.kernel
         args = [wide(operand) for operand in operands]
         named: dict[str, Any] = kernel.attributes | {
             "attributes": kernel.attributes,
@@ -80,7 +100,8 @@ class Step:
         results, corrected = kernel.run(args, named)
         run.from_spec &= corrected or kernel.op_type in _NOTHING_TO_GET_WRONG
         if any(kernel.node.output[len(results) :]):
-            raise ValueError(f"it gave {len(results)} of {len(inferred)} outputs")
+            count = f"{len(results)} of the {len(inferred)}"
+            raise ReferenceFailure(f"the reference has only {count} outputs of {kernel.op_type}")
         dtypes: list[Any] = []
         for index, (result, voice) in enumerate(zip(results, inferred, strict=False)):
             known = voice.dtype is not None
@@ -94,7 +115,8 @@ class Step:
         call = Call(kernel, named, operands, args, results, dtypes, run.independent, run.doubts)
         if not run.bounded:
             return call.plain()
-        return self._leave_open(derive(call), args, named | {"results": results})
+        outputs = self._leave_open(derive(call), args, named | {"results": results})
+        return with_possible_values(call, outputs)
 
     def _leave_open(
         self, outputs: list[Datum], args: list[Value], named: dict[str, Any]

@@ -175,7 +175,7 @@ def test_bernoulli_upside_down_is_caught_and_what_follows_chance_is_masked():
     expectation = expect("y = Bernoulli(p) z = Exp(y)", "y z", p=chances)
     y, z = expectation.outputs
     assert expectation.masks[1].all()
-    assert compare(expectation, [y, z + 5]).verdict == "match"
+    assert compare(expectation, [y, z + 5]).verdict == "disputed"
     assert compare(expectation, [1 - y, z]).verdict == "mismatch"
 
 

@@ -30,13 +30,18 @@ _INDEXED = frozenset({"Gather", "GatherElements", "GatherND", "ReverseSequence",
 _BY_ARITHMETIC = frozenset({"OneHot", "MaxUnpool", "Trilu"})
 
 
+def data_operands(call: Call) -> list[int]:
+    """Empty for an operator that does more than move elements."""
+    return [index for index in range(len(call.operands)) if index in _DATA.get(call.op_type, ())]
+
+
 @rule(*_DATA)
 def moved(call: Call) -> list[Datum]:
     if call.op_type == "Identity":
         return [call.operands[0]]
     if call.named.get("reduction", "none") != "none":
         return scattered_with_reduction(call)
-    data = [index for index in range(len(call.operands)) if index in _DATA[call.op_type]]
+    data = data_operands(call)
     sources = [item for index in data for item in estimates_in(call.operands[index])]
     traits: dict[str, Any] = {
         "signed_zeros": call.op_type not in _BY_ARITHMETIC and all(s.signed_zeros for s in sources),

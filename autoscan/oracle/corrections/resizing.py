@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import Undefined, correction, left_open
+from autoscan.oracle.corrections import Undefined, correction, left_open, reference_fault
 from autoscan.oracle.precision import FLOAT32, precision_of
 from autoscan.oracle.taps import Taps, Weigh, along, drift_of, filtered, nearest
 from autoscan.values import Array
@@ -48,7 +48,9 @@ def resize(
     *,
     attributes: dict[str, Any],
     weigh: Weigh = None,
+    pick: np.ufunc | None = None,
 ) -> Array:
+    """`pick` chooses between the pixels that rounding may make the nearest."""
     axes = [axis % x.ndim for axis in attributes.get("axes") or range(x.ndim)]
     factors, lengths = _targets([x.shape[axis] for axis in axes], scales, sizes, attributes)
     crops = attributes["coordinate_transformation_mode"] == _CROP
@@ -65,9 +67,15 @@ def resize(
         is_spatial = axis >= min(2, x.ndim - 2) or x.ndim == 3
         if np.array_equal(position, np.arange(extent)) and scale == 1 and not is_spatial:
             continue
+        beyond = np.maximum(-position, position - (extent - 1))
+        if pick:
+            ends = (_taps(position + d, drift, extent, scale, attributes) for d in (-drift, drift))
+            result = pick(*(result.take(taps.elements[:, 0], axis) for taps in ends))
+            edge = (crops & (beyond > -drift)).reshape([-1] + [1] * (x.ndim - axis - 1))
+            result = np.where(edge, pick(result, attributes["extrapolation_value"]), result)
+            continue
         taps = _taps(position, drift, extent, scale, attributes)
         if crops:
-            beyond = np.maximum(-position, position - (extent - 1))
             taps = taps.zeroed(beyond[:, None] > 0).opened(np.abs(beyond) < drift)
             outside = outside | (beyond > 0).reshape([-1] + [1] * (x.ndim - axis - 1))
         result = along(result, axis, taps, weigh)
@@ -91,6 +99,28 @@ def _targets(
         return factors, sizes.tolist()
     common = min(factors) if policy == "not_larger" else max(factors)
     return [common] * len(extents), [math.floor(common * n + 0.5) for n in extents]
+
+
+@reference_fault("Resize", "Upsample", since=9)
+def size_decided_by_rounding(
+    x: Array, *operands: Array | None, attributes: dict[str, Any], opset: int
+) -> str | None:
+    """In float32, 10 times 0.7 is 7. The exact product of that float32 and 10 is just below."""
+    scales, sizes = (*operands[opset >= 11 :], None, None)[:2]
+    extents = [x.shape[axis] for axis in attributes.get("axes") or range(x.ndim)]
+    factors, lengths = _targets(extents, scales, sizes, attributes)
+    by_scales = sizes is None or not sizes.size
+    if not by_scales and attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+        return None
+    for extent, factor, length in zip(extents, factors, lengths, strict=True):
+        product = float(np.float32(extent) * np.float32(factor))
+        other = math.floor(product if by_scales else product + 0.5)
+        if other != length:
+            return (
+                f"rounding decides whether Resize makes {min(length, other)} or "
+                f"{max(length, other)} of {extent} × {np.float32(factor)!s}"
+            )
+    return None
 
 
 def _positions(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from autoscan.oracle.corrections import Undefined, correction, left_open
+from autoscan.oracle.errors import ReferenceFailure
 from autoscan.values import Array
 
 _COLUMN_ELEMENTS = 1 << 22  # of the unfolded input, at a time
@@ -56,7 +57,7 @@ def _axes(shape: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any
         else:
             count = (size + before + after - span) // stride + 1
         if count < 0:
-            raise ValueError("the kernel is larger than the padded input")
+            raise ReferenceFailure("the kernel is larger than the padded input")
         axes.append(_Axis(size, kernel[i], stride, dilations[i], before, after, count))
     return axes
 
@@ -229,17 +230,32 @@ def max_pool(x: Array, *, attributes: dict[str, Any], n_outputs: int) -> tuple[A
         np.maximum(y, tap, out=y)
     if n_outputs == 1:
         return (y,)
+    indices = np.full(y.shape, -1)
+    for tap, index in zip(_taps(x, axes, lowest), _index_taps(x, axes, attributes), strict=True):
+        np.copyto(indices, index, where=(indices < 0) & (tap == y))
+    return y, indices
+
+
+def _index_taps(x: Array, axes: list[_Axis], attributes: dict[str, Any]) -> Iterator[Array]:
+    """MaxPool's index of each element; -1 in the padding."""
     places = math.prod(x.shape[2:])
     within = np.arange(places).reshape(
         x.shape[2:], order="F" if attributes["storage_order"] else "C"
     )
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(axes))
-    indices = np.full(y.shape, -1)
-    for tap, index in zip(
-        _taps(x, axes, lowest), _taps(planes * places + within, axes, -1), strict=True
-    ):
-        np.copyto(indices, index, where=(indices < 0) & (tap == y))
-    return y, indices
+    return _taps(planes * places + within, axes, -1)
+
+
+def may_be_maximum(low: Array, high: Array, attributes: dict[str, Any], indices: Array) -> Array:
+    """Whether each index names an element of its window that no other is sure to exceed."""
+    axes = _axes(low.shape, attributes["kernel_shape"], attributes)
+    (least,) = max_pool(low, attributes=attributes, n_outputs=1)
+    (number,) = max_pool(np.fmax(low, -np.inf), attributes=attributes, n_outputs=1)
+    fits = (_inside(axes) == 0) | (np.isnan(least) & (number == -np.inf))  # it holds no number
+    taps = _taps(high, axes, -np.inf)
+    for tap, index in zip(taps, _index_taps(low, axes, attributes), strict=True):
+        fits |= (index == indices) & (index >= 0) & ~(tap < least)
+    return np.asarray(fits)
 
 
 @left_open("MaxPool")

@@ -1,0 +1,218 @@
+"""What a masked element may still be. Its value is open, but seldom to every number."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autoscan.oracle.bounds.call import Call
+from autoscan.oracle.bounds.movement import data_operands
+from autoscan.oracle.corrections import windows
+from autoscan.oracle.estimate import Datum, Estimate, Possible
+from autoscan.oracle.precision import FLOAT32, is_real, is_text, magnitude, precision_of, real
+from autoscan.values import Array
+
+# For the output at an index.
+Rule = Callable[[Call, int], Possible | None]
+_RULES: dict[str, Rule] = {}
+_HUGE = 1e30
+_CUBIC_REACH = 8.0  # no cubic filter of three axes overshoots that far
+_OVERSHOOT = 1e-3  # of an approximated function, past the end of its range
+
+_RANGES = {
+    op_type: limits
+    for limits, op_types in {
+        (-1.0, 1.0): "Tanh Erf Sin Cos Sign Softsign LpNormalization",
+        (0.0, 1.0): "Sigmoid HardSigmoid Softmax Hardmax",
+        (0.0, np.inf): "Relu Abs Exp Sqrt Softplus ReduceL1 ReduceL2 ReduceSumSquare LpPool",
+        (-np.inf, 0.0): "LogSoftmax",
+        (-np.pi / 2, np.pi / 2): "Asin Atan",
+        (0.0, np.pi): "Acos",
+        (1.0, np.inf): "Cosh",
+        (-0.4, np.inf): "Gelu Mish HardSwish",
+    }.items()
+    for op_type in op_types.split()
+}
+
+
+def with_possible_values(call: Call, outputs: list[Datum]) -> list[Datum]:
+    rule = _RULES.get(call.op_type, _moved)
+    for index, output in enumerate(outputs):
+        is_masked = isinstance(output, Estimate) and _has_mask(output)
+        if is_masked and isinstance(output, Estimate) and not (output.possible or output.law):
+            outputs[index] = replace(output, possible=rule(call, index))
+    return outputs
+
+
+def _has_mask(estimate: Estimate) -> bool:
+    if estimate.error is None or is_text(estimate.dtype):
+        return False
+    return bool(np.isinf(estimate.error.max(initial=0.0)))
+
+
+def _rule(*op_types: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+def _ends(operand: Estimate) -> tuple[Array, Array]:
+    """The least and the most that a backend may hold in each element."""
+    x = real(operand.value)
+    if operand.error is None:
+        return x, x
+    unknown, known = np.isinf(operand.error), operand.possible or Possible()
+    low = np.where(unknown, known.low, x - operand.error)
+    return low, np.where(unknown, known.high, x + operand.error)
+
+
+def _is_among(values: tuple[Array, ...], actual: Array) -> Array:
+    return np.isin(real(actual), np.concatenate([real(each).reshape(-1) for each in values]))
+
+
+def _one_of(operand: Estimate, *others: Any) -> Callable[[Array], Array] | None:
+    if operand.error is not None:
+        return None
+    more = np.array(others, np.float64).astype(operand.dtype)
+    return functools.partial(_is_among, (operand.value, more))
+
+
+@_rule(*_RANGES)
+def _function_range(call: Call, _: int) -> Possible | None:
+    if not call.is_real:  # integers wrap around
+        return None
+    low, high = _RANGES[call.op_type]
+    if call.op_type == "Softmax" and not call.inexact:
+        high = 0.0  # beside an infinity
+    return Possible(low - _OVERSHOOT, high + _OVERSHOOT)
+
+
+@_rule("Softsign", "Gelu", "Mish", "HardSwish", "Swish", "LeakyRelu", "HardSigmoid")
+def _limit_at_infinity(call: Call, index: int) -> Possible | None:
+    if call.inexact:
+        return _function_range(call, index) if call.op_type in _RANGES else None
+    x = call.args[0]
+    limit = call.rerun({0: np.clip(x, -_HUGE, _HUGE)})[0]
+    is_finite = np.isinf(x) & (np.abs(limit) < _HUGE**0.5)
+    low = np.where(is_finite, limit - _OVERSHOOT, -np.inf)
+    return Possible(low, np.where(is_finite, limit + _OVERSHOOT, np.inf))
+
+
+@_rule("Clip")
+def _clipped(call: Call, _: int) -> Possible | None:
+    """Either bound may come first, a NaN may be skipped, and a missing one may be finite."""
+    if set(call.inexact) - {0}:
+        return None
+    ends = [np.inf]
+    if call.is_real:
+        ends += [call.precision.largest, precision_of(FLOAT32).largest]
+    given = [call.named.get(n, call.arg(i)) for i, n in ((1, "min"), (2, "max"))]
+    results = []
+    for end in ends:
+        low, high = (
+            default if bound is None or abs(bound) == ends[-1] else real(bound).reshape(())
+            for bound, default in zip(given, (-end, end), strict=True)
+        )
+        for x in _ends(call.operands[0]):
+            results += [np.fmin(np.fmax(x, low), high), np.fmax(np.fmin(x, high), low)]
+    has_nan = any(bound is not None and np.isnan(bound) for bound in given)
+    nan = has_nan | np.isnan(real(call.args[0])) | np.isinf(call.operands[0].radius)
+    return Possible(functools.reduce(np.fmin, results), functools.reduce(np.fmax, results), nan)
+
+
+@_rule("Where")
+def _either(call: Call, _: int) -> Possible:
+    (a_low, a_high), (b_low, b_high) = map(_ends, call.operands[1:])
+    return Possible(np.fmin(a_low, b_low), np.fmax(a_high, b_high))
+
+
+@_rule("MaxPool", "GlobalMaxPool", "MaxRoiPool")
+def _of_its_window(call: Call, index: int) -> Possible | None:
+    source = call.operands[0]
+    if index:
+        low, high = _ends(source)
+        fits = functools.partial(windows.may_be_maximum, low, high, call.named["attributes"])
+        return Possible(test=fits, is_complete=not call.inexact and not np.isnan(low).any())
+    if not call.is_real or set(call.inexact) - {0}:
+        return None
+    # A search begins at the lowest number, and an empty window may give that or 0.
+    lowest = (-np.inf, -call.precision.largest, -precision_of(FLOAT32).largest)
+    test = _one_of(source, 0, *lowest)
+    if call.op_type == "MaxRoiPool":
+        return Possible(test=test)
+    high = call.rerun({0: np.fmax(_ends(source)[1], lowest[1])})[0]
+    return Possible(high=np.where(high == -np.inf, 0.0, high), test=test)
+
+
+@_rule("ArgMax", "ArgMin", "TopK")
+def _of_its_rank(call: Call, index: int) -> Possible | None:
+    if set(call.inexact) - {0}:
+        return None
+    source = call.operands[0]
+    if call.op_type == "TopK" and index == 0:
+        return Possible(test=_one_of(source))
+    low, high = _ends(source)
+    if call.op_type == "ArgMin" or not call.named.get("largest", 1):
+        low, high = -high, -low
+    return Possible(test=functools.partial(_may_have_rank, low, high, call.named["axis"]))
+
+
+def _may_have_rank(low: Array, high: Array, axis: int, actual: Array) -> Array:
+    """Whether the element at each index could stand at that place in descending order."""
+    indices = actual if actual.ndim == low.ndim else np.expand_dims(actual, axis)
+    inside = (indices >= 0) & (indices < low.shape[axis])
+    least, most = (-np.sort(-e, axis).take(range(indices.shape[axis]), axis) for e in (low, high))
+    own_low, own_high = (np.take_along_axis(e, indices * inside, axis) for e in (low, high))
+    fits = ((own_high >= least) & (own_low <= most)) | np.isnan(low).any(axis, keepdims=True)
+    return np.asarray(inside & fits).reshape(actual.shape)
+
+
+def _is_within(reach: float, actual: Array) -> Array:
+    return np.asarray(magnitude(actual) <= reach)
+
+
+@_rule("Resize", "Upsample", "GridSample", "RoiAlign")
+def _of_its_neighbours(call: Call, _: int) -> Possible | None:
+    if call.inexact:
+        return None
+    fill = call.named.get("extrapolation_value", 0)
+    if call.named.get("mode") != "nearest":  # a mixture of the finite ones, or not finite
+        reach = _CUBIC_REACH * magnitude(call.args[0]).max(initial=abs(fill))
+        return Possible(test=functools.partial(_is_within, reach)) if call.is_real else None
+    test = _one_of(call.operands[0], fill)
+    if call.op_type != "Resize" or call.kernel.opset < 11:
+        return Possible(test=test)
+    low, high = (call.rerun({0: real(call.args[0])}, pick=pick)[0] for pick in (np.fmin, np.fmax))
+    return Possible(low, high, bool(np.isnan(real(call.args[0])).any() or np.isnan(fill)), test)
+
+
+@_rule("Scatter", "ScatterElements", "ScatterND")
+def _an_update(call: Call, index: int) -> Possible | None:
+    if call.named.get("reduction", "none") != "none" or call.inexact:
+        return None
+    updates = real(call.args[2])
+    ends = [
+        call.rerun(
+            {0: np.full(call.args[0].shape, start), 2: np.where(np.isnan(updates), start, updates)},
+            reduction=reduction,
+        )[0]
+        for start, reduction in ((np.inf, "min"), (-np.inf, "max"))
+    ]
+    return Possible(ends[0], ends[1], bool(np.isnan(updates).any()), _one_of(call.operands[2]))
+
+
+def _moved(call: Call, index: int) -> Possible | None:
+    """Data movement takes the ranges along."""
+    data = data_operands(call)
+    sources = [call.operands[i] for i in data if call.operands[i] is not None]
+    if not set(call.inexact) <= set(data) or not all(isinstance(s, Estimate) for s in sources):
+        return None
+    if not any(source.possible for source in sources):
+        return None
+    ends = {i: _ends(call.operands[i]) for i in data if call.operands[i] is not None}
+    low, high = (call.rerun({i: pair[side] for i, pair in ends.items()}) for side in (0, 1))
+    return Possible(low[index], high[index], is_real(call.dtypes[index]))
