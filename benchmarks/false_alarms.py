@@ -1,50 +1,94 @@
-"""Runs 10,000 checks on correct backends, in fp32 and fp16, and fails on any false alarm.
+"""Checks every operator on host and x86, with special values too, and fails on any false alarm.
 
-The programs are those that tests/ plants faults on. Known issues are off.
+With NaN and rare attributes no backend is correct, so known issues are on. A false alarm is a
+failure that none of them explains. Only the checks that match or fail count towards the total.
 """
 
+import argparse
+import itertools
 import sys
+import time
 from collections import Counter
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
-from planted.programs import PROGRAMS
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from random import Random
 
 from autoscan import Place
 from autoscan.engine.core import Engine
-from autoscan.generate.trials import Recipe
+from autoscan.findings.checks import GAPS, Check, Verdict
+from autoscan.findings.screen import describe
+from autoscan.generate.drawing import draw_random
+from autoscan.generate.trials import Recipe, Trial
+from autoscan.ops.registry import Spec, all_specs
 from autoscan.places import load_config
 
-PLACES = [
-    Place.parse(f"{target}-{precision}-nchw-t1")
-    for target in ("host", "x86", "arm")
-    for precision in ("fp32", "fp16")
-] + [Place.parse("opencl-fp32-nchw-t1")]
-CHECKS = 10_000
+# A build on x86 costs as much as a hundred checks, so there each one gets more data.
+DATA_SETS = {"host": 9, "x86": 24}
+_NEXT_TO_FP32 = 2  # every second program is in fp32, and the others take the types in turn
+
+
+def trials(engine: Engine, spec: Spec, table: str, seed: int) -> Iterator[tuple[Place, Trial]]:
+    places = [Place.parse(f"{table}-{precision}-nchw-t1") for precision in spec.precisions]
+    places = [place for place in places if not engine.pool.why_unavailable(place)]
+    random = Random(f"{seed} {spec.op} {table}")
+    others = itertools.cycle(places[1:] or places)
+    for number in itertools.count() if places else ():
+        place = next(others) if number % _NEXT_TO_FP32 else places[0]
+        precision = place.precision
+        if drawn := draw_random(lambda draw, p=precision: spec.draw_program(draw, p), random):
+            recipe = Recipe(place, data_sets=DATA_SETS.get(table, 9))
+            yield place, recipe.trial(recipe.instance(drawn.value, random.getrandbits(32)))
+
+
+def is_alarm(check: Check) -> bool:
+    """A refusal that no gap lists is lost coverage, and says nothing about the oracle."""
+    return check.failed and check.verdict not in GAPS
 
 
 def main() -> int:
-    data_sets = -(-CHECKS // (len(PLACES) * len(PROGRAMS)))
-    total: Counter[str] = Counter()
-    with Engine(load_config(), use_known=False) as engine:
-        for seed, place in enumerate(PLACES):
-            # With NaN and infinities the backends are not correct: see docs/findings.md.
-            recipe = Recipe(place, special_values=False, data_sets=data_sets)
-            verdicts: Counter[str] = Counter()
-            worst = 0.0
-            for name, program in PROGRAMS.items():
-                trial = recipe.trial(recipe.instance(program, seed))
-                for inputs in trial.data_sets:
-                    check = engine.check(trial.case, place, inputs)
-                    verdicts["failed" if check.failed else str(check.verdict)] += 1
-                    worst = max(worst, check.comparison.worst_share if check.comparison else 0)
-                    if check.failed:
-                        print(f"  {name}: {check.verdict}: {check.message}")
-            print(f"{place}: {dict(verdicts)}; worst error {worst:.2f} of its bound", flush=True)
-            total += verdicts
-    print(f"{total.total():,} checks, {total['failed']} false alarms, {total['disputed']} disputed")
-    return bool(total["failed"])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checks", type=int, default=100_000)
+    parser.add_argument("--tables", nargs="+", default=list(DATA_SETS))
+    parser.add_argument("--ops", nargs="+", default=["*"], help="names or globs")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    specs = [s for op, s in all_specs().items() if any(fnmatchcase(op, p) for p in arguments.ops)]
+    counts: dict[str, Counter[str]] = {table: Counter() for table in arguments.tables}
+    ran: dict[str, set[str]] = {table: set() for table in arguments.tables}
+    matched: dict[str, set[str]] = {table: set() for table in arguments.tables}
+    total, started = 0, time.monotonic()
+    with Engine(load_config()) as engine:
+        streams = {
+            (table, spec.op): trials(engine, spec, table, arguments.seed)
+            for table in arguments.tables
+            for spec in specs
+        }
+        while total < arguments.checks:
+            before = total
+            for (table, op), stream in streams.items():
+                # Each round gives every table about as many checks.
+                programs = max(DATA_SETS.values()) // DATA_SETS.get(table, 9)
+                for place, trial in itertools.islice(stream, programs):
+                    for check in engine.checks(trial.case, place, trial.data_sets):
+                        counts[table]["false alarm" if is_alarm(check) else check.verdict] += 1
+                        total += check.verdict is Verdict.MATCH or is_alarm(check)
+                        if check.outputs is not None:
+                            ran[table].add(op)
+                        if check.verdict is Verdict.MATCH:
+                            matched[table].add(op)
+                        if is_alarm(check):
+                            print(describe(check, str(engine.pool.info(place))), "\n", flush=True)
+            print(f"{total:,} checks after {time.monotonic() - started:.0f} s", flush=True)
+            if total == before:
+                sys.exit("Nothing was compared.")
+    for table, count in counts.items():
+        print(f"{table}: {', '.join(f'{n:,} {verdict}' for verdict, n in count.most_common())}")
+        print(f"  {len(matched[table])} of {len(specs)} operators matched")
+        if unmatched := sorted(ran[table] - matched[table]):
+            print(f"  ran, and never matched: {', '.join(unmatched)}")
+    alarms = sum(count["false alarm"] for count in counts.values())
+    print(f"{total:,} checks, {alarms} false alarms")
+    return bool(alarms)
 
 
 if __name__ == "__main__":

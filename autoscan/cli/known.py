@@ -8,7 +8,6 @@ from pathlib import Path
 from autoscan.cli.common import add_place_options
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError, suggest
-from autoscan.findings.checks import Verdict
 from autoscan.findings.known import Issue
 from autoscan.folders import write_atomically
 from autoscan.places import Place, Selection, load_config
@@ -59,7 +58,10 @@ def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
         if wanted != check.place:
             return _not_run(issue, f"{wanted} is unavailable here")
     is_described = issue.covers_failure(check) and engine.matcher.describes(check, [issue])
-    state = "live" if is_described else "FIXED" if check.verdict is Verdict.MATCH else "CHANGED"
+    is_alike = is_described and (
+        not issue.limits or engine.matcher.has_its_own_errors(issue, check)
+    )
+    state = "live" if is_alike else "FIXED" if check.agrees else "CHANGED"
     outcome = " ".join(filter(None, [check.verdict, check.symptom]))
     message = first_line(check.message, 120)
     print(printable(f"{state:8} {issue.id} on {check.place}: {outcome}: {message}"), flush=True)
@@ -68,6 +70,8 @@ def _reproduce(engine: Engine, issue: Issue, place: Place | None) -> Finding:
             "         Its ops and `when` do not describe its own reproducer.",
             *engine.matcher.remarks,
         )
+    if is_described and not is_alike:
+        print("         Its wrong values are beyond the issue's own limits.")
     engine.matcher.remarks.clear()
     return Finding(issue, state, check, str(engine.pool.info(check.place)))
 

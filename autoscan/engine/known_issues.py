@@ -1,18 +1,23 @@
 """Whether known issues explain a failure, and whether a backend's gaps cover a refusal."""
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from autoscan.backends.protocol import BuildOptions
 from autoscan.findings.checks import FAILURES, GAPS, Case, Check, Verdict
+from autoscan.findings.error_limits import DEFAULT_LIMITS, ErrorLimits, WrongValues
 from autoscan.findings.known import Issue, KnownIssues, Rule
-from autoscan.findings.predicates import GraphView
+from autoscan.findings.predicates import GraphView, NodeView
 from autoscan.oracle.graph import all_nodes
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.loading import outputs_for
-from autoscan.programs.models import operators_in
+from autoscan.programs.models import names_read_by, operators_in
 from autoscan.programs.surgery import keep_nodes
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool
@@ -20,6 +25,8 @@ from autoscan.workers.pool import Pool
 R = TypeVar("R", bound=Rule)
 _HANG_SECONDS = 10.0  # enough for a minimal reproducer
 _HOME_TARGETS = (TargetType.X86, TargetType.Host)
+_WRONG_VALUES = frozenset({"value", "special"})
+_RADII = (0, 1, 2, 3, 5, 8)  # the longest patterns that are fused have about as many nodes
 
 
 class IssueMatcher:
@@ -32,6 +39,7 @@ class IssueMatcher:
     ) -> None:
         self._known, self._config, self._pool, self._judge = known, config, pool, judge
         self._is_live: dict[tuple[str, str], bool] = {}
+        self._learnt: dict[tuple[str, str], ErrorLimits] = {}
         # For the caller to take: fixed issues, and predicates that raised.
         self.remarks: list[str] = []
 
@@ -66,7 +74,10 @@ class IssueMatcher:
             if not issues:
                 return rest
             view = _view(rest)
-            blamed = self._blame(issues, view, rest)
+            blamed, unlike = self._blame(issues, view, rest)
+            if unlike and not blamed:
+                hint = f"{unlike[0]} describes a node here, but its errors are not like this one."
+                return replace(rest, message=f"{rest.message}\n{hint}")
             if not blamed:
                 return rest
             ids += blamed.values()
@@ -77,32 +88,85 @@ class IssueMatcher:
         if not ids:
             return check
         explained = replace(check, verdict=Verdict.KNOWN, known=tuple(dict.fromkeys(ids)))
-        if rest.verdict in (Verdict.UNSUPPORTED, Verdict.DISPUTED):
+        if rest.verdict in (Verdict.UNSUPPORTED, Verdict.DISPUTED) and not rest.agrees:
             message = f"{ids[0]} describes a node, and the rest is {rest.verdict} without it"
             return replace(explained, verdict=Verdict.DISPUTED, message=message)
         return explained
 
-    def _blame(self, issues: list[Issue], view: GraphView, check: Check) -> dict[int, str]:
-        blamed: dict[int, str] = {}
-        alone: dict[int, Check] = {}
+    def _blame(
+        self, issues: list[Issue], view: GraphView, check: Check
+    ) -> tuple[dict[int, str], list[str]]:
+        """The issue at each position, and the issues that fit but for their wrong values."""
+        candidates: dict[int, list[Issue]] = defaultdict(list)
         for issue, position in self._matches(issues, view, check.place):
-            if position in blamed:
-                continue
-            fits = issue.covers_failure(check)
-            if not fits and len(view.nodes) > 1 and issue.ops:
-                # Downstream, a wrong shape shows as an error, and a NaN as a wrong value.
-                if position not in alone:
-                    alone[position] = self._judge_part(check, {position}, view)
-                fits = issue.covers_failure(alone[position])
-            if fits and self.is_live(issue, check.place):
-                blamed[position] = issue.id
-        return blamed
+            candidates[position].append(issue)
 
-    def _judge_part(self, whole: Check, kept: set[int], view: GraphView) -> Check:
+        @functools.cache
+        def part(kept: frozenset[int]) -> Check:
+            return check if len(kept) == len(view.nodes) else self._judge_part(check, kept, view)
+
+        blamed: dict[int, str] = {}
+        unlike: list[str] = []
+        for position, described in candidates.items():
+            # Downstream, a wrong shape shows as an error, and a NaN as a wrong value.
+            live = [
+                issue
+                for issue in described
+                if issue.covers_failure(check)
+                or (issue.ops and issue.covers_failure(part(frozenset({position}))))
+                if self.is_live(issue, check.place)
+            ]
+            if not live:
+                continue
+            if all(issue.symptoms & _WRONG_VALUES for issue in live):
+                # Later nodes change what an error looks like, so it is judged where it first shows.
+                parts = ((kept, part(kept)) for kept in _neighbourhoods(view, position))
+                kept, first = next((p for p in parts if p[1].verdict in FAILURES), (None, check))
+                alike = self._alike(described, live, first, view.nodes[position])
+                is_all_its_own = len(candidates) == 1 and kept and _ends_graph(view, kept)
+                if alike and first is not check and is_all_its_own:
+                    alike = self._alike(described, alike, check, view.nodes[position])
+                unlike += [] if alike else [issue.id for issue in live]
+                live = alike
+            if live:
+                blamed[position] = live[0].id
+        return blamed, unlike
+
+    def _alike(
+        self, described: list[Issue], live: list[Issue], check: Check, node: NodeView
+    ) -> list[Issue]:
+        """Of the issues of one node, those that together account for every wrong element."""
+        if not _has_wrong_values(check):
+            return live
+        wrong = WrongValues(check, _view(check))
+        left, alike = np.ones(wrong.got.shape, bool), []
+        # One tensor may show a wrong value of one issue, and a lost NaN of another.
+        others = (i for i in described if i not in live and i.symptoms & _WRONG_VALUES)
+        for issue in (*live, *others):
+            fits = self._limits(issue, check.place).admit(wrong, node)
+            if "value" not in issue.symptoms and check.symptom != "shape":
+                fits &= ~np.isfinite(wrong.expected) | (wrong.got == wrong.expected)
+            if (fits & left).any() and self.is_live(issue, check.place):
+                alike.append(issue)
+                left &= ~fits
+            if not left.any():
+                return alike or live
+        return []
+
+    def has_its_own_errors(self, issue: Issue, check: Check) -> bool:
+        """Whether a failure of its reproducer keeps within the issue's limits."""
+        view = _view(check)
+        nodes = (view.nodes[position] for _, position in self._matches([issue], view, check.place))
+        return any(self._alike([issue], [issue], check, node) for node in nodes)
+
+    def _limits(self, issue: Issue, place: Place) -> ErrorLimits:
+        return issue.limits or self._learnt.get((issue.id, place.table), DEFAULT_LIMITS)
+
+    def _judge_part(self, whole: Check, kept: Collection[int], view: GraphView) -> Check:
         try:
             model, inputs = keep_nodes(whole.case.model, kept, view.trace)
         except KeyError:  # the reference has no value to put in a node's place
-            return replace(whole, verdict=Verdict.DISPUTED)
+            return replace(whole, verdict=Verdict.DISPUTED, comparison=None)
         case = Case(model, whole.case.options, whole.case.tolerance)
         return self._judge(case, whole.place, inputs)
 
@@ -110,11 +174,13 @@ class IssueMatcher:
         key = issue.id, place.table
         if key not in self._is_live:
             check = self.reproduce(issue, place)
-            if check.verdict is not Verdict.MATCH and not issue.covers_failure(check):
+            if not check.agrees and not issue.covers_failure(check):
                 # Another bug or a gap hides it here. Folding constants may still meet it.
                 check = self._reproduce_at_home(issue, place) or check
             self._is_live[key] = issue.covers_failure(check)
-            if check.verdict is Verdict.MATCH:
+            if self._is_live[key] and not issue.limits and _has_wrong_values(check):
+                self._learnt[key] = ErrorLimits.like(WrongValues(check, _view(check)))
+            if check.agrees:
                 self.remarks.append(f"{issue.id} is fixed on {place.table}: its reproducer passes.")
             elif not self._is_live[key]:
                 self.remarks.append(
@@ -175,3 +241,26 @@ class IssueMatcher:
 
 def _view(check: Check) -> GraphView:
     return GraphView(check.case.model, check.case.reference.trace(check.inputs))
+
+
+def _has_wrong_values(check: Check) -> bool:
+    return check.verdict is Verdict.MISMATCH and check.symptom in (*_WRONG_VALUES, "shape")
+
+
+def _neighbourhoods(view: GraphView, position: int) -> Iterator[frozenset[int]]:
+    """The node alone, then with more and more of the nodes before and after it."""
+    reads = [set(names_read_by(node.proto)) for node in view.nodes]
+    writes = [set(filter(None, node.proto.output)) for node in view.nodes]
+    kept = {position}
+    for radius in range(_RADII[-1] + 1):
+        if radius in _RADII:
+            yield frozenset(kept)
+        read, written = (set[str]().union(*(side[i] for i in kept)) for side in (reads, writes))
+        kept |= {i for i in range(len(reads)) if writes[i] & read or reads[i] & written}
+
+
+def _ends_graph(view: GraphView, kept: frozenset[int]) -> bool:
+    """Whether no other node reads what these give."""
+    written = {name for position in kept for name in view.nodes[position].proto.output}
+    others = (node for position, node in enumerate(view.nodes) if position not in kept)
+    return all(written.isdisjoint(names_read_by(node.proto)) for node in others)

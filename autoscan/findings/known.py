@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,12 +15,13 @@ from packaging.version import Version
 
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import FAILURES, GAPS, SYMPTOMS, Check, Verdict
+from autoscan.findings.error_limits import DEFAULT_LIMITS, LIMIT_KEYS, ErrorLimits, read_limits
 from autoscan.findings.machines import and_later, cpu_features, release_of
-from autoscan.findings.predicates import NodeView, Predicate
+from autoscan.findings.predicates import NodeView, Predicate, formal_names
 from autoscan.places import Place
 from autoscan.places.config import read_toml
 from autoscan.programs.loading import inputs_for, parse_model
-from autoscan.programs.schemas import require_operator
+from autoscan.programs.schemas import operator_names, require_operator
 from autoscan.values import Feeds
 
 FORMAT = 1
@@ -85,6 +86,7 @@ class Issue(Rule):
     cause: str = ""
     upstream: str = ""
     fixed_in: Version | None = None
+    limits: ErrorLimits | None = None  # on its wrong values; by default, from its reproducer's
 
     def _covers_release(self, release: Version | None) -> bool:
         """Later releases too, since its reproducer must fail there before it excuses anything."""
@@ -120,7 +122,10 @@ def load_known_issues(user_files: Iterable[Path] = ()) -> KnownIssues:
 
 @cache
 def _packaged() -> KnownIssues:
-    return _extended(KnownIssues((), ()), sorted(PACKAGED.glob("*.toml")))
+    """They learn no limits from their reproducers, which a new bug would make worse too."""
+    known = _extended(KnownIssues((), ()), sorted(PACKAGED.glob("*.toml")))
+    issues = (replace(issue, limits=issue.limits or DEFAULT_LIMITS) for issue in known.issues)
+    return replace(known, issues=tuple(issues))
 
 
 def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
@@ -154,7 +159,7 @@ _RULE_KEYS = ("versions", "places", "cpu_has", "cpu_lacks", "ops", "message", "w
 def _issue(entry: dict[str, Any]) -> Issue:
     required = ("id", "title", "backend", "kind", "reproducer")
     optional = ("symptoms", "inputs", "outputs", "place", "passes", "cause", "upstream")
-    _require_keys(entry, required, (*_RULE_KEYS, *optional, "fixed_in"))
+    _require_keys(entry, required, (*_RULE_KEYS, *optional, "fixed_in", *LIMIT_KEYS))
     rule = _rule_fields(entry, FAILURES)
     if Verdict.MISMATCH in rule["kinds"] and not rule["symptoms"]:
         raise UsageError(f"a mismatch needs symptoms, from: {', '.join(SYMPTOMS)}.")
@@ -165,12 +170,18 @@ def _issue(entry: dict[str, Any]) -> Issue:
     for key in ("inputs", "outputs"):
         if not isinstance(entry.get(key, {}), dict):
             raise UsageError(f"{key} must be a table of values by {key[:-1]} name.")
+    limits = read_limits(entry)
+    if limits and limits.operand_errors:
+        formals = {"scalars", *formal_names(rule["ops"] or operator_names())}
+        for name in limits.operand_errors.keys() - formals:
+            raise UsageError(f"operand_errors: there is no {name!r}. {suggest(name, formals)}")
     fixed_in = release_of(_text(entry, "fixed_in"))
     if "fixed_in" in entry and not fixed_in:
         raise UsageError('fixed_in must be one version, such as "0.28".')
     return Issue(
         **rule,
         fixed_in=fixed_in,
+        limits=limits,
         id=_text(entry, "id"),
         reproducer=_text(entry, "reproducer"),
         cause=_text(entry, "cause"),

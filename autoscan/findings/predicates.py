@@ -194,7 +194,7 @@ class Predicate:
         defined.update(_FUNCTIONS, _NODE_NAMES, _NODE_FUNCTIONS, _PLACE_NAMES)
         self._operands = {name.id for name in names} - defined
         if self._operands:
-            formals = _formal_names(list(ops) or operator_names())
+            formals = formal_names(list(ops) or operator_names())
             for name in self._operands - formals:
                 raise UsageError(
                     f"when: {name!r} is not defined. {suggest(name, formals | defined)}"
@@ -212,6 +212,6 @@ class Predicate:
             return bool(evaluator.eval(self.text, self._tree))
 
 
-def _formal_names(ops: Iterable[str]) -> set[str]:
+def formal_names(ops: Iterable[str]) -> set[str]:
     schemas = (schema_of(op, version) for op in ops for version in versions_of(op))
     return {f.name for schema in schemas if schema for f in (*schema.inputs, *schema.outputs)}

@@ -1,0 +1,205 @@
+"""Which wrong values a known issue excuses: those that look like its own."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from autoscan.errors import UsageError, suggest
+from autoscan.findings.checks import Check
+from autoscan.findings.predicates import GraphView, NodeView
+from autoscan.oracle import compare
+from autoscan.oracle.comparison import is_tensor, tensor_pairs
+from autoscan.oracle.precision import distance, is_real, is_text, magnitude, real
+from autoscan.values import Array, tensors_in
+
+LIMIT_KEYS = ("wrong_values", "max_error", "max_factor", "operand_errors")
+_WORDS = ("in_range", "operand", "float8_digits", "largest", "huge", "unwritten", "any")
+_GIVE_INDICES = ("ArgMax", "ArgMin", "TopK", "MaxPool", "NonMaxSuppression", "NonZero", "Unique")
+_REACH = 2.0  # of "in_range", in multiples of the scale
+_OVER_REPRODUCER = 16.0  # a minimal program seldom shows a bug at its worst
+_HUGE = 1e10
+_POISON = 0xA5  # each byte of the integers that TVM's kernels are given to write to
+_SAME = 1e-3  # a listed value may have been rounded to a narrow type
+
+
+class WrongValues:
+    """The wrong elements of a mismatch, and the data among which they arose."""
+
+    def __init__(self, check: Check, view: GraphView) -> None:
+        self.check, self.view = check, view
+        rows = list(_wrong_tensors(check))
+        self.masks = {name: mask for name, mask, _, _ in rows}
+        self._are_floats = all(is_real(got.dtype) for _, _, got, _ in rows)
+        self.got = _joined([got[mask] for _, mask, got, _ in rows])
+        self.expected = _joined([expected[mask] for _, mask, _, expected in rows])
+        self._elements = [got[mask] for _, mask, got, _ in rows]
+
+    @cached_property
+    def data(self) -> Array:
+        """Every operand, result and float attribute of the program."""
+        nodes = self.check.case.model.graph.node
+        floats = [a.f for n in nodes for a in n.attribute if a.type == onnx.AttributeProto.FLOAT]
+        tensors = [t for value in self.view.trace.values() for t in tensors_in(value)]
+        if self._are_floats and not any(node.op_type.startswith("Cast") for node in nodes):
+            # A Slice's ends say nothing about them.
+            tensors = [tensor for tensor in tensors if is_real(tensor.dtype)]
+        elif any(node.op_type in _GIVE_INDICES for node in nodes):
+            floats += [tensor.size for tensor in tensors]
+        return _joined([np.array(floats), *(t for t in tensors if not is_text(t.dtype))])
+
+    @cached_property
+    def has_special(self) -> bool:
+        return not np.isfinite(self.data).all()
+
+    @cached_property
+    def scale(self) -> float:
+        largest = float(magnitude(self.data).max(initial=0.0))
+        return max(largest, 1.0) if self.has_special or not largest else largest
+
+    def are(self, value: str | float) -> Array:
+        def marked(test: Callable[[Array], Array]) -> Array:
+            return _joined([test(elements) for elements in self._elements]) > 0
+
+        match value:
+            case "in_range":
+                special = self.has_special & (~np.isfinite(self.got) | marked(_is_largest))
+                return marked(lambda got: _size(got) <= _REACH * self.scale) | special
+            case "operand":
+                return np.isin(self.got, self.data) | np.isnan(self.got) & np.isnan(self.data).any()
+            case "float8_digits":
+                return np.asarray(np.frexp(self.got)[0] * 16 % 1 == 0)
+            case "largest":
+                return marked(_is_largest)
+            case "huge":
+                return np.abs(self.got) > _HUGE
+            case "unwritten":
+                return np.isnan(self.got) | marked(_is_poison)
+            case "any":
+                return np.ones(self.got.shape, bool)
+        return np.isclose(np.abs(self.got), abs(float(value)), _SAME, 0.0, equal_nan=True)
+
+    def follow_from(self, errors: Mapping[str, float]) -> Array:
+        """Those that lie within their bounds once these tensors are that inexact."""
+        case = self.check.case
+        blurred = case.reference.expect(self.check.inputs, errors=errors)
+        wrong = compare(replace(blurred, disputed=None), self.check.outputs).differences
+        if any(difference.wrong is None for difference in wrong):
+            return np.zeros(self.got.shape, bool)
+        left = {difference.output: difference.wrong for difference in wrong}
+        masks = self.masks.items()
+        return _joined([(mask & left.get(name, False))[mask] for name, mask in masks]) == 0
+
+
+@dataclass(frozen=True)
+class ErrorLimits:
+    """A wrong element is excused if it meets one of these. docs/known-issues.md describes them."""
+
+    wrong_values: tuple[str | float, ...] = ()
+    max_error: float = 0.0
+    operand_errors: Mapping[str, float] = field(default_factory=dict)
+    max_factor: float = 0.0
+    absolute_error: float = 0.0
+
+    def admit(self, wrong: WrongValues, node: NodeView | None) -> Array:
+        with np.errstate(all="ignore"):
+            limit = max(self.max_error * wrong.scale, self.absolute_error)
+            expected = np.where(np.isfinite(wrong.expected), wrong.expected, 0.0)
+            fits = (distance(wrong.got, expected) <= limit) & (limit > 0)
+            if self.max_factor:
+                fits |= np.abs(wrong.got) <= self.max_factor * np.abs(expected)
+            for value in self.wrong_values:
+                fits |= wrong.are(value)
+            if self.operand_errors and node and not fits.all():
+                fits |= wrong.follow_from(self._errors_of(node))
+        return fits
+
+    def _errors_of(self, node: NodeView) -> dict[str, float]:
+        errors = {}
+        inputs = [tensor for part in (node, *node.inner) for tensor in part.inputs]
+        for name, share in self.operand_errors.items():
+            named = [node.operands[name]] if name in node.operands else []
+            scalars = [tensor for tensor in inputs if tensor.constant and tensor.size == 1]
+            for tensor in scalars if name == "scalars" else named:
+                if tensor.is_float:
+                    errors[tensor.name] = share * float(magnitude(tensor.data).max(initial=0.0))
+        return errors
+
+    @classmethod
+    def like(cls, reproduced: WrongValues) -> "ErrorLimits":
+        """The default, widened as far as a reproducer's own errors call for."""
+        beyond = ~DEFAULT_LIMITS.admit(reproduced, None)
+        got, expected = reproduced.got[beyond], reproduced.expected[beyond]
+        values = (*DEFAULT_LIMITS.wrong_values, *np.unique(got)[-8:].tolist())
+        with np.errstate(all="ignore"):
+            worst = _OVER_REPRODUCER * float(magnitude(got - expected).max(initial=0.0))
+        return cls(values, worst / reproduced.scale, absolute_error=worst)
+
+
+DEFAULT_LIMITS = ErrorLimits(("in_range",))
+
+
+def read_limits(entry: Mapping[str, Any]) -> ErrorLimits | None:
+    """None if the issue states none."""
+    if not entry.keys() & LIMIT_KEYS:
+        return None
+    values, operands = entry.get("wrong_values", []), entry.get("operand_errors", {})
+    values = values if isinstance(values, list) else [values]
+    for value in values:
+        if type(value) not in (int, float) and value not in _WORDS:
+            raise UsageError(f"wrong_values cannot hold {value!r}. {suggest(value, _WORDS)}")
+    if not isinstance(operands, dict):
+        raise UsageError("operand_errors must be a table, such as { A = 0.004 }.")
+    shares = {key: entry.get(key, 0) for key in ("max_error", "max_factor")}
+    for key, share in (shares | {f"operand_errors.{n}": s for n, s in operands.items()}).items():
+        if type(share) not in (int, float) or not 0 <= share < math.inf:
+            raise UsageError(f"{key} must be a number from 0 up, not {share!r}.")
+    return ErrorLimits(tuple(values), shares["max_error"], operands, shares["max_factor"])
+
+
+def _wrong_tensors(check: Check) -> Iterator[tuple[str, Array, Array, Array]]:
+    """Names, masks, and actual and expected values. With a wrong shape, all elements are wrong."""
+    assert check.comparison and check.expectation and check.outputs is not None
+    if check.symptom == "shape":
+        tensors = (t for value in check.outputs for t in tensors_in(value) if is_tensor(t))
+        for index, got in enumerate(np.asarray(t) for t in tensors if not is_text(t.dtype)):
+            yield str(index), np.ones(got.shape, bool), got, np.full(got.shape, np.nan)
+        return
+    masks = {difference.output: difference.wrong for difference in check.comparison.differences}
+    for name, expected, actual in tensor_pairs(check.expectation, check.outputs):
+        if name in masks and not is_text(actual.dtype):
+            mask = masks[name]  # a random tensor is wrong as a whole
+            mask = np.ones(actual.shape, bool) if mask is None else mask
+            yield name, mask, np.asarray(actual), expected.value
+
+
+def _joined(arrays: list[Array]) -> Array:
+    numbers = (np.abs(array) if array.dtype.kind == "c" else array for array in arrays)
+    return np.concatenate([np.zeros(0), *(real(array).reshape(-1) for array in numbers)])
+
+
+def _is_largest(got: Array) -> Array:
+    """At either end of its type, or of float32, in which many kernels compute."""
+    if is_real(got.dtype):
+        ends = [float(ml_dtypes.finfo(dtype).max) for dtype in (got.dtype, np.float32)]
+        return np.asarray(np.isclose(np.abs(real(got))[:, None], ends, _SAME, 0.0).any(1))
+    if "int" not in got.dtype.name:
+        return np.zeros(got.shape, bool)
+    limits = ml_dtypes.iinfo(got.dtype)
+    return np.isin(real(got), [float(limits.min), float(limits.max)])
+
+
+def _size(got: Array) -> Array:
+    """A negative result wraps around in an unsigned type."""
+    signed = got.view(f"i{got.itemsize}") if got.dtype.kind == "u" else got
+    return np.fmin(np.abs(_joined([got])), np.abs(_joined([signed])))
+
+
+def _is_poison(got: Array) -> Array:
+    raw = np.ascontiguousarray(got).view(np.uint8).reshape(-1, got.itemsize)
+    return np.asarray((raw == _POISON).all(1))
