@@ -1,16 +1,34 @@
 """What changed since an earlier run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from autoscan.findings.checks import FAILURES
+from autoscan.findings.checks import FAILURES, Verdict
 from autoscan.report.grid import state_of
-from autoscan.report.results import Record
+from autoscan.report.results import Part, Record
+from autoscan.triage.dedup import Seen
+from autoscan.triage.signature import Signature, wording_of
 
+Facts = Mapping[str, Any]  # a failure.json
+# Matches may fall by this factor: with the same programs, and with those of another seed.
+_FALL, _FALL_WITH_ANOTHER_SEED = 2, 5
+_FEWEST_LOST, _FEWEST_LOST_WITH_ANOTHER_SEED = 4, 30
+# In standard errors. Among thousands of items, chance alone must not reach it.
+_SIGNIFICANT = 4.0
 _TIMING_RATIO = 1.25
 # By key: its name, and the change in seconds below which it is noise.
 _TIMINGS = {"median_run_seconds": ("run", 1e-4), "compile_seconds": ("compile", 0.1)}
+
+
+@dataclass(frozen=True)
+class Side:
+    """The baseline, or the run that is held against it."""
+
+    parts: Sequence[Part]
+    records: Sequence[Record]
+    facts_of: Callable[[Record], list[Facts]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,8 @@ class Change:
 class Changes:
     new_failures: list[Change]
     no_longer_checked: list[Change]
+    checked_less: list[Change]
+    excused: list[Change]
     fixed: list[Change]
     timing: list[Change]
 
@@ -30,35 +50,118 @@ class Changes:
         return {
             "New failures": self.new_failures,
             "No longer checked": self.no_longer_checked,
+            "Checked less": self.checked_less,
+            "Now excused": self.excused,
             "Fixed": self.fixed,
             "Timing changes": self.timing,
         }
 
 
-def compare(baseline: Sequence[Record], records: Sequence[Record]) -> Changes:
-    before, after = ({(r["test"], r["place"]): r for r in each} for each in (baseline, records))
-    new, lost, fixed = [], [], []
+def compare(baseline: Side, run: Side) -> Changes:
+    before, after = ({(r["test"], r["place"]): r for r in s.records} for s in (baseline, run))
+    changes = Changes([], [], [], [], [], [])
+    limits = _limits_of_a_fall(baseline.parts, run.parts)
     timing: list[tuple[float, Change]] = []
     for key in sorted(before.keys() | after.keys()):
         old, now = before.get(key), after.get(key)
         was, state = (state_of(record) if record else "absent" for record in (old, now))
         change = Change(now or before[key], f"{was} → {state}")
         if state == "failed" and was != "failed":
-            new.append(change)
+            changes.new_failures.append(change)
         elif old and now and state == "failed":
             if kinds := _failing_verdicts(now) - _failing_verdicts(old):
-                new.append(Change(now, f"failed → also {', '.join(sorted(kinds))}"))
+                changes.new_failures.append(
+                    Change(now, f"failed → also {', '.join(sorted(kinds))}")
+                )
+            elif _has_new_cause(old, now, baseline.facts_of(old), run.facts_of(now)):
+                changes.new_failures.append(Change(now, "failed → fails in another way"))
             elif _ran(old) and not _ran(now):
-                lost.append(Change(now, "failed → nothing ran"))
-        elif state == "checked":
-            if was in ("failed", "known"):
-                fixed.append(change)
-        elif was == "checked" or (old and was == "failed" and _ran(old) and state != "known"):
-            lost.append(change)
+                changes.no_longer_checked.append(Change(now, "failed → nothing ran"))
+        elif old and now and (was, state) == ("checked", "checked"):
+            if fall := _fall(old, now, limits):
+                changes.checked_less.append(Change(now, fall))
+        elif old and now and was in ("failed", "known") and state in ("checked", "known"):
+            _sort_out_fixed(old, now, change, changes)
+        elif was == "checked" or (old and was == "failed" and _ran(old)):
+            changes.no_longer_checked.append(change)
         if old and now:
             timing += _timing_changes(old, now)
-    timing.sort(key=lambda entry: -entry[0])
-    return Changes(new, lost, fixed, [change for _, change in timing])
+    changes.timing.extend(change for _, change in sorted(timing, key=lambda entry: -entry[0]))
+    return changes
+
+
+def _sort_out_fixed(old: Record, now: Record, change: Change, changes: Changes) -> None:
+    """An item is fixed only if no known issue has taken its failure over."""
+    earlier, excuses = old.get("known", {}).keys(), now.get("known", {}).keys()
+    is_excused = state_of(now) == "known" or (now["checks"].get("known") and not excuses)
+    if state_of(old) == "known":
+        if not is_excused and not earlier & excuses:
+            changes.fixed.append(change)
+    elif is_excused or excuses - earlier:
+        ids = ", ".join(sorted(excuses - earlier or excuses))
+        changes.excused.append(Change(now, f"failed → known: {ids}".removesuffix(": ")))
+    else:
+        changes.fixed.append(change)
+
+
+def _has_new_cause(old: Record, now: Record, old_facts: list[Facts], facts: list[Facts]) -> bool:
+    earlier, present = ([*map(Signature.from_json, r.get("signatures", ()))] for r in (old, now))
+    if earlier and not all(map(Seen(earlier).explanation, present)):
+        return True
+    # The folders say less, but those of every release have this much.
+    is_worded = bool(earlier and present)
+    return bool(old_facts) and not all(
+        any(_may_be_the_same(each, new, is_worded) for each in old_facts) for new in facts
+    )
+
+
+def _may_be_the_same(old: Facts, new: Facts, is_worded: bool) -> bool:
+    if old.get("verdict") != new.get("verdict"):
+        return False
+    if new.get("verdict") == Verdict.ERROR and not is_worded:
+        return wording_of(str(old.get("message"))) == wording_of(str(new.get("message")))
+    if all(facts.get("symptom") in ("value", "special") for facts in (old, new)):
+        return bool(new.get("special_values") or not old.get("special_values"))
+    return old.get("symptom") == new.get("symptom")
+
+
+def _limits_of_a_fall(before: Sequence[Part], after: Sequence[Part]) -> tuple[int, int] | None:
+    """The factor and the number of matches. None if the two runs did not try equally hard."""
+
+    def efforts(parts: Sequence[Part]) -> set[str]:
+        # Under the standard profile, --place also decides how deep each place goes.
+        keys = ("command", "profile", "examples")
+        return {
+            repr([*map(part.get, keys), part.get("profile") == "standard" and part.get("places")])
+            for part in parts
+        }
+
+    seeds = [{repr(part.get("seed")) for part in parts} for parts in (before, after)]
+    is_timed = any(part.get("command") == "fuzz" for part in before)
+    if is_timed or efforts(before) != efforts(after) or len(seeds[0]) != len(seeds[1]):
+        return None
+    if seeds[0] == seeds[1]:
+        return _FALL, _FEWEST_LOST
+    return _FALL_WITH_ANOTHER_SEED, _FEWEST_LOST_WITH_ANOTHER_SEED
+
+
+def _fall(old: Record, now: Record, limits: tuple[int, int] | None) -> str | None:
+    first, second = (record["checks"].get("match", 0) for record in (old, now))
+    if limits and second * limits[0] < first and first - second >= limits[1]:
+        return f"{first:,} → {second:,} matches"
+    # Whatever the profile, the share of the programs that match should hold.
+    (a, m), (b, n) = _matched_share(old), _matched_share(now)
+    if m and n and b / n * _FALL < a / m:
+        pooled = (a + b) / (m + n)
+        if a / m - b / n > _SIGNIFICANT * math.sqrt(pooled * (1 - pooled) * (1 / m + 1 / n)):
+            return f"{a:,} of {m:,} matched → {b:,} of {n:,}"
+    return None
+
+
+def _matched_share(record: Record) -> tuple[int, int]:
+    if "matched_programs" in record:
+        return min(record["matched_programs"], record["programs"]), record["programs"]
+    return record["checks"].get("match", 0), sum(record["checks"].values())
 
 
 def _failing_verdicts(record: Record) -> set[str]:

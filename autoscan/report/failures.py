@@ -1,5 +1,6 @@
 """Copying the runs' failure folders into a report's own."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -72,6 +73,15 @@ class FailureStore:
                     shutil.copyfile(source / file, folder / file)
             self.filed[path] = FiledFailure(folder, facts, _redirect_replay(folder))
         return path
+
+
+def facts_by_path(run: Run) -> dict[str, dict[str, Any]]:
+    """The failure.json of each of its folders that can be read."""
+    facts = {}
+    for given in (path for record in run.records for path in record["failures"]):
+        with contextlib.suppress(UsageError):
+            facts[given] = _facts_in(_inside(run.folder, given))
+    return facts
 
 
 def _inside(root: Path, given: str) -> Path:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from autoscan.report import grid
-from autoscan.report.baseline import Changes, compare
-from autoscan.report.failures import FailureStore, FiledFailure
+from autoscan.report.baseline import Changes, Side, compare
+from autoscan.report.failures import FailureStore, FiledFailure, facts_by_path
 from autoscan.report.merging import holes, merged
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
@@ -35,6 +35,8 @@ class Report:
             new, lost = len(self.changes.new_failures), len(self.changes.no_longer_checked)
             problems = [counted(new, "new failure")] if new else []
             problems += [f"{counted(lost, 'item')} no longer checked"] if lost else []
+            less = len(self.changes.checked_less)
+            problems += [f"{counted(less, 'item')} checked less"] if less else []
         else:
             share = f"{len(self.failed):,} of {counted(len(self.records), 'item')} failed"
             problems = [share] if self.failed else []
@@ -84,12 +86,23 @@ class Report:
 
 def gather(runs: Sequence[Run], baseline: Run | None, out: Path) -> Report:
     """This also copies the failure folders into `out`."""
+    # Read first, since `out` may be the baseline's folder.
+    earlier = facts_by_path(baseline) if baseline else {}
     store = FailureStore(out)
     records = merged(store.adopt(list(runs)))
     parts: list[dict[str, Any]] = []
     for part in (part for run in runs for part in run.parts):
         if part not in parts:
             parts.append(part)
-    changes = compare(merged(baseline.records), records) if baseline else None
+    changes = None
+    if baseline:
+        changes = compare(
+            Side(
+                baseline.parts,
+                merged(baseline.records),
+                lambda record: [earlier[path] for path in record["failures"] if path in earlier],
+            ),
+            Side(parts, records, lambda record: [store.filed[p].facts for p in record["failures"]]),
+        )
     warnings = list(dict.fromkeys(store.warnings))
     return Report(parts, records, store.filed, holes(parts), warnings, changes)

@@ -10,6 +10,7 @@ from typing import Any
 from autoscan import limits
 from autoscan.errors import UsageError
 from autoscan.report.results import FILE_NAME, FORMAT, Record
+from autoscan.triage.signature import Signature
 
 STATUSES = ("failed", "passed", "xfailed", "skipped")
 _MAX_BYTES, _MAX_NUMBER, _MAX_SHARDS = 2 << 30, 2**53, 100_000
@@ -42,6 +43,13 @@ def _is_shard(value: Any) -> bool:
     return value is None or (is_pair and 1 <= value[0] <= value[1] <= _MAX_SHARDS)
 
 
+def _are_signatures(value: Any) -> bool:
+    try:
+        return isinstance(value, list) and all(map(Signature.from_json, value))
+    except (TypeError, KeyError, ValueError):
+        return False
+
+
 _TEXT: Kind = ("text", lambda v: isinstance(v, str))
 _TEXTS: Kind = ("a list of texts", lambda v: isinstance(v, list) and set(map(type, v)) <= {str})
 _TABLE: Kind = ("an object", lambda v: isinstance(v, dict))
@@ -66,6 +74,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("known", "not_applicable", "elements"), _COUNTS),
     **dict.fromkeys(("reasons", "evidence"), _TABLE),
     "matched_programs": _COUNT,
+    "signatures": ("a list of signatures", _are_signatures),
     "timing": ("an object with seconds from 0 up", _is_timing),
 }
 _RUN_KINDS: dict[str, Kind] = {
