@@ -59,6 +59,7 @@ class Evidence:
 class Run:
     outputs: Sequence[Value]
     evidence: Evidence = field(default_factory=Evidence)
+    overwritten: tuple[str, ...] = ()  # inputs that the run changed; the worker fills this in
 
 
 class Executable(Protocol):

@@ -27,7 +27,7 @@ from autoscan.fuzzing.topics import Scope
 from autoscan.ops import spec_of
 from autoscan.places import Selection, load_config
 from autoscan.report import terminal
-from autoscan.report.text import counted, printable
+from autoscan.report.text import counted, first_line, printable
 
 _MAX_JOBS, _MAX_NODES, _MAX_LISTED = 1024, 1000, 30
 _REDRAW_SECONDS, _LOG_SECONDS = 0.5, 30.0
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
                 campaign.run(executor, deadline, lambda: display.update(campaign), programs)
         finally:
             display.say(*_summary(campaign, arguments.out))
-    if campaign.causes or campaign.has_unfiled_failure:
+    if campaign.causes or campaign.problems:
         return 1
     if any(r["status"] in ("passed", "xfailed") for r in campaign.records()):
         return 0
@@ -149,5 +149,10 @@ def _summary(campaign: Campaign, out: Path) -> list[str]:
     records = campaign.records()
     rows = [[str(out / "failures" / cause.folder), cause.summary] for cause in campaign.causes]
     lines = ["", *(terminal.summary(records) if records else campaign.remarks)]
+    lines += [
+        f"Failed on {place}: {first_line(problem)}"
+        for place, problems in campaign.problems.items()
+        for problem in problems
+    ][:_MAX_LISTED]
     lines += terminal.listing("Distinct failures", rows, _MAX_LISTED)
     return [*lines, "Run one again with: autoscan replay FOLDER"] if rows else lines

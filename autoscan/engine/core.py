@@ -1,15 +1,18 @@
 """The engine behind pytest and every command: a case and a place in, a verdict out."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 from types import TracebackType
 from typing import Self
 
+from autoscan.backends.protocol import Run
 from autoscan.engine.backend_names import known_issues_of
-from autoscan.engine.execution import Execution, Job, execute_together
+from autoscan.engine.execution import Execution, Job, execute, execute_together, repeated
 from autoscan.engine.known_issues import IssueMatcher
+from autoscan.engine.repeats import VARIES, repeats_alone, repeats_in_a_scan, worst_run
 from autoscan.engine.result import Result
 from autoscan.engine.second_reference import SecondReference
 from autoscan.engine.timing import Timing, measure
@@ -22,7 +25,7 @@ from autoscan.generate.trials import Trial
 from autoscan.oracle import Limits
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
-from autoscan.workers.pool import Pool
+from autoscan.workers.pool import Pool, Repeats
 
 # Of data and expected results, for programs that are checked together.
 BATCH_BYTES = 32 << 20
@@ -36,6 +39,7 @@ class Engine:
         self.pool = Pool(config, timed=timed)
         self.matcher = IssueMatcher(lambda: self.known, config, self.pool, self.judge)
         self.recent = RecentTrials()
+        self._repeats = True
         self.second_reference = SecondReference(lambda: self.known)
         if config.known_issue_files:
             _ = self.known  # a mistake in them shows at once
@@ -79,13 +83,19 @@ class Engine:
             return check
         if case.excuse and (note := case.excuse(check)) is not None:
             return replace(check, verdict=Verdict.KNOWN, known=(note,), lost_coverage=False)
-        return self.matcher.with_issues_applied(check)
+        with self.repeating(True):  # a race's reproducer may need many runs
+            return self.matcher.with_issues_applied(check)
 
     def checks(
         self, case: Case, place: Place, data_sets: Iterable[Feeds], done: Iterable[Execution] = ()
     ) -> Iterator[Check]:
         """Stops where more data would tell nothing new. The first ones may be `done` already."""
-        for inputs, execution in zip_longest(data_sets, done):
+        data_sets = list(data_sets)
+        for index, (inputs, execution) in enumerate(zip_longest(data_sets, done)):
+            if not execution:
+                execution = self._execute(case, place, inputs)
+                repeats = self._in_a_scan(case, place, data_sets, index)
+                execution = repeated(self.pool, case, place, inputs, execution, repeats)
             yield (check := self.check(case, place, inputs, execution))
             if check.failed or not check.built or check.verdict is Verdict.COMPILED:
                 return
@@ -101,7 +111,8 @@ class Engine:
             case, data = trial.case, trial.data_sets
             case.reference.limits = Limits.of(self.config.tables[place.table])
             expectations = expectations_of(case, data) if store else list(map(case.expect, data))
-            jobs.append(Job(case, data, expectations))
+            repeats = [self._in_a_scan(case, place, data, index) for index in range(len(data))]
+            jobs.append(Job(case, data, expectations, repeats))
             size += sum(expectation.nbytes for expectation in expectations)
         executions = execute_together(self.pool, place, jobs) if jobs else []
         for trial, done in zip_longest(trials, executions):
@@ -117,6 +128,40 @@ class Engine:
         self.matcher.remarks.clear()
         return remarks
 
+    def _execute(self, case: Case, place: Place, inputs: Feeds) -> Execution:
+        case.reference.limits = Limits.of(self.config.tables[place.table])
+        return execute(self.pool, case, place, inputs)
+
+    def _in_a_scan(self, case: Case, place: Place, data: Sequence[Feeds], index: int) -> Repeats:
+        if not self._repeats:
+            return Repeats()
+        return repeats_in_a_scan(self.pool, case, place, data[index], index, len(data))
+
+    @contextmanager
+    def repeating(self, is_on: bool) -> Iterator[None]:
+        """Off, each check is one run: enough to minimise a failure that shows in every run."""
+        before, self._repeats = self._repeats, is_on
+        try:
+            yield
+        finally:
+            self._repeats = before
+
+    def with_variation(self, check: Check) -> Check:
+        """Notes whether a wrong result stays the same from run to run."""
+        if check.varies or check.symptom not in ("value", "special"):
+            return check
+        case, place, inputs = check.case, check.place, check.inputs
+        first = self._execute(case, place, inputs)
+        repeats = replace(repeats_alone(self.pool, case, place, inputs), decoy=None)
+        later = repeated(self.pool, case, place, inputs, first, repeats).later or ()
+        runs = [first.run, *(each.outcome for each in later)]
+        for run in (run for run in runs if isinstance(run, Run)):
+            other = self.judge(case, place, inputs, replace(first, run=run, later=()))
+            if other.message != check.message:
+                how = "another wrong" if other.failed else "the right"
+                return replace(check, varies=f"{VARIES}the same inputs also gave {how} result.")
+        return check
+
     def timings(self, check: Check) -> list[Timing]:
         """Empty unless times were asked for, and the program gave a result."""
         timing = measure(self.pool, check) if self.timed else None
@@ -129,7 +174,17 @@ class Engine:
         is_witness = self.pool.info(place).name == "onnxruntime"
         witness = None if is_witness else lambda: self.second_reference.outputs(case, inputs)
         table = self.config.tables[place.table]
-        return judge(self.pool, case, place, inputs, witness, table, execution)
+        first = execution or self._execute(case, place, inputs)
+
+        def repeat() -> Execution:
+            repeats = repeats_alone(self.pool, case, place, inputs) if self._repeats else Repeats()
+            return repeated(self.pool, case, place, inputs, first, repeats)
+
+        return worst_run(
+            first,
+            lambda each: judge(self.pool, case, place, inputs, witness, table, each),
+            repeat,
+        )
 
     def home_of(
         self, issue: Issue, places: list[Place], *, prefer_own: bool = True

@@ -13,6 +13,7 @@ from autoscan.programs.models import operators_in
 
 Status = Literal["passed", "failed", "xfailed", "skipped"]
 _NOT_EXECUTED = frozenset({*GAPS, Verdict.COMPILED})
+_DISPUTED_PER_JUDGED = 9  # beyond this, the few matches speak for too little
 _COUNTS = ("programs", "matched_programs", "known_programs")
 
 
@@ -26,6 +27,7 @@ class Result:
     programs: int = 0
     matched_programs: int = 0
     known_programs: int = 0
+    disputed_programs: int = 0
     failed_checks: int = 0
     checks: Counter[Verdict] = field(default_factory=Counter)
     known: Counter[str] = field(default_factory=Counter)
@@ -56,6 +58,7 @@ class Result:
         matched = Verdict.MATCH in verdicts and not any(check.failed for check in checks)
         self.matched_programs += matched
         self.known_programs += not matched and Verdict.KNOWN in verdicts
+        self.disputed_programs += verdicts == {Verdict.DISPUTED}
         return matched
 
     def _add(self, check: Check) -> None:
@@ -104,7 +107,14 @@ class Result:
         if self.failures:
             return "failed", "\n\n".join(failure.text for failure in self.failures)
         if self.unavailable:
-            return "skipped", self.unavailable
+            return "failed" if self.failed_checks else "skipped", self.unavailable
+        judged = self.matched_programs + self.known_programs
+        if self.matched_programs and self.disputed_programs > _DISPUTED_PER_JUDGED * judged:
+            return "failed", (
+                f"Too little was compared: {self.matched_programs} of {self.programs} programs "
+                f"matched, and {self.disputed_programs} were disputed. "
+                f"The first: {self.reasons.get(Verdict.DISPUTED)}"
+            )
         if self.matched_programs >= max(self.min_matches, 1):
             return "passed", ""
         explained = self.matched_programs + self.known_programs >= self.min_matches

@@ -4,6 +4,7 @@ import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import onnx
 
@@ -31,8 +32,9 @@ class Verdict(enum.StrEnum):
 
 FAILURES = frozenset({Verdict.MISMATCH, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT})
 GAPS = frozenset({Verdict.UNSUPPORTED, Verdict.FALLBACK})
-# The oracle's symptoms, and "ops": the optimised graph lacks the expected operators.
-SYMPTOMS = ("count", "dtype", "shape", "value", "special", "ops")
+# The oracle's symptoms; "ops": the optimised graph lacks the expected operators; and "inputs": the
+# run overwrote them.
+SYMPTOMS = ("count", "dtype", "shape", "value", "special", "ops", "inputs")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class ExpectedOps:
     native: bool = False  # the backend's own names, not ONNX's
     exact: bool = False  # and no others
     due_to_passes: bool = False  # the same must not come out without the case's passes
+
+
+class EarlierRun(NamedTuple):
+    model: onnx.ModelProto | None  # None for the very build that is checked
+    inputs: Feeds
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,8 @@ class Case:
     excuse: Callable[["Check"], str | None] | None = None
     # The results that came with the model, for its one set of inputs. They replace the reference's.
     stored: Expectation | None = None
+    # Runs to make first, in a new process: a failure needs the state that they leave.
+    earlier: tuple[EarlierRun, ...] = ()
     _last: list[tuple[Feeds, Expectation]] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
@@ -108,6 +117,8 @@ class Check:
     outputs: list[Value] | None = None
     comparison: Comparison | None = None
     evidence: Evidence | None = None
+    varies: str = ""  # how, if other runs on the same inputs were right
+    history: tuple[EarlierRun, ...] = ()  # what its worker ran before a failure
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
 

@@ -19,7 +19,7 @@ import onnx
 from autoscan import limits
 from autoscan.backends.protocol import BuildOptions
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case, Check, ExpectedOps
+from autoscan.findings.checks import Case, Check, EarlierRun, ExpectedOps
 from autoscan.findings.screen import describe, has_special_values
 from autoscan.oracle import Tolerance
 from autoscan.oracle.stored import stored_expectation
@@ -30,7 +30,7 @@ from autoscan.programs.testdata import read_inputs, read_values, write_values
 from autoscan.values import Feeds, tensors_in
 
 FORMAT = 1
-DATA_SET = "test_data_set_0"
+DATA_SET, EARLIER_RUNS = "test_data_set_0", "earlier_runs"
 _TEMPLATE = Path(__file__).with_name("repro.py.txt")
 
 
@@ -131,6 +131,7 @@ def _write(folder: Path, check: Check, circumstances: Circumstances, text: str) 
     data.mkdir(parents=True)
     (folder / "model.onnx").write_bytes(_self_describing(check).SerializeToString())
     write_values(data, "input", {i.name: check.inputs[i.name] for i in runtime_inputs(model)})
+    _write_earlier_runs(folder, check.case)
     names = [output.name for output in model.graph.output]
     if expectation := check.expectation:
         write_values(data, "output", dict(zip(names, expectation.outputs, strict=False)))
@@ -145,6 +146,24 @@ def _write(folder: Path, check: Check, circumstances: Circumstances, text: str) 
     (folder / "failure.json").write_text(json.dumps(facts, indent=1, default=str), "utf-8")
     (folder / "report.txt").write_text(f"{text}\n\n{check.detail}".strip() + "\n", "utf-8")
     (folder / "repro.py").write_text(_repro(check, circumstances), "utf-8")
+
+
+def _write_earlier_runs(folder: Path, case: Case) -> None:
+    for number, (model, inputs) in enumerate(case.earlier):
+        (run := folder / EARLIER_RUNS / str(number)).mkdir(parents=True)
+        if model:
+            (run / "model.onnx").write_bytes(model.SerializeToString())
+        write_values(
+            run, "input", {i.name: inputs[i.name] for i in runtime_inputs(model or case.model)}
+        )
+
+
+def _read_earlier_runs(folder: Path, model: onnx.ModelProto) -> tuple[EarlierRun, ...]:
+    runs: list[EarlierRun] = []
+    while (run := folder / EARLIER_RUNS / str(len(runs))).is_dir():
+        other = load_model(run / "model.onnx") if (run / "model.onnx").exists() else None
+        runs.append(EarlierRun(other, read_inputs(run, other or model)))
+    return tuple(runs)
 
 
 def _self_describing(check: Check) -> onnx.ModelProto:
@@ -194,6 +213,7 @@ def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
         "seed": circumstances.seed,
         "reproduce": circumstances.reproduce,
         "flaky": circumstances.flaky,
+        "varies": bool(check.varies),
         "shrunk": circumstances.shrunk,
         "note": circumstances.note,
         "use_known": circumstances.use_known,
@@ -214,7 +234,8 @@ def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
 
 def _repro(check: Check, circumstances: Circumstances) -> str:
     needs_autoscan = check.symptom == "ops" or check.lost_coverage or circumstances.item
-    if not circumstances.backend_source or needs_autoscan:
+    needs_more_runs = check.symptom == "inputs" or check.varies or check.case.earlier
+    if not circumstances.backend_source or needs_autoscan or needs_more_runs:
         return (
             '"""This failure needs autoscan to be reproduced."""\n\n'
             "import sys\nfrom pathlib import Path\n\nfrom autoscan.cli import main\n\n"
@@ -270,4 +291,7 @@ def load_failure(folder: Path) -> SavedFailure:
     if facts.get("stored_outputs"):
         outputs = read_values(folder / DATA_SET, "output", model.graph.output)
         given = stored_expectation(list(outputs), list(outputs.values()))
-    return SavedFailure(Case(model, options, tolerance, ops, stored=given), place, inputs, facts)
+    case = Case(
+        model, options, tolerance, ops, stored=given, earlier=_read_earlier_runs(folder, model)
+    )
+    return SavedFailure(case, place, inputs, facts)

@@ -39,6 +39,11 @@ def describe(check: Check, backend: str) -> str:
         rows = [f"{name} = {show(value)}" for name, value in shown.items()]
         lines += rows if len(rows) <= _MAX_SHOWN_TENSORS else [*rows[:4], "…", *rows[-2:]]
     lines += [line[:_WIDTH] for line in check.message.splitlines()[:_MAX_MESSAGE_LINES]]
+    if check.varies:
+        lines.append(check.varies)
+    if earlier := check.case.earlier:
+        runs = "an earlier run" if len(earlier) == 1 else f"{len(earlier)} earlier runs"
+        lines.append(f"It fails only after {runs} in the same process, which the folder holds.")
     if check.lost_coverage:
         lines.append("None of the backend's listed gaps covers this.")
     return "\n".join(lines)

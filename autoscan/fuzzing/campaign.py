@@ -16,7 +16,7 @@ from autoscan.fuzzing.scheduler import Scheduler
 from autoscan.fuzzing.state import Cause, Key, State
 from autoscan.fuzzing.topics import GRAPHS, Topic
 from autoscan.places import Place
-from autoscan.report.results import Record, plain, write_results
+from autoscan.report.results import Record, ResultsFile, plain
 from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS
 from autoscan.triage.dedup import Seen
 from autoscan.triage.signature import Signature
@@ -33,7 +33,8 @@ class Campaign:
         self.setup, self.places, self._say = setup, list(places), say
         self.state = State(setup.out)
         self.remarks: dict[str, None] = {}
-        self.has_unfiled_failure = False
+        # What fails the campaign and has no folder: our own bugs, and backends that crash at start.
+        self.problems: dict[Place, dict[str, None]] = defaultdict(dict)
         self._scheduler = Scheduler(setup, places, self.state)
         self._correlation = Correlation()
         self._ids = {place.id: place for place in places}
@@ -77,16 +78,17 @@ class Campaign:
         )
         self._shrink_seconds = min(max(share / 2, _LEAST_SHRINK_SECONDS), DEFAULT_SHRINK_SECONDS)
         self._recheck_earlier_causes()
-        is_finished = False
-        try:
-            while self._turn(executor):
-                if time.monotonic() > self._next_save:
-                    self._save(is_finished=False)
-                on_turn()
-            self._remark_on_the_unfinished(executor)
-            is_finished = True
-        finally:
-            self._save(is_finished=is_finished)
+        setup = self.setup
+        run = {"command": "fuzz", "seed": setup.seed, "use_known": setup.use_known}
+        with ResultsFile(setup.out, run) as file:
+            try:
+                while self._turn(executor):
+                    if time.monotonic() > self._next_save:
+                        self._save(file)
+                    on_turn()
+                self._remark_on_the_unfinished(executor)
+            finally:
+                self._save(file)
 
     def _turn(self, executor: Executor) -> bool:
         slots, left = executor.slots(), self.deadline - time.monotonic()
@@ -149,7 +151,7 @@ class Campaign:
             except UsageError:
                 self.state.causes.remove(cause)  # so that it is found and filed again
                 continue
-            if not saved.facts.get("flaky"):
+            if not saved.facts.get("flaky") and not saved.case.earlier:
                 recheck = Recheck(cause.folder, saved.case.model.SerializeToString(), saved.inputs)
                 self._waiting.append(Job(Topic("graphs", name), saved.place, recheck=recheck))
 
@@ -165,6 +167,8 @@ class Campaign:
             return
         if outcome.result.unavailable:
             self._lacking[place][machine] = outcome.result.unavailable
+            if outcome.result.failed_checks:
+                self.problems[place][outcome.result.unavailable] = None
             self._waiting += [job] if job.recheck or job.attempt > 1 else []
             return
         self.remarks |= outcome.result.remarks
@@ -180,8 +184,6 @@ class Campaign:
         if topic != GRAPHS:  # each graph is new anyway
             self._recent[job.key].extend(outcome.features)
         self._programs_left -= max(outcome.result.programs, 1)
-        if outcome.fault and outcome.result.failed_checks and not outcome.met_again:
-            self.has_unfiled_failure = True
         self._scheduler.spend(place, topic, outcome.seconds, outcome.result.programs)
         self._scheduler.note_candidates(place, topic, outcome.candidate_seconds)
         self._correlation.add(outcome.observations)
@@ -204,7 +206,7 @@ class Campaign:
                 return
         with new_folder(self.state.folder(folder.name)) as partial:
             for name, content in folder.files.items():
-                (partial / name).parent.mkdir(exist_ok=True)
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
                 (partial / name).write_bytes(content)
         cause = Cause(folder.name, folder.summary, [new], [job.key], folder.is_early)
         self.state.causes.append(cause)
@@ -217,7 +219,7 @@ class Campaign:
         place, topic, key = job.place, job.topic, job.key
         self._faults[key] += 1
         if self._faults[key] == 1:
-            self.remarks[f"A job for {topic.name} on {place} ended early: {what}"] = None
+            self.problems[place][f"autoscan itself failed on a job for {topic.name}: {what}"] = None
         if self._faults[key] >= _MAX_FAULTS and not self.state.histories[key].result.programs:
             self._scheduler.retire(place, topic)
 
@@ -233,13 +235,10 @@ class Campaign:
 
     # Results.
 
-    def _save(self, *, is_finished: bool) -> None:
-        setup, started = self.setup, time.monotonic()
-        run = {"command": "fuzz", "seed": setup.seed, "use_known": setup.use_known}
+    def _save(self, file: ResultsFile) -> None:
+        started = time.monotonic()
         self.state.save()
-        write_results(
-            setup.out, run | ({} if is_finished else {"unfinished": True}), self.records()
-        )
+        file.replace(self.records())
         now = time.monotonic()
         self._earliest_save = now + (now - started) / _SAVING_SHARE
         self._next_save = now + _SAVE_SECONDS
@@ -254,6 +253,9 @@ class Campaign:
             for key, history in sorted(self.state.histories.items())
             if self._is_selected(key) and history.result.programs
         ]
+        for place, problems in self.problems.items():
+            failed = {"status": "failed", "reason": "\n".join(problems)}
+            records.append(Result("fuzz", place).record() | failed)
         used = {record["place"] for record in records}
         for place, reasons in self._lacking.items():
             if place.id not in used:

@@ -37,8 +37,7 @@ _CHEAP_BATCH, _CUTTING_SECONDS = 12, 20.0
 def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
     outcome = Outcome(Result(job.topic.test, job.place))
     deadline = time.monotonic() + job.seconds
-    outcome.result.unavailable = engine.pool.why_unavailable(job.place)
-    if outcome.result.unavailable:
+    if engine.why_cannot_run(outcome.result):
         return outcome
     started = time.monotonic()  # a backend's start is no topic's cost
     try:
@@ -49,7 +48,9 @@ def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
             # A program gets its table's whole timeout only if no filed hang explains its delay.
             with engine.pool.waiting_at_most(PATIENCE_SECONDS), seeded_globals(0):
                 _Search(engine, setup, job, outcome, deadline).run()
-    except Exception as error:  # one odd program must not end hours of work
+    except (
+        Exception
+    ) as error:  # one odd program must not end hours of work; it fails them at the end
         where = traceback.extract_tb(error.__traceback__)[-1]
         outcome.fault = f"{type(error).__name__} in {where.name}: {first_line(str(error))}"
     outcome.result.remarks |= engine.take_remarks()

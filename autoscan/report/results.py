@@ -160,7 +160,7 @@ def _read(path: Path) -> tuple[list[Part], list[Record]]:
 
 
 def _write(path: Path, parts: list[Part], records: Iterable[Record]) -> None:
-    run = {"runs": parts} if parts[1:] else _finished(parts[0])
+    run = {"runs": parts} if parts[1:] else parts[0]
     entries = ",".join(f"\n{json.dumps(record)}" for record in records)
     text = f'{{"format": {FORMAT}, "run": {json.dumps(run)}, "results": [{entries}'
     is_unfinished = any(part.get("unfinished") for part in parts)

@@ -73,8 +73,7 @@ class ModelScan:
         """One check for each data set, up to the first that fails."""
         place, engine = result.place, self.engine
         self.say(f"{place}: starting")
-        if reason := engine.pool.why_unavailable(place):
-            result.unavailable = reason
+        if engine.why_cannot_run(result):
             return []
         try:
             cases = model.cases(place.precision)
@@ -123,7 +122,7 @@ class ModelScan:
             return file_failure(self.engine, own, self.out, note=note, test=test, seed=self.seed)
 
         part, is_minimal, test = finding.check, finding.shrunk, result.test
-        positions = _positions(part, model)
+        positions, is_cut = _positions(part, model), part.case.model is not whole.case.model
         is_stored = part.case.stored is not None
         is_located = len(positions) == 1 or (is_minimal and not is_stored and part.symptom != "ops")
         lines = [_STORED_DIFFER] if is_stored else []
@@ -131,15 +130,15 @@ class ModelScan:
             nodes = [_describe(model, position) for position in positions]
             result.extra |= {"first_wrong_node": nodes[-1]["name"], "wrong_nodes": nodes}
             lines.append(_where(nodes, len(model.graph.node)))
-        elif part is not whole:
+        elif is_cut:
             lines.append(
                 f"Time ran out with {len(positions)} of {len(model.graph.node)} nodes left."
             )
-        if part is not whole and whole.case.model.ByteSize() <= _SMALL_MODEL_BYTES:
+        if is_cut and whole.case.model.ByteSize() <= _SMALL_MODEL_BYTES:
             saved = file(whole, shrunk=False)
             summary = f"{whole.verdict} on {whole.place}, before it was cut down: {saved.folder}"
             result.failures.append(replace(saved, text=summary))
-        result.failures.append(file(part, shrunk=is_located or part is not whole))
+        result.failures.append(file(part, shrunk=is_located or is_cut))
 
 
 def _positions(part: Check, model: onnx.ModelProto) -> list[int]:

@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import overload
 
 from autoscan.engine.core import Engine
@@ -12,6 +12,7 @@ from autoscan.findings.checks import Check, Verdict
 from autoscan.generate.novelty import Chosen
 from autoscan.programs.models import operators_in
 from autoscan.triage.canonicalize import canonical_form
+from autoscan.triage.confirm import confirmed, is_steady
 from autoscan.triage.dedup import Seen
 from autoscan.triage.reduce_nodes import fewest_nodes
 from autoscan.triage.severity import Severity, severity_of
@@ -89,30 +90,34 @@ def triage(
 
     # Most repeats show at once, and the others before the costly steps.
     forms = (lambda: check, lambda: cut(check), lambda: canonical(cut(check)))
-    if seen and any(seen.explains(form(), backend, tags()) for form in forms):
-        return None
+    with engine.repeating(bool(check.varies)):
+        if seen and any(seen.explains(form(), backend, tags()) for form in forms):
+            return None
     say(f"{check.place}: {check.verdict}; running it again")
-    flaky = not too_slow and not repeats(engine, check)
-    shrunk = bool(longest) and not (flaky or too_slow)
-    if shrunk:
-        whole, check = check, cut(check)
-        if draws and budget.draws:
-            smaller, drawn = shrink_draws(engine, whole, draws, seen, budget.end_of(budget.draws))
-            if _is_within(cut(drawn), check):
-                chosen, check = smaller, cut(drawn)
-        if budget.values:
-            check = shrink_values(engine, check, budget.end_of(budget.values))
-    plain = check if flaky else canonical(check)
+    again = check if too_slow else confirmed(engine, check, budget.deadline)
+    flaky, check = again is None, again or check
+    # Earlier runs fit this very program alone, and the smallest race would seldom show.
+    is_fixed = flaky or bool(check.case.earlier)
+    is_a_race = bool(check.varies) and not is_fixed and not is_steady(engine, check)
+    shrunk = bool(longest) and not (is_fixed or too_slow)
+    with engine.repeating(bool(check.varies)):
+        if shrunk:
+            whole, first, check = check, chosen, cut(check)
+            if draws and budget.draws and not is_a_race:
+                end = budget.end_of(budget.draws)
+                smaller, drawn = shrink_draws(engine, whole, draws, seen, end)
+                if _is_within(cut(drawn), check):
+                    chosen, check = smaller, cut(drawn)
+            if budget.values and not is_a_race:
+                check = shrink_values(engine, check, budget.end_of(budget.values))
+            if whole.varies and check is not whole:  # it may owe its failure to the other tries
+                alone = confirmed(engine, replace(check, history=()), budget.deadline)
+                chosen, check, shrunk = (chosen, alone, True) if alone else (first, whole, False)
+        plain = check if is_fixed or is_a_race else canonical(check)
     signature = Signature.of(plain, backend, tags())
     seen.signatures.append(signature)
     shrunk &= time.monotonic() < budget.deadline
     return Finding(check, signature, severity_of(plain, signature), flaky, shrunk, chosen)
-
-
-def repeats(engine: Engine, check: Check) -> bool:
-    """In a process that no earlier program has touched."""
-    engine.pool.restart(check.place)
-    return engine.check(check.case, check.place, check.inputs).failed
 
 
 def _is_within(part: Check, other: Check) -> bool:

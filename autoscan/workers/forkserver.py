@@ -38,6 +38,7 @@ from autoscan.places import Place, Table
 from autoscan.values import Feeds
 from autoscan.workers import memory, reaper
 from autoscan.workers.log import NEW_REQUEST
+from autoscan.workers.runs import RepeatableRun
 
 ENTRY_POINTS = "autoscan.backends"
 _KEPT_PROGRAMS = 32
@@ -67,6 +68,7 @@ class Server:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._programs: OrderedDict[str, Executable] = OrderedDict()
+        self._last: RepeatableRun | None = None
 
     def describe(self) -> tuple[str, str, bool, bool]:
         backend = self._backend
@@ -95,6 +97,7 @@ class Server:
         started = time.perf_counter()
         if len(model) > _KEPT_MODEL_BYTES:
             self._programs.clear()
+        self._last = None
         if key not in self._programs:
             parsed = onnx.ModelProto.FromString(model)
             self._programs[key] = self._backend.compile(parsed, place, options)
@@ -104,8 +107,22 @@ class Server:
         return time.perf_counter() - started
 
     def run(self, key: str, inputs: Feeds, threads: int) -> tuple[Run, float]:
-        started = time.perf_counter()
-        return self._programs[key].run(inputs, threads), time.perf_counter() - started
+        self._last = None
+        self._last = RepeatableRun(self._programs[key], inputs, threads)
+        return self._last.first, self._last.seconds
+
+    def run_again(self) -> Run | None:
+        """None if that shows nothing new, or if the last run failed."""
+        last, self._last = self._last, None
+        run = last.again() if last else None
+        self._last = last
+        return run
+
+    def run_decoy(self, inputs: Feeds) -> None:
+        last, self._last = self._last, None
+        if last:
+            last.run_other(inputs)
+        self._last = last
 
     def call(self, function: Any, *arguments: Any) -> Any:
         """For tests of a backend's own internals, which may crash like any compile."""

@@ -3,17 +3,19 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import onnx
 
 from autoscan.backends.protocol import BuildOptions, Run
 from autoscan.errors import InternalError, UsageError
-from autoscan.findings.checks import Case, Verdict
+from autoscan.findings.checks import Case, EarlierRun, Verdict
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
+from autoscan.workers.history import History
 from autoscan.workers.process import Call, Forker, RequestFailed, Worker
 
 
@@ -28,6 +30,23 @@ class BackendInfo:
         return f"{self.name} {self.version}".removesuffix(" 0")
 
 
+@dataclass(frozen=True)
+class Repeats:
+    """What follows a run: `count` more like it, then one on the `decoy` and a last one like it."""
+
+    count: int = 0
+    decoy: Feeds | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        """Each run is a request of its own, and so has the table's whole timeout."""
+        ending: list[Call] = [("run_decoy", self.decoy), ("run_again",)] if self.decoy else []
+        return [*[("run_again",)] * self.count, *ending]
+
+    def data_sets(self, inputs: Feeds) -> list[Feeds]:
+        return [inputs] * self.count + ([self.decoy, inputs] if self.decoy else [])
+
+
 class Pool:
     def __init__(self, config: Config, *, timed: bool = False) -> None:
         """If `timed`, compile times are those of real builds, never of loading one again."""
@@ -39,6 +58,10 @@ class Pool:
         self._workers: dict[tuple[str, int], Worker] = {}
         self._info: dict[str, BackendInfo] = {}
         self._unavailable: dict[Place, str | None] = {}
+        self._emulated: dict[str, bool] = {}
+        # Of the latest place alone, which bounds its memory.
+        self._history = History()
+        self._history_of: tuple[Place, Worker] | None = None
         self._broken: dict[str, RequestFailed] = {}
 
     def why_unavailable(self, place: Place) -> str | None:
@@ -89,15 +112,39 @@ class Pool:
         run, seconds = self.request(place, "run", key, inputs, place.threads)
         return run, seconds
 
+    def repeat(self, place: Place, repeats: Repeats) -> list[Any]:
+        """What each further run of the last inputs gives or raises, until the worker dies."""
+        if not repeats.calls:
+            return []
+        return self._worker(place).requests(repeats.calls, self._timeout(place))
+
+    def remember(self, place: Place, model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> None:
+        """Note the runs that are about to be made."""
+        if self._history_of != (owner := (place, self._worker(place))):
+            self._history, self._history_of = History(), owner
+        self._history.add(model, data_sets)
+
+    def history(self, place: Place) -> tuple[EarlierRun, ...]:
+        """The latest runs on this place in its present worker."""
+        owner = self._history_of
+        return self._history.runs if owner and owner[0] == place and owner[1].is_alive else ()
+
+    def is_emulated(self, place: Place) -> bool:
+        if place.table not in self._emulated:
+            with suppress(RequestFailed):  # no worker starts, which the check will report
+                self._emulated[place.table] = self.request(place, "is_emulated")
+        return self._emulated.get(place.table, False)
+
     def compile_and_run(
-        self, place: Place, programs: Sequence[tuple[Case, Sequence[Feeds]]]
+        self, place: Place, programs: Sequence[tuple[Case, Sequence[tuple[Feeds, Repeats]]]]
     ) -> list[Any]:
-        """In one exchange, what `compile` and each `run` give or raise, until the worker dies."""
+        """In one exchange, the answers of `compile`, `run` and `repeat`, until the worker dies."""
         calls: list[Call] = []
         for case, data_sets in programs:
             key = _build_key(case, place)
             calls.append(_compile_call(key, case, place))
-            calls += [("run", key, inputs, place.threads) for inputs in data_sets]
+            for inputs, repeats in data_sets:
+                calls += [("run", key, inputs, place.threads), *repeats.calls]
         worker = self._worker(place)
         worker.loaded_key = ""
         return worker.requests(calls, self._timeout(place))

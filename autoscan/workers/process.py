@@ -195,7 +195,7 @@ class Worker:
         """The result of each, or its error. They end early with the one that cost the worker."""
         # Plain pickle is quicker, but cannot send what a test file defines.
         message = [
-            (pickle if method == "run" else cloudpickle).dumps((method, arguments))
+            (pickle if method.startswith("run") else cloudpickle).dumps((method, arguments))
             for method, *arguments in calls
         ]
         answers: list[Any] = []

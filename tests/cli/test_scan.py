@@ -59,3 +59,13 @@ def test_a_known_issue_may_use_the_name_that_a_plug_in_gives_itself(engine_with,
     )
     engine = engine_with('known_issues = ["known.toml"]\n[nnadapter.a]\nbackend = "plug:Acme"')
     assert engine.known.gaps[-1].backend == "acme"
+
+
+def test_check_fails_if_one_place_crashes_at_import(project, capsys):
+    project.makefile(".toml", places=CRASHING + device("good"))
+    graph = "g (float[4] x) => (float[4] y) { y = Relu(x) }"
+    project.makefile(".onnxtxt", m=f'<ir_version: 10, opset_import: ["" : 21]> {graph}')
+    project.makepyfile(crashing="import os\nos.abort()")
+    assert main(["check", "m.onnxtxt", "--place", "nnadapter"]) == 1
+    assert "SIGABRT" in capsys.readouterr().out
+    assert [r["status"] for r in results_in(project.path).values()] == ["failed", "passed"]

@@ -7,7 +7,8 @@ from support import case_of, device
 
 from autoscan import Place
 from autoscan.backends.protocol import BuildOptions
-from autoscan.findings.checks import ExpectedOps
+from autoscan.engine.result import Result
+from autoscan.findings.checks import Check, ExpectedOps, Verdict
 from autoscan.generate.trials import Trial
 
 HOST = Place.parse("host-fp32-nchw-t1")
@@ -49,3 +50,12 @@ def test_passes_prove_nothing_on_a_backend_that_does_not_report_its_operators(en
         check = engine.check(asked, place, inputs)
         assert check.verdict == "fallback"
         assert "no_such_pass" in check.message
+
+
+@pytest.mark.parametrize(("disputed", "status"), [(3, "passed"), (199, "failed")])
+def test_one_match_among_many_disputed_programs_is_no_pass(disputed, status):
+    case, inputs = case_of(RELU)
+    result = Result("test", HOST)
+    for verdict in [Verdict.MATCH] + [Verdict.DISPUTED] * disputed:
+        result.add_program([Check(case, HOST, inputs, verdict)])
+    assert result.conclusion()[0] == status

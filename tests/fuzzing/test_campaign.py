@@ -111,3 +111,11 @@ def test_a_damaged_state_is_a_usage_error(fuzz, tmp_path, content):
     (tmp_path / "fuzz.json").write_text(content)
     with pytest.raises(UsageError, match="Cannot resume"):
         fuzz(tmp_path, "sound", programs=1)
+
+
+def test_a_bug_of_our_own_fails_the_campaign_at_its_end(fuzz, tmp_path, monkeypatch):
+    monkeypatch.setattr(Engine, "checks_of_each", lambda *_, **__: 1 / 0)
+    campaign = fuzz(tmp_path, "sound", programs=3)
+    (failed,) = [record for record in load_run(tmp_path).records if record["status"] == "failed"]
+    assert "ZeroDivisionError" in failed["reason"]
+    assert campaign.problems
