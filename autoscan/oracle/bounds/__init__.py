@@ -7,6 +7,7 @@ from autoscan.oracle.bounds import (  # noqa: F401 (each registers its rules)
     determinants,
     elementwise,
     interpolation,
+    ml,
     movement,
     normalisation,
     products,
