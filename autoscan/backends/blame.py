@@ -9,7 +9,10 @@ import onnx
 
 _OURS = Path(__file__).parents[1]
 # These call a user's backend directly. One that is written in C leaves no frame of its own.
-_CALLERS = (_OURS / "backends" / "onnx_backend.py", _OURS / "workers" / "forkserver.py")
+_CALLERS = [
+    _OURS / name
+    for name in ("backends/onnx_backend.py", "workers/forkserver.py", "workers/runs.py")
+]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 # Both sides use these, so the blame goes to their caller.
 _SHARED = tuple(Path(module.__path__[0]) for module in (np, onnx))

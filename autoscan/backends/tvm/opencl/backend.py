@@ -196,17 +196,19 @@ class OpenClBackend(TvmBackend):
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> cache.Build:
         schedule = functools.partial(images.schedule_images, **self._image_options(place))
-        why = f"buffers ran: {images.NO_SUCH_SHAPE}"
+        why, fault = f"buffers ran: {images.NO_SUCH_SHAPE}", None
         try:
             if _has_fixed_pictures(model):
                 return self._build(model, *_packed(place, options), schedule)
         except (Unsupported, UsageError):
             raise
         except Exception as error:
-            raise_unless_from_tvm(error, "building for images")
+            fault = error
             why = f"autoscan could not build for images: {type(error).__name__}: {error}"
         # The packing and the schedule are ours. If the fault is TVM's, this build raises too.
         payload, evidence = self._build(model, replace(place, layout=DataLayoutType.NCHW), options)
+        if fault:
+            raise_unless_from_tvm(fault, "building for images")
         return payload, merged(evidence, Evidence({"layout": why}))
 
     def _image_options(self, place: Place) -> dict[str, Any]:
