@@ -16,8 +16,8 @@ from pathlib import Path
 import filelock
 
 from autoscan.cli.common import add_run_options
+from autoscan.engine.backend_names import known_issues_of
 from autoscan.errors import UsageError
-from autoscan.findings.known import load_known_issues
 from autoscan.fuzzing.campaign import Campaign
 from autoscan.fuzzing.cluster import DaskExecutor
 from autoscan.fuzzing.executors import Executor, LocalExecutor
@@ -84,7 +84,7 @@ def _setup(arguments: argparse.Namespace) -> Setup:
             raise UsageError(f"{option} must be from 1 to {most:,}, not {count}.")
     scope = Scope(tuple(dict.fromkeys(spec_of(op).op for op in arguments.op)), arguments.max_ops)
     config = load_config(arguments.config)
-    load_known_issues(config.known_issue_files)  # a mistake in them would kill every worker
+    known_issues_of(config)  # a mistake in them would kill every worker
     return Setup(config, arguments.out.absolute(), scope, arguments.seed, not arguments.no_known)
 
 

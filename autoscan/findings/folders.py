@@ -76,8 +76,14 @@ def save_failure(check: Check, circumstances: Circumstances, out: Path) -> Failu
     identity = f"{digest_of(check.case.model, check.inputs)} {check.place} {check.verdict}"
     folder = out / "failures" / hashlib.sha256(identity.encode()).hexdigest()[:10]
     text = _screen(check, circumstances, folder)
-    with new_folder(folder) as partial:
-        _write(partial, check, circumstances, text)
+    try:
+        with new_folder(folder) as partial:
+            _write(partial, check, circumstances, text)
+    except OSError as error:
+        screen = text.rpartition("\nReplay: ")[0]
+        raise UsageError(
+            f"Cannot save this failure in {out}: {error.strerror}.\n{screen}"
+        ) from None
     return Failure(folder, text, _facts(check, circumstances))
 
 

@@ -106,11 +106,15 @@ def test_other_uses_of_pytest_leave_the_results_alone(project, words):
 
 
 @pytest.mark.parametrize(
-    "words", ["autoscan check m.onnxtxt --place nnadapter", "pytest -p no:cacheprovider -s"]
+    ("words", "fault"),
+    [
+        ("autoscan check m.onnxtxt --place nnadapter", "nan"),
+        ("pytest -p no:cacheprovider -s --scan-examples 1", "none"),
+    ],
 )
-def test_a_full_disk_gets_a_message_and_leaves_valid_results(project, monkeypatch, words):
+def test_a_full_disk_gets_a_message_and_leaves_valid_results(project, monkeypatch, words, fault):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or it would be left cut short
-    project.makefile(".toml", places="".join(device(name) for name in "abc"))
+    project.makefile(".toml", places="".join(device(name, fault) for name in "abc"))
     project.makefile(".onnxtxt", m=MODEL)
     project.makepyfile(relu_test())
     run = subprocess.run(
@@ -124,4 +128,5 @@ def test_a_full_disk_gets_a_message_and_leaves_valid_results(project, monkeypatc
     assert run.returncode in (2, 4)
     assert "File too large" in said
     assert "Traceback" not in said
+    assert ("mismatch on nnadapter.a" in said) == (fault == "nan")
     assert is_unfinished(project.path / "autoscan-out")
