@@ -15,7 +15,7 @@ from pathlib import Path
 
 from programs import PER_TEST
 
-from autoscan.report.text import aligned
+from autoscan.text import aligned
 
 HERE = Path(__file__).parent.absolute()
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")

@@ -7,15 +7,23 @@ import unittest
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from autoscan.backends.protocol import Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.backends.protocol import Backend, BuildOptions, Evidence, PlainCall, Run, Unsupported
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import runtime_inputs, types_in
 from autoscan.values import Feeds, Value
+
+_NO_TELEMETRY = 'import os\nos.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it may load ONNX Runtime'
+_RUN = """\
+outputs = prepared.run(list(inputs.values()))
+if isinstance(outputs, dict):
+    outputs = [outputs[output.name] for output in model.graph.output]
+outputs = outputs if isinstance(outputs, (list, tuple)) else [outputs]"""
 
 
 class OnnxBackend(Backend):
@@ -60,20 +68,18 @@ class OnnxBackend(Backend):
             prepared = self._backend.prepare(model, *device, **keywords)
         return Prepared(prepared, *names, place.layout, has_precision)
 
-    def repro_source(self, place: Place, options: BuildOptions) -> str:
+    def own_call(self, place: Place, options: BuildOptions) -> PlainCall:
         device, keywords = self._arguments_of_prepare()
-        arguments = ", ".join(["model", *map(repr, device), f"**{keywords!r}"])
-        return (
-            "import pkgutil\nimport sys\n\n"
-            f"sys.path.append({str(self.table.folder)!r})\n\n\n"
-            "def run(model, inputs):\n"
-            f"    backend = pkgutil.resolve_name({self._path!r})\n"
-            f"    prepared = backend.prepare({arguments})\n"
-            "    outputs = prepared.run(list(inputs.values()))\n"
-            "    if isinstance(outputs, dict):\n"
-            "        return [outputs[output.name] for output in model.graph.output]\n"
-            "    return outputs if isinstance(outputs, (list, tuple)) else [outputs]\n"
+        arguments = ", ".join(
+            ["model", *map(repr, device), *([f"**{keywords!r}"] * bool(keywords))]
         )
+        top = sys.modules.get(self._path.replace(":", ".").partition(".")[0])
+        file = Path(getattr(top, "__file__", None) or next(iter(getattr(top, "__path__", "/"))))
+        homes = (*self.table.import_first, self.table.folder, Path.cwd())
+        own = [folder for folder in homes if folder in file.parents[:2]][:1]
+        lines = ["import pkgutil", *(f"import sys\nsys.path.insert(0, {str(f)!r})" for f in own)]
+        build = f"prepared = pkgutil.resolve_name({self._path!r}).prepare({arguments})"
+        return PlainCall("", "\n".join([_NO_TELEMETRY, *lines]), build, _RUN)
 
 
 def _with_device(

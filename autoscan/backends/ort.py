@@ -14,9 +14,18 @@ import onnxruntime
 
 from autoscan.backends import ort_session
 from autoscan.backends.blame import files_below_ours
+from autoscan.backends.ort_calls import session_calls
 from autoscan.backends.ort_passes import PASSES, pass_settings
 from autoscan.backends.ort_session import CPU, open_session, run_session
-from autoscan.backends.protocol import CONTROL, Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.backends.protocol import (
+    CONTROL,
+    Backend,
+    BuildOptions,
+    Evidence,
+    PlainCall,
+    Run,
+    Unsupported,
+)
 from autoscan.errors import InternalError, UsageError, suggest
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import types_in
@@ -59,6 +68,8 @@ class OrtBackend(Backend):
         self.provider_options: Mapping[str, Any] = table.settings["options"]
         if self.provider != CPU:
             self.name = table.name  # the CPU provider's issues and gaps are not its own
+        else:
+            self.distributions = ("onnxruntime",)
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(4)
 
@@ -110,6 +121,11 @@ class OrtBackend(Backend):
         for name in names:
             if not fnmatch.filter(known, name):
                 raise UsageError(f"ONNX Runtime has no operator {name!r}. {suggest(name, known)}")
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        return list(session_calls(model, place.threads, self.session_settings(options)))
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         return (

@@ -1,4 +1,4 @@
-"""Running a model on ONNX Runtime. A failure's repro.py holds a copy of this module."""
+"""Running a model on ONNX Runtime. A repro.py that needs all of this holds a copy."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read as the library loads
 import onnxruntime
 
 CPU = "CPUExecutionProvider"
-_NOT_IN_NUMPY = ("bfloat", "float8", "float4", "float6", "int4", "int2")
+NOT_IN_NUMPY = ("bfloat", "float8", "float4", "float6", "int4", "int2")
 _BEYOND_PYTHON = "ONNX Runtime's Python API cannot pass sequences or strings beside this type"
 
 
@@ -49,7 +49,7 @@ def open_session(
 
 def run_session(session: Any, inputs: Mapping[str, Any]) -> list[Any]:
     ends = (*session.get_inputs(), *session.get_outputs())
-    if not any(mark in end.type for end in ends for mark in _NOT_IN_NUMPY):
+    if not any(mark in end.type for end in ends for mark in NOT_IN_NUMPY):
         return list(session.run(None, dict(inputs)))
     # ONNX Runtime's own conversion knows only the types that are built into numpy.
     values = {name: _to_ort(value) for name, value in inputs.items()}

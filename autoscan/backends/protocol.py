@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 import onnx
 
-from autoscan.places import Place, Table
+from autoscan.places import Place, Table, TargetType
 from autoscan.values import Feeds, Value
 
 # With `report_ops` and `passes`, Evidence.facts has under this key the "onnx_ops" and "native_ops"
@@ -62,6 +62,21 @@ class Run:
     overwritten: tuple[str, ...] = ()  # inputs that the run changed; the worker fills this in
 
 
+@dataclass(frozen=True)
+class PlainCall:
+    """Python that calls the backend without autoscan, for a failure's repro.py.
+
+    It may use `np`, `onnx`, `model`, and `inputs` (by name, in the graph's order).
+    """
+
+    where: str  # completes "It fails ...", if there is something to say
+    imports: str
+    build: str
+    run: str | None  # it leaves the list `outputs`; None for a call that only builds
+    is_bare: bool = False  # it has no optional pass, and nothing of the place but its types
+    needs: str = ""  # completes "It needs ...", for a failure that no plainer call shows
+
+
 class Executable(Protocol):
     def run(self, inputs: Feeds, threads: int) -> Run:
         """Inputs and outputs are logical (NCHW) tensors, the outputs in the graph's order."""
@@ -76,6 +91,12 @@ class Backend(ABC):
     fixed_threads: ClassVar[bool] = False
     # True if `compile` runs `BuildOptions.passes`, and refuses a name that it does not have.
     checks_passes: ClassVar[bool] = False
+    # The target on which it runs most plainly, if it has several.
+    home: ClassVar[TargetType | None] = None
+    # What pip calls it, for `autoscan bisect`; then those of its needs that go with a release.
+    distributions: tuple[str, ...] = ()
+    # True if a test's pass objects cannot be pickled, and must be called in the test's process.
+    calls_passes_remotely: ClassVar[bool] = False
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -118,4 +139,21 @@ class Backend(ABC):
 
     def repro_source(self, place: Place, options: BuildOptions) -> str | None:
         """Python that defines `run(model, inputs) -> outputs` without importing autoscan."""
+        return None
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> Sequence[PlainCall]:
+        """As its users call it, the plainest first. The first that fails alike is the repro.py."""
+        return ()
+
+    def own_call(self, place: Place, options: BuildOptions) -> PlainCall | None:
+        """Exactly as `compile` and `run` call it, for a failure that no plain call shows."""
+        source = self.repro_source(place, options)
+        return PlainCall("", source.strip(), "", "outputs = run(model, inputs)") if source else None
+
+    def generated_kernels(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions | None
+    ) -> Mapping[str, str] | None:
+        """Their source by name, if it generates code. Without `options`, those of a bare call."""
         return None

@@ -11,7 +11,18 @@ from pathlib import Path
 from autoscan.errors import UsageError, is_out_of_space
 from autoscan.report.results import DEFAULT_OUT, invalidate
 
-COMMANDS = ("setup", "places", "scan", "check", "replay", "fuzz", "conformance", "report", "known")
+COMMANDS = (
+    "setup",
+    "places",
+    "scan",
+    "check",
+    "replay",
+    "bisect",
+    "fuzz",
+    "conformance",
+    "report",
+    "known",
+)
 INTERRUPTED = 130
 # The commands that write a run's results, and where to if --out does not say.
 _OUTPUT_FOLDERS = {**dict.fromkeys(("check", "fuzz", "conformance"), DEFAULT_OUT), "replay": None}

@@ -18,8 +18,8 @@ from autoscan.programs.loading import inputs_for, load_arrays, load_model
 from autoscan.programs.surgery import with_fixed_shapes
 from autoscan.programs.testdata import DataSet, data_set_folders, read_data_set
 from autoscan.report.results import ResultsFile
-from autoscan.report.text import aligned
 from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, Model, ModelScan
+from autoscan.text import aligned
 from autoscan.values import tensors_in
 
 

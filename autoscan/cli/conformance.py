@@ -13,9 +13,10 @@ from autoscan.engine.result import Result
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place, Selection
+from autoscan.report import terminal
 from autoscan.report.results import ResultsFile
-from autoscan.report.text import aligned
 from autoscan.runners.conformance import NodeTest, check_node_test, node_tests
+from autoscan.text import aligned
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
 
@@ -50,9 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
         remarks = engine.take_remarks()
     if results:
         print(*_by_operator(results), "", *_by_place(results), *remarks, sep="\n")
-    for result in results:
-        for failure in result.failures:
-            print(f"{result.test}: {failure.text.splitlines()[0]}: {failure.folder}")
+    for line in terminal.failures([result.record() for result in results], arguments.out):
+        print(line)
     return exit_status(results + not_run)
 
 

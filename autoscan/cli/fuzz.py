@@ -27,7 +27,7 @@ from autoscan.fuzzing.topics import Scope
 from autoscan.ops import spec_of
 from autoscan.places import Selection, load_config
 from autoscan.report import terminal
-from autoscan.report.text import counted, first_line, printable
+from autoscan.text import counted, first_line, printable
 
 _MAX_JOBS, _MAX_NODES, _MAX_LISTED = 1024, 1000, 30
 _REDRAW_SECONDS, _LOG_SECONDS = 0.5, 30.0
@@ -147,12 +147,10 @@ def _status(campaign: Campaign) -> str:
 
 def _summary(campaign: Campaign, out: Path) -> list[str]:
     records = campaign.records()
-    rows = [[str(out / "failures" / cause.folder), cause.summary] for cause in campaign.causes]
     lines = ["", *(terminal.summary(records) if records else campaign.remarks)]
     lines += [
         f"Failed on {place}: {first_line(problem)}"
         for place, problems in campaign.problems.items()
         for problem in problems
     ][:_MAX_LISTED]
-    lines += terminal.listing("Distinct failures", rows, _MAX_LISTED)
-    return [*lines, "Run one again with: autoscan replay FOLDER"] if rows else lines
+    return lines + terminal.failures(records, out)

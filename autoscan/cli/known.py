@@ -12,7 +12,7 @@ from autoscan.findings.known import Issue
 from autoscan.folders import write_atomically
 from autoscan.places import Place, Selection, load_config
 from autoscan.report.findings import Finding, findings_page
-from autoscan.report.text import first_line, printable
+from autoscan.text import first_line, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

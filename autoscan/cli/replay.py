@@ -24,14 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    facts = load_facts(arguments.folder)
-    # Only the user may decide to run code, so the test that a folder names is not started here.
-    if item := facts.get("item"):
-        place = Place.parse(facts["place"])
-        command = replay_command(arguments.folder, place, arguments.config, str(item))
-        raise UsageError(f"It needs the test's own code. Run: {command}")
-    saved = load_failure(arguments.folder)
-    config = _config(arguments.config, saved)
+    saved = load_without_test(arguments.folder, arguments.config)
+    config = config_for(saved, arguments.config)
     use_known = not arguments.no_known and saved.facts.get("use_known", True)
     places = _places(config, arguments.place, saved.place)
     results = [Result(f"replay {arguments.folder}", place) for place in places]
@@ -45,7 +39,16 @@ def run(arguments: argparse.Namespace) -> int:
     return exit_status(results)
 
 
-def _config(path: Path | None, saved: SavedFailure) -> Config:
+def load_without_test(folder: Path, config: Path | None) -> SavedFailure:
+    """Only the user may decide to run code, so the test that a folder names is not started."""
+    facts = load_facts(folder)
+    if item := facts.get("item"):
+        command = replay_command(folder, Place.parse(facts["place"]), config, str(item))
+        raise UsageError(f"It needs the test's own code. Run: {command}")
+    return load_failure(folder)
+
+
+def config_for(saved: SavedFailure, path: Path | None) -> Config:
     config = load_config(path)
     recorded = saved.facts.get("config")
     is_missing = path is None and saved.place.table not in config.tables

@@ -11,7 +11,7 @@ from autoscan.report.page import page
 from autoscan.report.reading import load_run
 from autoscan.report.results import require_unused, write_results
 from autoscan.report.terminal import listing, summary
-from autoscan.report.text import printable
+from autoscan.text import printable
 
 DEFAULT_OUT = "autoscan-report"
 _MAX_NOTICES = 20

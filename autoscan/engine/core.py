@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from autoscan.backends.protocol import Run
 from autoscan.engine.backend_names import known_issues_of
@@ -26,6 +26,7 @@ from autoscan.oracle import Limits
 from autoscan.places import Config, Place
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool, Repeats
+from autoscan.workers.process import RequestFailed
 
 # Of data and expected results, for programs that are checked together.
 BATCH_BYTES = 32 << 20
@@ -85,6 +86,25 @@ class Engine:
             return replace(check, verdict=Verdict.KNOWN, known=(note,), lost_coverage=False)
         with self.repeating(True):  # a race's reproducer may need many runs
             return self.matcher.with_issues_applied(check)
+
+    def check_remotely(self, case: Case, place: Place, refusal: Verdict, *call: Any) -> Check:
+        """For a program that only the backend can compare, such as its low-level IR.
+
+        `call` is a function and its arguments. It gives None, or what is wrong as `text` and
+        whether the backend `refused`.
+        """
+        check = Check(case, place, {}, Verdict.MATCH)
+        try:
+            if wrong := self.pool.request(place, "call", *call):
+                verdict = refusal if wrong.refused else Verdict.MISMATCH
+                check = replace(check, verdict=verdict, message=wrong.text)
+        except RequestFailed as failure:
+            said = failure.verdict, failure.message
+            check = Check(case, place, {}, *said, detail=failure.detail, built=False)
+        may_be_known = self.use_known and check.verdict is not Verdict.MATCH
+        if may_be_known and case.excuse and (note := case.excuse(check)) is not None:
+            return replace(check, verdict=Verdict.KNOWN, known=(note,))
+        return check
 
     def checks(
         self, case: Case, place: Place, data_sets: Iterable[Feeds], done: Iterable[Execution] = ()
@@ -171,7 +191,7 @@ class Engine:
         self, case: Case, place: Place, inputs: Feeds, execution: Execution | None = None
     ) -> Check:
         """A verdict that ignores known issues and gaps."""
-        is_witness = self.pool.info(place).name == "onnxruntime"
+        is_witness = self.second_reference.is_backend_of(self.pool.info(place))
         witness = None if is_witness else lambda: self.second_reference.outputs(case, inputs)
         table = self.config.tables[place.table]
         first = execution or self._execute(case, place, inputs)

@@ -12,7 +12,7 @@ from autoscan.findings.known import KnownIssues
 from autoscan.places import Config, Place, TargetType, load_config
 from autoscan.places.config import DEFAULTS
 from autoscan.values import Feeds, Value
-from autoscan.workers.pool import Pool
+from autoscan.workers.pool import BackendInfo, Pool
 
 _PLACE = Place(TargetType.Host)
 _PLAIN = BuildOptions(optimize=False)
@@ -21,8 +21,14 @@ _PLAIN = BuildOptions(optimize=False)
 class SecondReference:
     """It has its own process and the packaged settings, whatever the user has made of [host]."""
 
+    DESCRIPTION = "ONNX Runtime without optimisations"
+
     def __init__(self, known: Callable[[], KnownIssues]) -> None:
         self._known = known
+
+    def is_backend_of(self, info: BackendInfo) -> bool:
+        """Then it has no vote there."""
+        return info.name == self._config.tables[_PLACE.table].backend
 
     def outputs(self, case: Case, inputs: Feeds) -> list[Value] | None:
         """None if it has none, or is known to be wrong here."""

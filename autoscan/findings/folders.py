@@ -1,6 +1,5 @@
 """A failure's folder, in ONNX's test-data convention."""
 
-import hashlib
 import json
 import os
 import shlex
@@ -9,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,37 +18,17 @@ from autoscan import limits
 from autoscan.backends.protocol import BuildOptions
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, EarlierRun, ExpectedOps
-from autoscan.findings.screen import describe, has_special_values
+from autoscan.findings.screen import has_special_values
 from autoscan.oracle import Tolerance
 from autoscan.oracle.stored import stored_expectation
 from autoscan.places import Place, Table
 from autoscan.programs.loading import load_model
-from autoscan.programs.models import digest_of, lacks_rank, operators_in, runtime_inputs
+from autoscan.programs.models import lacks_rank, operators_in, runtime_inputs
 from autoscan.programs.testdata import read_inputs, read_values, write_values
 from autoscan.values import Feeds, tensors_in
 
 FORMAT = 1
 DATA_SET, EARLIER_RUNS = "test_data_set_0", "earlier_runs"
-_TEMPLATE = Path(__file__).with_name("repro.py.txt")
-
-
-@dataclass(frozen=True)
-class Circumstances:
-    backend: str
-    backend_version: str
-    table: Table
-    triage: dict[str, Any]  # further keys of failure.json
-    config: Path | None = None
-    use_known: bool = True
-    backend_source: str | None = None
-    test: str = ""
-    seed: int = 0
-    reproduce: str = ""
-    flaky: bool = False
-    shrunk: bool = True
-    final_out: Path | None = None  # where `out` will be, if the folder is moved afterwards
-    note: str = ""  # one more line for the screen, such as where in a model it was found
-    item: str = ""  # the pytest item, if the failure cannot happen without the test's own code
 
 
 @dataclass(frozen=True)
@@ -72,21 +50,6 @@ class SavedFailure:
     facts: dict[str, Any]  # failure.json
 
 
-def save_failure(check: Check, circumstances: Circumstances, out: Path) -> Failure:
-    identity = f"{digest_of(check.case.model, check.inputs)} {check.place} {check.verdict}"
-    folder = out / "failures" / hashlib.sha256(identity.encode()).hexdigest()[:10]
-    text = _screen(check, circumstances, folder)
-    try:
-        with new_folder(folder) as partial:
-            _write(partial, check, circumstances, text)
-    except OSError as error:
-        screen = text.rpartition("\nReplay: ")[0]
-        raise UsageError(
-            f"Cannot save this failure in {out}: {error.strerror}.\n{screen}"
-        ) from None
-    return Failure(folder, text, _facts(check, circumstances))
-
-
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """Gives a folder to fill, which then takes this one's place whole."""
@@ -100,19 +63,6 @@ def new_folder(folder: Path) -> Iterator[Path]:
         except OSError:
             if not folder.is_dir():  # else another process has just filed the same failure
                 raise
-
-
-def _screen(check: Check, circumstances: Circumstances, folder: Path) -> str:
-    remarks = [circumstances.note] if circumstances.note else []
-    if circumstances.flaky:
-        remarks.append("Flaky: it passed when it was run again.")
-    elif not circumstances.shrunk:
-        remarks.append("It was not shrunk.")
-    if circumstances.final_out:
-        folder = circumstances.final_out / folder.parent.name / folder.name
-    command = replay_command(folder, check.place, circumstances.config, circumstances.item)
-    backend = f"{circumstances.backend} {circumstances.backend_version}".removesuffix(" 0")
-    return "\n".join([describe(check, backend), *remarks, f"Replay: {command}"])
 
 
 def replay_command(folder: Path, place: Place, config: Path | None, item: str = "") -> str:
@@ -131,7 +81,8 @@ def _short(path: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
-def _write(folder: Path, check: Check, circumstances: Circumstances, text: str) -> None:
+def write_data(folder: Path, check: Check, table: Table) -> None:
+    """The model, its inputs, and what was expected of it."""
     model = check.case.model
     data = folder / DATA_SET
     data.mkdir(parents=True)
@@ -141,17 +92,21 @@ def _write(folder: Path, check: Check, circumstances: Circumstances, text: str) 
     names = [output.name for output in model.graph.output]
     if expectation := check.expectation:
         write_values(data, "output", dict(zip(names, expectation.outputs, strict=False)))
-        np.savez_compressed(folder / "bounds.npz", **_bounds(check, circumstances.table))
+        np.savez_compressed(folder / "bounds.npz", **_bounds(check, table))
     if (
         check.comparison
         and (difference := check.comparison.difference)
         and difference.wrong is not None
     ):
         np.savez_compressed(folder / "wrong.npz", wrong=difference.wrong)
-    facts = _facts(check, circumstances)
-    (folder / "failure.json").write_text(json.dumps(facts, indent=1, default=str), "utf-8")
-    (folder / "report.txt").write_text(f"{text}\n\n{check.detail}".strip() + "\n", "utf-8")
-    (folder / "repro.py").write_text(_repro(check, circumstances), "utf-8")
+
+
+def write_report(folder: Path, facts: dict[str, Any], text: str, more: dict[str, str]) -> None:
+    """`more` holds further files by name. Empty ones are left out."""
+    files = {"failure.json": json.dumps(facts, indent=1, default=str), "report.txt": text, **more}
+    for name, content in files.items():
+        if content:
+            (folder / name).write_text(content.strip() + "\n", "utf-8", errors="replace")
 
 
 def _write_earlier_runs(folder: Path, case: Case) -> None:
@@ -202,29 +157,18 @@ def _bounds(check: Check, table: Table) -> dict[str, Any]:
     return arrays
 
 
-def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
+def facts_of(check: Check) -> dict[str, Any]:
+    """The part of failure.json that it takes to run the check again."""
     case = check.case
-    versions = {name: metadata.version(name) for name in ("autoscan-matrix", "onnx", "numpy")}
     return {
         "format": FORMAT,
         "place": check.place.id,
         "verdict": str(check.verdict),
         "symptom": check.symptom,
-        **circumstances.triage,
         "special_values": has_special_values(check),
         "message": check.message,
         "ops": operators_in(case.model),
-        "test": circumstances.test,
-        "item": circumstances.item,
-        "seed": circumstances.seed,
-        "reproduce": circumstances.reproduce,
-        "flaky": circumstances.flaky,
         "varies": bool(check.varies),
-        "shrunk": circumstances.shrunk,
-        "note": circumstances.note,
-        "use_known": circumstances.use_known,
-        "config": circumstances.config,
-        "versions": versions | {circumstances.backend: circumstances.backend_version},
         "evidence": dict(check.evidence.facts) if check.evidence else {},
         "options": {
             "passes": [p for p in case.options.passes if isinstance(p, str)],
@@ -236,27 +180,6 @@ def _facts(check: Check, circumstances: Circumstances) -> dict[str, Any]:
         "stored_outputs": case.stored is not None,
         "expected_ops": asdict(case.expected_ops) if case.expected_ops else None,
     }
-
-
-def _repro(check: Check, circumstances: Circumstances) -> str:
-    needs_autoscan = check.symptom == "ops" or check.lost_coverage or circumstances.item
-    needs_more_runs = check.symptom == "inputs" or check.varies or check.case.earlier
-    if not circumstances.backend_source or needs_autoscan or needs_more_runs:
-        return (
-            '"""This failure needs autoscan to be reproduced."""\n\n'
-            "import sys\nfrom pathlib import Path\n\nfrom autoscan.cli import main\n\n"
-            'sys.exit(main(["replay", str(Path(__file__).parent)]))\n'
-        )
-    settings = (
-        f"TIMEOUT_SECONDS = {circumstances.table.timeout!r}\n"
-        f"SIGN_OF_ZERO_COUNTS = {check.symptom == 'special'}"
-    )
-    return (
-        f'"""Reproduces: {check.verdict} on {check.place}. Exits with 0 once that is fixed."""\n\n'
-        'import os\n\nos.environ["ORT_DISABLE_TELEMETRY"] = "1"\n\n'
-        f"{circumstances.backend_source.strip()}\n\n\n"
-        + _TEMPLATE.read_text("utf-8").replace("SETTINGS", settings)
-    )
 
 
 def load_facts(folder: Path) -> dict[str, Any]:

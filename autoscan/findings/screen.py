@@ -1,6 +1,7 @@
 """A failed check in one screen."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from autoscan.programs.models import to_text
 from autoscan.values import Array, Value, is_float, tensors_in
 
 _MAX_SHOWN_ELEMENTS, _MAX_SHOWN_TENSORS, _MAX_MESSAGE_LINES, _WIDTH = 24, 6, 5, 400
+_MAX_LISTED, _MAX_PRINTED, _MAX_READ_ELEMENTS = 8, 12, 1 << 20
 
 
 def has_special_values(check: Check) -> bool:
@@ -25,19 +27,7 @@ def describe(check: Check, backend: str) -> str:
     if has_special_values(check):
         kind += " (NaN, infinity or signed zero)"
     lines = [f"{kind} on {check.place} ({backend})", "", to_text(check.case.model), ""]
-    narrow = _narrow_constants(check.case.model)[:_MAX_SHOWN_TENSORS]
-    lines += [f"{name} = {show(value)} (a constant)" for name, value in narrow]
-    if check.built:
-        shown = dict(check.inputs)
-        difference = check.comparison.difference if check.comparison else None
-        if difference and difference.wrong is not None and check.expectation and check.outputs:
-            names = check.expectation.names
-            if difference.output in names and difference.wrong.size <= _MAX_SHOWN_ELEMENTS:
-                index = names.index(difference.output)
-                shown[f"expected {difference.output}"] = check.expectation.outputs[index]
-                shown[f"got {difference.output}"] = check.outputs[index]
-        rows = [f"{name} = {show(value)}" for name, value in shown.items()]
-        lines += rows if len(rows) <= _MAX_SHOWN_TENSORS else [*rows[:4], "…", *rows[-2:]]
+    lines += shown_values(check)
     lines += [line[:_WIDTH] for line in check.message.splitlines()[:_MAX_MESSAGE_LINES]]
     if check.varies:
         lines.append(check.varies)
@@ -49,20 +39,76 @@ def describe(check: Check, backend: str) -> str:
     return "\n".join(lines)
 
 
-def _narrow_constants(model: onnx.ModelProto) -> list[tuple[str, Array]]:
-    """Those of floats that ONNX's text gives as bit patterns."""
-    small = (w for w in model.graph.initializer if 0 < math.prod(w.dims) <= _MAX_SHOWN_ELEMENTS)
+def shown_values(check: Check) -> list[str]:
+    """The constants that the model's text does not give, the inputs, and the wrong output."""
+    constants = _unprinted_constants(check.case.model)[:_MAX_SHOWN_TENSORS]
+    lines = [f"{name} = {show(value)} (a constant)" for name, value in constants]
+    if not check.built:
+        return lines
+    rows = [f"{name} = {show(value)}" for name, value in check.inputs.items()]
+    if len(rows) > _MAX_SHOWN_TENSORS:  # those with a NaN or an infinity are the last to go
+        plain = [not _special_positions(value).size for value in check.inputs.values()]
+        kept = sorted(sorted(range(len(rows)), key=plain.__getitem__)[:_MAX_SHOWN_TENSORS])
+        rows = [*(rows[index] for index in kept), "…"]
+    difference = check.comparison.difference if check.comparison else None
+    if difference and difference.wrong is not None and check.expectation and check.outputs:
+        names, name = check.expectation.names, difference.output
+        if name in names and difference.wrong.size <= _MAX_SHOWN_ELEMENTS:
+            rows.append(f"expected {name} = {show(check.expectation.outputs[names.index(name)])}")
+            rows.append(f"got {name} = {show(check.outputs[names.index(name)])}")
+    return lines + rows
+
+
+def _unprinted_constants(model: onnx.ModelProto) -> list[tuple[str, Array]]:
+    """ONNX's text gives narrow floats as bit patterns, and we cut long constants from it."""
+    small = (w for w in model.graph.initializer if 0 < math.prod(w.dims) <= _MAX_READ_ELEMENTS)
     constants = ((weight.name, onnx.numpy_helper.to_array(weight)) for weight in small)
-    return [(name, v) for name, v in constants if is_float(v.dtype) and v.dtype.itemsize < 4]
+    return [
+        (name, value)
+        for name, value in constants
+        if is_float(value.dtype)
+        and (value.itemsize < 4 if value.size <= _MAX_PRINTED else _is_telling(value))
+    ]
+
+
+def _is_telling(array: Array) -> bool:
+    is_narrow = array.itemsize < 4 and array.size <= _MAX_SHOWN_ELEMENTS
+    return is_narrow or bool(_special_positions(array).size)
+
+
+def _special_positions(value: Value) -> Array:
+    is_floats = isinstance(value, np.ndarray) and is_float(value.dtype)
+    return np.argwhere(~np.isfinite(np.atleast_1d(value)) if is_floats else [])  # type: ignore[arg-type]
+
+
+def exceptions_in(array: Array, limit: int) -> tuple[object, list[tuple[int, ...]]] | None:
+    """Its usual element, and the indices of the others. None if there are too many of those."""
+    if array.dtype == object:
+        return None
+    bits = np.ascontiguousarray(array).reshape(-1).view(f"V{array.itemsize}")
+    for position in range(min(limit + 1, array.size)):
+        if len(others := np.flatnonzero(bits != bits[position])) <= limit:
+            indices = zip(*np.unravel_index(others, array.shape), strict=True)
+            return array.flat[position], [tuple(map(int, index)) for index in indices]
+    return None
 
 
 def show(value: Value) -> str:
     if not isinstance(value, np.ndarray):
         return "none" if value is None else f"sequence of {len(value)}"
-    if value.size > _MAX_SHOWN_ELEMENTS:
-        first = ", ".join(map(_number, value.reshape(-1)[:8]))
-        return f"[{first}, … {value.size:,} elements]"
-    return _nested(value) if value.size else "[]"
+    if value.size <= _MAX_SHOWN_ELEMENTS:
+        return _nested(value) if value.size else "[]"
+
+    def listed(indices: Iterable[Iterable[int]]) -> str:
+        spots = (tuple(map(int, index)) for index in indices)
+        return ", ".join(f"{list(at)} = {_number(value[at])}" for at in spots)
+
+    if found := exceptions_in(value, _MAX_LISTED):
+        usual, others = found
+        return f"{value.size:,} times {_number(usual)}" + (f", but {listed(others)}" * bool(others))
+    first = ", ".join(map(_number, value.reshape(-1)[:_MAX_LISTED]))
+    special = listed(_special_positions(value)[:3])
+    return f"[{first}, … {value.size:,} elements]" + (f", with {special}" * bool(special))
 
 
 def _nested(value: np.ndarray) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from autoscan.errors import UsageError
 from autoscan.fuzzing.executors import Hand, dismiss
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
-from autoscan.report.text import first_line
+from autoscan.text import first_line
 
 _CONNECT_SECONDS, _CLOSE_SECONDS, _ROLL_CALL_SECONDS = 10, 3, 1.0
 # A campaign that was killed cannot say so. Its processes end after this long without a job.

@@ -24,7 +24,7 @@ from autoscan.ops.choices import Draw
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.nodes import required_schema
-from autoscan.report.text import first_line
+from autoscan.text import first_line
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.dedup import Seen
 from autoscan.triage.pipeline import PATIENCE_SECONDS, Budget, triage

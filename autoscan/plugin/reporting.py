@@ -9,7 +9,7 @@ import pytest
 from autoscan.errors import UsageError
 from autoscan.plugin.options import DEFAULT_PROFILE
 from autoscan.report.results import DEFAULT_OUT, Record, ResultsFile
-from autoscan.report.terminal import summary
+from autoscan.report.terminal import failures, summary
 
 
 def out_folder(config: pytest.Config) -> Path:
@@ -100,7 +100,8 @@ class Reporter:
         write = terminalreporter.write_line
         if "_file" in vars(self) and self._file.records:
             terminalreporter.section("autoscan")
-            for line in summary(self._file.records):
+            records, out = self._file.records, out_folder(self._config)
+            for line in summary(records) + failures(records, out):
                 write(line)
             if self._left_out:
                 write(f"The smoke profile left out {self._left_out:,} items; dev runs them all.")

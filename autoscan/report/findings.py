@@ -12,7 +12,7 @@ import numpy as np
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.known import Issue
 from autoscan.findings.screen import has_special_values, show
-from autoscan.report.text import counted, escaped, fenced, markdown_table
+from autoscan.text import counted, escaped, fenced, markdown_table
 from autoscan.values import Value
 
 _WRONG, _SPECIAL = "Wrong results", "Wrong results on NaN, infinity or signed zero"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from autoscan.report import grid
 from autoscan.report.outcome import Report
 from autoscan.report.terminal import LEGEND, totals
-from autoscan.report.text import escaped, fenced, first_line, markdown_table, printable
+from autoscan.text import escaped, fenced, first_line, markdown_table, printable
 
 _MAX_ROWS, _MAX_REPLAYS, _MAX_CELL = 50, 20, 4000
 

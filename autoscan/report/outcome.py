@@ -12,7 +12,7 @@ from autoscan.report.failures import FailureStore, FiledFailure, facts_by_path
 from autoscan.report.merging import holes, merged
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
-from autoscan.report.text import counted, first_line
+from autoscan.text import counted, first_line
 
 
 @dataclass(frozen=True)

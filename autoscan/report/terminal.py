@@ -1,13 +1,16 @@
 """The summary that ends a run: operators × places, and the totals."""
 
+import os
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from autoscan.report import grid
 from autoscan.report.results import Record
-from autoscan.report.text import aligned, counted, first_line, printable
+from autoscan.text import aligned, counted, first_line, printable
 
-_MAX_ROWS, _MAX_REMARKS, _WIDTH = 24, 12, 120
+_MAX_ROWS, _MAX_REMARKS, _MAX_CAUSES, _WIDTH = 24, 12, 30, 120
 LEGEND = "ok: every item there was checked; some: some were; -: it has no item there"
 
 
@@ -18,6 +21,22 @@ def summary(records: Sequence[Record]) -> list[str]:
         matched = grid.axes_matched(records)
         lines += aligned([f"Matched on {table}:", axes] for table, axes in matched.items())
     return [*lines, "", *map(printable, totals(records))]
+
+
+def failures(records: Sequence[Record], out: Path) -> list[str]:
+    """One line for each cause, the worst first. `out` holds the folders."""
+    if not any(record["failures"] for record in records):
+        return []
+    from autoscan.report import causes  # it loads onnx, which xdist's controller is spared
+
+    groups = causes.by_cause(records, causes.facts_in(out, records))
+    shown = Path(os.path.relpath(out)) if out.absolute().is_relative_to(Path.cwd()) else out
+    rows = [group.row(shown) for group in groups]
+    lines = listing("Failures by cause", rows, _MAX_CAUSES)
+    if len(rows) > _MAX_CAUSES:
+        counts = Counter(row[0] for row in rows[_MAX_CAUSES:])
+        lines[-1] += f": {', '.join(f'{count} {name}' for name, count in counts.items())}"
+    return [*lines, "Each folder has a repro.py and an issue.md. Run one: autoscan replay FOLDER"]
 
 
 def check_counts(records: Sequence[Record]) -> str:

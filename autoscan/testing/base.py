@@ -237,12 +237,12 @@ class AutoScanTest:
 
     @contextmanager
     def _portable(self, passes: Any) -> Iterator[tuple[Any, ...]]:
-        """This place's passes, with TVM's pass objects in a form that a worker can take."""
-        is_tvm = self._running().engine.pool.info(self.place).name == "tvm"
+        """This place's passes, with pass objects in a form that a worker can take."""
+        is_remote = self._running().engine.pool.info(self.place).calls_passes_remotely
         with ExitStack() as stack:
             yield tuple(
                 stack.enter_context(lend(each, _name_of(each), type(self).__module__))
-                if is_tvm and callable(each)
+                if is_remote and callable(each)
                 else each
                 for each in for_target(passes, self.place.target)
             )

@@ -2,15 +2,17 @@
 
 import copy
 import functools
+import pkgutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from autoscan.backends.remote_call import Lent, lend
 from autoscan.errors import UsageError
+from autoscan.findings.checks import Check
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.ir import Ir
-from autoscan.runners.ir import IrScan, Outcome, examine
+from autoscan.runners.ir import IrScan
 from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest
 from autoscan.testing.declaring import CxxConfig
@@ -39,15 +41,15 @@ class _IrTest(AutoScanTest):
     def _lent(self, *arguments: Any) -> AbstractContextManager[Lent]:
         idle = copy.copy(self)
         idle._item, idle._ignored = None, ()
-        job = functools.partial(examine, idle.transform, *arguments)
+        job = functools.partial(_examine, idle.transform, *arguments)
         return lend(job, f"{type(self).__name__}.transform", type(self).__module__)
 
     def _ir_scan(self) -> IrScan:
         item, config = self._running(), CxxConfig(self.place)
         item.result.extra["subject"] = f"IR: {type(self).__name__.removeprefix('Test')}"
 
-        def excuse(outcome: Outcome) -> str | None:
-            needed, given = REASON_BY_VERDICT.get(outcome.verdict), outcome.given
+        def excuse(given: Ir, check: Check) -> str | None:
+            needed = REASON_BY_VERDICT.get(check.verdict)
             fitting = ((teller, note) for teller, why, note in self._ignored if why is needed)
             return next((note for teller, note in fitting if teller(given, config)), None)  # type: ignore[arg-type]
 
@@ -98,6 +100,11 @@ class IrPropertyTest(_IrTest):
         with self._lent() as job:
             scan = self._ir_scan()
             scan.run_drawn(job, sample, subject.name, subject.programs, subject.reproduce)
+
+
+def _examine(*arguments: Any) -> Any:
+    """By name, since only the process that runs this may import TVM."""
+    return pkgutil.resolve_name("autoscan.backends.tvm.lowlevel:examine")(*arguments)
 
 
 def _as_ir(given: Any) -> Ir:

@@ -1,50 +1,140 @@
-"""A failed check as a bug report: one screen, and one folder."""
+"""A finding as a bug report: one screen, and one folder."""
 
 import base64
-import contextlib
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from autoscan.engine.core import Engine
-from autoscan.findings.folders import Circumstances, Failure, save_failure
-from autoscan.programs.models import operators_in
-from autoscan.triage.culprit import blame
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Check
+from autoscan.findings.folders import (
+    Failure,
+    facts_of,
+    new_folder,
+    replay_command,
+    write_data,
+    write_report,
+)
+from autoscan.findings.screen import describe
+from autoscan.generate.features import Feature
+from autoscan.programs.models import digest_of, operators_in
+from autoscan.text import first_line
+from autoscan.triage.isolate import isolate
+from autoscan.triage.issue import issue_for, title_of
 from autoscan.triage.pipeline import Finding
+from autoscan.triage.severity import Severity
 from autoscan.triage.shrink_draws import stored_draws
-from autoscan.workers.process import RequestFailed
+from autoscan.triage.signature import Signature
+
+_MAX_MESSAGE_LINES = 6
 
 
 def file_failure(
-    engine: Engine, finding: Finding, out: Path, *, note: str = "", **details: Any
+    engine: Engine,
+    finding: Finding,
+    out: Path,
+    *,
+    test: str = "",
+    seed: int = 0,
+    item: str = "",
+    note: str = "",
+    final_out: Path | None = None,
 ) -> Failure:
-    """`details` are further fields of Circumstances."""
+    """Isolates it, and writes its folder.
+
+    `item` is the pytest item, if the failure cannot happen without the test's own code. `note`
+    is one more line for the screen. `final_out` is where `out` will be, if the folder is moved.
+    """
     check, place = finding.check, finding.check.place
-    if check.case.options.passes or (finding.shrunk and len(check.case.model.graph.node) > 1):
-        note = "\n".join(filter(None, [note, blame(engine, check)]))
-    ops, message = "+".join(operators_in(check.case.model)), check.message.partition("\n")[0]
-    facts = {
+    found = isolate(engine, check, flaky=finding.flaky)
+    name = _folder_name(f"{digest_of(check.case.model, check.inputs)} {place} {check.verdict}")
+    culprit, ops = found.culprit, "+".join(operators_in(check.case.model))
+    summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"
+    reproduce = stored_draws(finding.chosen) if finding.chosen else b""
+    facts = facts_of(check) | _context_of(engine, finding, test, seed, item, reproduce)
+    facts |= {
+        "title": title_of(found),
+        "summary": "flaky " * finding.flaky + summary,
+        "note": note,
+        "fails": found.where,
+        "needs": found.needs,
+        "not_needed": found.not_needed,
+        "culprit": culprit and {"kind": culprit.kind, "name": culprit.name},
+        "repro": found.script.reads,
+    }
+    remarks = [note, *found.lines()]
+    if finding.flaky or not finding.shrunk:
+        flaky = "Flaky: it passed when it was run again."
+        remarks.append(flaky if finding.flaky else "It was not shrunk.")
+    command = replay_command((final_out or out) / name, place, engine.config.path, item)
+    screen = describe(check, str(engine.pool.info(place)))
+    text = "\n".join([screen, *filter(None, remarks), f"Replay: {command}"])
+    files = {
+        "repro.py": found.script.text,
+        "issue.md": issue_for(engine, found, facts["versions"], finding.flaky),
+        "kernels.txt": culprit.source if culprit else "",
+    }
+    with _saving(out, name, screen) as partial:
+        write_data(partial, check, engine.config.tables[place.table])
+        write_report(partial, facts, f"{text}\n\n{check.detail}", files)
+    return Failure(out / name, text, facts)
+
+
+def file_source_failure(
+    engine: Engine, check: Check, out: Path, test: str, seed: int, item: str, reproduce: bytes
+) -> Failure:
+    """Of a program that is no ONNX model. Its source is the model's doc string."""
+    place, info, source = check.place, engine.pool.info(check.place), check.case.model.doc_string
+    signature = Signature.of(check, info.name)
+    signature = replace(signature, features=frozenset({Feature(test, "")}))
+    finding = Finding(check, signature, Severity.of_verdict(check.verdict), shrunk=True)
+    facts = facts_of(check) | _context_of(engine, finding, test, seed, item, reproduce)
+    facts["title"] = f"{test.rpartition('.py::')[2]}: {first_line(check.message)}"
+    message = "\n".join(check.message.splitlines()[: None if check.built else _MAX_MESSAGE_LINES])
+    screen = f"{check.verdict} on {place} ({info})\n\n{source}\n\n{message}"
+    folder = out / (name := _folder_name(f"{test}\n{screen}"))
+    text = f"{screen}\nReplay: {replay_command(folder, place, engine.config.path, item)}"
+    with _saving(out, name, screen) as partial:
+        write_report(partial, facts, f"{text}\n\n{check.detail}", {})
+    return Failure(folder, text, facts)
+
+
+@contextmanager
+def _saving(out: Path, name: str, screen: str) -> Iterator[Path]:
+    """On a full disk, the user still gets the screen."""
+    try:
+        with new_folder(out / name) as partial:
+            yield partial
+    except OSError as error:
+        problem = f"Cannot save this failure in {out}: {error.strerror}."
+        raise UsageError(f"{problem}\n{screen}") from None
+
+
+def _folder_name(identity: str) -> str:
+    return f"failures/{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
+
+
+def _context_of(
+    engine: Engine, finding: Finding, test: str, seed: int, item: str, reproduce: bytes
+) -> dict[str, Any]:
+    """The part of failure.json that tells what triage made of it, and where it was found."""
+    info = engine.pool.info(finding.check.place)
+    versions = {name: metadata.version(name) for name in ("autoscan-matrix", "onnx", "numpy")}
+    return {
         "severity": str(finding.severity),
         "signature": finding.signature.to_json(),
-        "summary": "flaky " * finding.flaky
-        + f"{check.verdict} in {ops} on {place}: {message[:100]}",
+        "flaky": finding.flaky,
+        "shrunk": finding.shrunk,
+        "test": test,
+        "item": item,
+        "seed": seed,
+        "reproduce": base64.b64encode(reproduce).decode(),
+        "use_known": engine.use_known,
+        "config": engine.config.path,
+        "versions": {info.name: info.version} | versions,
     }
-    if finding.chosen:
-        details["reproduce"] = base64.b64encode(stored_draws(finding.chosen)).decode()
-    info = engine.pool.info(place)
-    source = None
-    with contextlib.suppress(RequestFailed):
-        source = engine.pool.request(place, "repro_source", place, check.case.options)
-    circumstances = Circumstances(
-        backend=info.name,
-        backend_version=info.version,
-        table=engine.config.tables[place.table],
-        config=engine.config.path,
-        use_known=engine.use_known,
-        backend_source=source,
-        triage=facts,
-        flaky=finding.flaky,
-        shrunk=finding.shrunk,
-        note=note,
-        **details,
-    )
-    return save_failure(check, circumstances, out)

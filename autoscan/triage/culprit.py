@@ -1,25 +1,94 @@
-"""Which graph pass is to blame for a failure."""
+"""What in the backend is to blame: a pass, the frame that raised, or a generated kernel."""
 
-from dataclasses import replace
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import FAILURES, Check, Verdict
+from autoscan.findings.checks import Check, Verdict
+from autoscan.programs.models import operators_in
+from autoscan.triage.scrub import backend_frames
 from autoscan.workers.process import RequestFailed
 
 _RIGHT = (Verdict.MATCH, Verdict.FALLBACK, Verdict.KNOWN)
+# A message from C++ may name its own source, and then the function with all its types.
+_SOURCE_IN_MESSAGE = re.compile(r"(?:\w+/){0,3}\w+\.(?:cc|cpp|h):\d+")
+_NODE_IN_MESSAGE = re.compile(r"while running (\w+) node")
+_MAX_NAMED, _LEAD_CHARACTERS = 4, 300
 
 
-def blame(engine: Engine, check: Check) -> str:
-    """One line that names the first pass whose removal cures it. The test's own come first."""
-    if check.verdict not in FAILURES - {Verdict.TIMEOUT} or check.symptom == "ops":
-        return ""
+@dataclass(frozen=True)
+class Culprit:
+    kind: Literal["pass", "frame", "kernel", "importer"]
+    name: str
+    sentence: str
+    source: str = ""  # of generated kernels
+
+
+def pass_to_blame(
+    engine: Engine, check: Check, candidates: Sequence[Any], deadline: float
+) -> Culprit | None:
+    """The first one whose removal cures it; else the fewest that must all go."""
     options = check.case.options
+
+    def is_cured_without(names: Sequence[Any]) -> bool:
+        if time.monotonic() > deadline:
+            return False
+        without = replace(options, without_passes=(*options.without_passes, *names))
+        return (
+            engine.judge(check.case.rebuilt(without), check.place, check.inputs).verdict in _RIGHT
+        )
+
+    blamed = next(([name] for name in candidates if is_cured_without([name])), [])
+    if not blamed and is_cured_without(candidates):
+        blamed = list(candidates)
+        for name in candidates:
+            if is_cured_without(rest := [other for other in blamed if other is not name]):
+                blamed = rest
+    names = " and ".join(map(str, blamed))
+    if len(blamed) == 1:
+        return Culprit(
+            "pass", names, f"The pass to blame is {names}: without it, the result is right."
+        )
+    sentence = f"The passes to blame are {names}: without them, the result is right."
+    return Culprit("pass", names, sentence) if 0 < len(blamed) <= _MAX_NAMED else None
+
+
+def failing_frame(check: Check) -> Culprit | None:
+    """The backend's innermost, and the Python in another file that led there."""
+    frames = backend_frames(check.detail)
+    if named := _SOURCE_IN_MESSAGE.search(check.message[:_LEAD_CHARACTERS]):
+        return Culprit("frame", named[0], f"It is raised at {named[0]}.")
+    if named := _NODE_IN_MESSAGE.search(check.message):
+        return Culprit("kernel", named[1], f"It is raised by the backend's {named[1]}.")
+    if not frames:
+        return None
+    verb = "is raised" if check.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED) else "stops"
+    callers = [
+        each for each in frames if each.file.endswith(".py") and each.file != frames[-1].file
+    ]
+    through = "".join(f", called from {caller}" for caller in callers[-1:])
+    return Culprit("frame", str(frames[-1]), f"It {verb} at {frames[-1]}{through}.")
+
+
+def failing_kernels(engine: Engine, check: Check, is_bare: bool) -> Culprit | None:
+    """For a wrong result that no pass explains."""
+    model, place = check.case.model, check.place
     try:
-        candidates = engine.pool.request(check.place, "optional_passes", options)
+        arguments = model.SerializeToString(), place, None if is_bare else check.case.options
+        kernels = engine.pool.request(place, "generated_kernels", *arguments)
     except RequestFailed:
-        return ""
-    for candidate in candidates:
-        without = replace(options, without_passes=(*options.without_passes, candidate))
-        if engine.check(check.case.rebuilt(without), check.place, check.inputs).verdict in _RIGHT:
-            return f"The pass to blame is {candidate}: without it, the result is right."
-    return "Leaving out any one pass does not cure it." if candidates else ""
+        return None
+    if kernels is None:
+        ops = " or ".join(operators_in(model))
+        is_few = len(model.graph.node) <= _MAX_NAMED
+        return Culprit("kernel", ops, f"The culprit is the backend's {ops}.") if is_few else None
+    if not kernels:
+        return Culprit("importer", "importer", "The result is wrong before any kernel is made.")
+    names = ", ".join(list(kernels)[:_MAX_NAMED]) + ", …" * (len(kernels) > _MAX_NAMED)
+    lead = "The generated kernel is" if len(kernels) == 1 else "The generated kernels are"
+    return Culprit(
+        "kernel", names, f"{lead} {names}: see kernels.txt.", "\n\n".join(kernels.values())
+    )

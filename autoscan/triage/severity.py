@@ -1,6 +1,8 @@
 """How much a failure matters to the backend's users."""
 
 import enum
+from collections.abc import Mapping
+from typing import Any
 
 from autoscan.findings.checks import Check, Verdict
 from autoscan.triage.features import EMPTY, SPECIAL_VALUES
@@ -20,6 +22,18 @@ class Severity(enum.StrEnum):
         if verdict in (Verdict.CRASH, Verdict.TIMEOUT):
             return cls.CRASH
         return cls.WRONG if verdict == Verdict.MISMATCH else cls.REFUSAL
+
+    @classmethod
+    def of_facts(cls, facts: Mapping[str, Any]) -> "Severity":
+        """From a failure.json. An older one does not state it."""
+        if facts.get("severity") in list(cls):
+            return cls(facts["severity"])
+        is_special = facts.get("special_values")
+        return cls.SPECIAL if is_special else cls.of_verdict(str(facts.get("verdict")))
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
 
 
 def severity_of(check: Check, signature: Signature) -> Severity:

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -16,8 +15,8 @@ from autoscan.generate.features import Feature, Features
 from autoscan.ops import all_specs
 from autoscan.programs.models import operators_in
 from autoscan.triage.features import EMPTY, RARE_TYPE, leaves_of, tag_features, unusual_features
+from autoscan.triage.scrub import backend_frames
 
-PACKAGE = f"{Path(__file__).parents[1]}/"
 _SILENT = (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)  # no message tells their causes apart
 # 64 bits have troubles of their own.
 _NARROW_INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)}
@@ -36,7 +35,7 @@ class Signature:
     verdict: str
     symptom: str  # of a mismatch; or the wording of a message
     features: Features
-    origin: str = ""  # of an exception: the innermost Python function, and a hash of the way there
+    origin: str = ""  # of an exception: the innermost function, and a hash of the way there
 
     @classmethod
     def of(
@@ -139,7 +138,6 @@ def wording_of(message: str, names: Iterable[str] = ()) -> str:
 
 def origin_of(traceback: str) -> str:
     """Our own frames do not count, so that it outlasts a release of autoscan."""
-    found = re.findall(r'File "([^"]*?)([\w.]+\.py)", line (\d+), in (\S+)', traceback)
-    frames = [frame[1:] for frame in found if not frame[0].startswith(PACKAGE)]
+    frames = backend_frames(traceback)
     way = f"{zlib.crc32(repr(frames).encode()):08x}"
-    return f"{frames[-1][0]} {frames[-1][2]} {way}" if frames else ""
+    return f"{frames[-1].file} {frames[-1].function} {way}" if frames else ""

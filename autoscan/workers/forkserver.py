@@ -30,6 +30,7 @@ from autoscan.backends.protocol import (
     CompiledOnly,
     DeviceCrashed,
     Executable,
+    PlainCall,
     Run,
     Unsupported,
 )
@@ -70,10 +71,12 @@ class Server:
         self._programs: OrderedDict[str, Executable] = OrderedDict()
         self._last: RepeatableRun | None = None
 
-    def describe(self) -> tuple[str, str, bool, bool]:
+    def describe(self) -> dict[str, Any]:
+        """The fields of a BackendInfo."""
         backend = self._backend
-        name = backend.name or backend.table.name
-        return name, backend.version(), backend.fixed_threads, backend.checks_passes
+        flags = ("fixed_threads", "checks_passes", "home", "distributions", "calls_passes_remotely")
+        described = {"name": backend.name or backend.table.name, "version": backend.version()}
+        return described | {name: getattr(backend, name) for name in flags}
 
     def why_unavailable(self, place: Place) -> str | None:
         return self._backend.why_unavailable(place)
@@ -83,6 +86,15 @@ class Server:
 
     def repro_source(self, place: Place, options: BuildOptions) -> str | None:
         return self._backend.repro_source(place, options)
+
+    def plain_calls(self, model: bytes, place: Place, options: BuildOptions) -> list[PlainCall]:
+        return list(self._backend.plain_calls(onnx.ModelProto.FromString(model), place, options))
+
+    def own_call(self, place: Place, options: BuildOptions) -> PlainCall | None:
+        return self._backend.own_call(place, options)
+
+    def generated_kernels(self, model: bytes, place: Place, options: BuildOptions | None) -> Any:
+        return self._backend.generated_kernels(onnx.ModelProto.FromString(model), place, options)
 
     def optional_passes(self, options: BuildOptions) -> list[Any]:
         return list(self._backend.optional_passes(options))

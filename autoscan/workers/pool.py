@@ -13,7 +13,7 @@ import onnx
 from autoscan.backends.protocol import BuildOptions, Run
 from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Case, EarlierRun, Verdict
-from autoscan.places import Config, Place
+from autoscan.places import Config, Place, TargetType
 from autoscan.values import Feeds
 from autoscan.workers.history import History
 from autoscan.workers.process import Call, Forker, RequestFailed, Worker
@@ -25,6 +25,9 @@ class BackendInfo:
     version: str
     fixed_threads: bool
     checks_passes: bool = False
+    home: TargetType | None = None
+    distributions: tuple[str, ...] = ()
+    calls_passes_remotely: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".removesuffix(" 0")
@@ -161,6 +164,14 @@ class Pool:
     def request(self, place: Place, method: str, *arguments: Any) -> Any:
         return self._worker(place).request(method, *arguments, timeout=self._timeout(place))
 
+    def request_apart(self, place: Place, method: str, *arguments: Any) -> Any:
+        """In a new worker that serves this request alone."""
+        worker = self._start(place)
+        try:
+            return worker.request(method, *arguments, timeout=self._timeout(place))
+        finally:
+            worker.stop()
+
     @contextmanager
     def waiting_at_most(self, seconds: float) -> Iterator[None]:
         before, self._patience = self._patience, seconds
@@ -193,6 +204,11 @@ class Pool:
         worker = self._workers.get(self._key(place))
         if worker and worker.is_alive:
             return worker
+        worker = self._start(place)
+        self._workers[self._key(place)] = worker
+        return worker
+
+    def _start(self, place: Place) -> Worker:
         table = self._config.tables[place.table]
         imports = table.backend, *map(str, table.import_first)
         forker = self._forkers.get(imports)
@@ -201,8 +217,7 @@ class Pool:
                 forker.close()
             forker = self._forkers[imports] = Forker(table, use_cache=not self._timed)
         worker = Worker(forker, table)
-        self._info[place.table] = BackendInfo(*worker.description)
-        self._workers[self._key(place)] = worker
+        self._info[place.table] = BackendInfo(**worker.description)
         return worker
 
 

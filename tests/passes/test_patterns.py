@@ -11,7 +11,7 @@ from autoscan.ops.patterns import all_patterns, is_near_miss, pattern_of
 from autoscan.ops.patterns.variations import VARIATIONS
 from autoscan.places import Place, TargetType
 from autoscan.programs.instance import Instance
-from autoscan.triage.culprit import blame
+from autoscan.triage.isolate import isolate
 
 HOST = Place(TargetType.Host)
 
@@ -75,7 +75,7 @@ def test_near_misses_rediscover_onnx_runtimes_fusion_bugs(engine_with, name, is_
         trial = recipe.trial(recipe.instance(program, 0))
         if is_the_case(onnx.printer.to_text(trial.case.model)):
             check = engine.check(trial.case, HOST, trial.data_sets[0])
-            if check.failed and f"The pass to blame is {culprit}" in blame(engine, check):
+            if check.failed and f"to blame is {culprit}" in str(isolate(engine, check).lines()):
                 return
     pytest.fail("No near miss showed it.")
 

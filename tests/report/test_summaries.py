@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 from report_support import HOSTILE, item, write_failure, write_run
 
 from autoscan.report.terminal import summary
-from autoscan.report.text import printable
+from autoscan.text import printable
 
 TARGETS = ("host", "x86", "arm", "opencl")
 

@@ -3,8 +3,9 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import ml_dtypes
 import numpy as np
@@ -13,16 +14,22 @@ import tvm
 import tvm_ffi
 
 from autoscan.backends import cache
-from autoscan.backends.protocol import Backend, BuildOptions
-from autoscan.backends.tvm import graph, operators, passes, result_types, shortcuts
-from autoscan.backends.tvm.lowering import import_model
+from autoscan.backends.protocol import Backend, BuildOptions, PlainCall
+from autoscan.backends.tvm import graph, operators, passes, plain_calls, result_types, shortcuts
+from autoscan.backends.tvm.lowering import Lowered, import_model, lower
+from autoscan.backends.tvm.packing import PACKINGS
 from autoscan.backends.tvm.refusals import recognising_refusals
-from autoscan.places import Place
+from autoscan.places import DataLayoutType, Place, TargetType
 from autoscan.programs.models import has_empty_leaf
 
 
 class TvmBackend(Backend):
     name = "tvm"
+    home: ClassVar[TargetType | None] = TargetType.X86
+    distributions = ("apache-tvm", "apache-tvm-ffi")
+    calls_passes_remotely = True
+    # What a failure needs that only `repro_source` shows.
+    own_steps = "autoscan's schedule and runtime for that target"
     checks_passes = True
 
     @classmethod
@@ -53,6 +60,37 @@ class TvmBackend(Backend):
     def require_operators(self, names: Sequence[str]) -> None:
         for name in names:
             operators.require_native_name(name)
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        return [*plain_calls.stock_calls(model), *plain_calls.pipeline_calls(model, options)]
+
+    def own_call(self, place: Place, options: BuildOptions) -> PlainCall | None:
+        call = super().own_call(place, options)
+        return call and replace(call, needs=self.own_steps)
+
+    def lower(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Lowered:
+        """By default before any schedule, and for buffers."""
+        place = (
+            place if place.layout.value in PACKINGS else replace(place, layout=DataLayoutType.NCHW)
+        )
+        return lower(model, place, options, tvm.target.Target("llvm"), schedule=lambda mod, _: mod)
+
+    def generated_kernels(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions | None
+    ) -> dict[str, str]:
+        mod = import_model(model)
+        try:
+            result_types.require_declared(mod, model)
+        except RuntimeError:
+            return {}
+        if options is None:
+            mod = graph.apply_passes(mod, ["LegalizeOps"], tvm.target.Target("llvm"))
+        else:
+            mod = self.lower(model, place, options).mod
+        kernels = graph.kernels_of(mod).items()
+        return {name: str(kernel.script(name=name)) for name, kernel in kernels}
 
     def cached(
         self,

@@ -11,11 +11,19 @@ import onnx
 import tvm
 
 from autoscan.backends import cache
-from autoscan.backends.protocol import BuildOptions, CompiledOnly, Evidence, Run, Unsupported
+from autoscan.backends.protocol import (
+    BuildOptions,
+    CompiledOnly,
+    Evidence,
+    PlainCall,
+    Run,
+    Unsupported,
+)
 from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
 from autoscan.backends.tvm.evidence import merged
 from autoscan.backends.tvm.lowering import lower
+from autoscan.backends.tvm.plain_calls import codegen_call
 from autoscan.errors import UsageError
 from autoscan.places import Place, Table
 from autoscan.programs.models import types_in
@@ -165,6 +173,11 @@ class GpuBackend(TvmBackend):
             return SourceOnly(payload.decode(), f"Source was generated, but no {self.kind} {lack}.")
         vm = running.load(from_bytes(payload, self.kind), self.device)
         return GpuExecutable(vm, self.device, model, evidence)
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        return [*super().plain_calls(model, place, options), codegen_call(self.kind)]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         lowering = repro.lowering_source(place, options, self.target_options, "schedule_gpu")

@@ -79,7 +79,8 @@ def pipeline_for(options: BuildOptions, layout: DataLayoutType = DataLayoutType.
 def optional_passes(options: BuildOptions) -> list[Any]:
     needed = set(STANDARD) - {*OPTIMIZATIONS, "FuseTIR"}
     asked = [each for each in options.passes if not (isinstance(each, str) and each in needed)]
-    return [*asked, *(name for name in OPTIMIZATIONS if name not in asked)]
+    # Leaving out AnnotateTIROpPattern only takes FuseOps along, which is then the one to blame.
+    return [*asked, *(name for name in OPTIMIZATIONS[1:] if name not in asked)]
 
 
 def name_of(graph_pass: Any) -> str:

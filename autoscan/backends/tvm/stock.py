@@ -6,32 +6,19 @@ import onnx
 import tvm
 
 from autoscan.backends import cache
-from autoscan.backends.protocol import BuildOptions, Evidence, Run, Unsupported
-from autoscan.backends.tvm import library, running
+from autoscan.backends.protocol import BuildOptions, Evidence, PlainCall, Run, Unsupported
+from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
 from autoscan.backends.tvm.lowering import import_model
+from autoscan.backends.tvm.plain_calls import stock_calls
 from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.places import Place
 from autoscan.values import Feeds
 
-_SOURCE = """
-import tvm
-from tvm import relax
-from tvm.relax.frontend.onnx import from_onnx
-
-
-def to_numpy(value):
-    if hasattr(value, "numpy"):
-        return value.numpy()
-    if isinstance(value, tvm.runtime.ShapeTuple | bool | int | float):
-        return np.array(value)
-    return None if value is None else [to_numpy(item) for item in value]
-
-
+_RUN = """
 def run(model, inputs):
-    vm = relax.VirtualMachine(tvm.compile(from_onnx(model), "llvm"), tvm.cpu())
-    result = to_numpy(vm["main"](*map(tvm.runtime.tensor, inputs.values())))
-    return [result] if len(model.graph.output) == 1 else result
+    vm = load(tvm.compile(import_model(model), "llvm"), tvm.cpu())
+    return call(vm, tvm.cpu(), model, inputs)
 """
 
 
@@ -47,6 +34,9 @@ class StockExecutable:
 
 class StockBackend(TvmBackend):
     """No pass, schedule or option is ours. Tensors are still poisoned and guarded as it runs."""
+
+    home = None
+    own_steps = "autoscan's guarded and poisoned memory"
 
     def compile(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
@@ -68,8 +58,13 @@ class StockBackend(TvmBackend):
     def optional_passes(self, options: BuildOptions) -> list[str]:
         return []
 
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        return list(stock_calls(model))
+
     def repro_source(self, place: Place, options: BuildOptions) -> str:
-        return _SOURCE
+        return repro.assemble(run=_RUN)
 
 
 def _compiled(model: onnx.ModelProto) -> tvm.runtime.Executable:

@@ -12,16 +12,17 @@ import tvm
 from tvm.target import codegen
 
 from autoscan.backends import cache
-from autoscan.backends.protocol import BuildOptions, Evidence, Run
+from autoscan.backends.protocol import BuildOptions, Evidence, PlainCall, Run
 from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
 from autoscan.backends.tvm.evidence import kernel_attributes, merged, with_threads
 from autoscan.backends.tvm.lowering import Lowered, lower
+from autoscan.backends.tvm.plain_calls import pipeline_calls, stock_calls
 from autoscan.backends.tvm.schedule import schedule_cpu
 from autoscan.backends.tvm.threads import observed_threads, on_threads
 from autoscan.backends.tvm.tuning import schedule_randomly
 from autoscan.errors import UsageError, suggest
-from autoscan.places import Place
+from autoscan.places import DataLayoutType, Place
 from autoscan.values import Feeds
 
 SCHEDULES = ("rule", "random")
@@ -44,6 +45,8 @@ class X86Executable:
 
 
 class X86Backend(TvmBackend):
+    own_steps = "autoscan's schedule"
+
     @functools.cached_property
     def target_options(self) -> dict[str, Any]:
         cpu = self.table.settings["mcpu"]
@@ -124,6 +127,21 @@ class X86Backend(TvmBackend):
         schedule = "schedule_cpu"
         if self.random_seed is not None:
             schedule = f"functools.partial(schedule_randomly, seed={self.random_seed})"
+        return self._source(place, options, schedule)
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        calls = [*stock_calls(model), *pipeline_calls(model, options, self.target_options)]
+        if all(isinstance(each, str) for each in options.passes):
+            source = self._source(place, options, "(lambda mod, problems: mod)")
+            is_plain = place.layout is DataLayoutType.NCHW and not options.tiles
+            needs = "autoscan's guarded and poisoned memory" if is_plain else ""
+            run = "outputs = run(model, inputs)"
+            calls.append(PlainCall("without autoscan's schedule", source, "", run, needs=needs))
+        return calls
+
+    def _source(self, place: Place, options: BuildOptions, schedule: str) -> str:
         call = f"on_threads({place.threads}, lambda: call(vm, tvm.cpu(), model, inputs))"
         lowering = repro.lowering_source(place, options, self.target_options, schedule)
         return repro.assemble(run=lowering + "\n" + _RUN.format(call=call))

@@ -10,7 +10,7 @@ import onnx
 import tvm
 
 from autoscan.backends import cache
-from autoscan.backends.protocol import BuildOptions, Evidence, Run, Unsupported
+from autoscan.backends.protocol import BuildOptions, Evidence, PlainCall, Run, Unsupported
 from autoscan.backends.tools.store import SetupError
 from autoscan.backends.tvm import gpu, library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
@@ -20,6 +20,7 @@ from autoscan.backends.tvm.opencl import devices, images, kernels, oclgrind, run
 from autoscan.backends.tvm.opencl.evidence import thread_evidence, with_images
 from autoscan.backends.tvm.opencl.programs import Built
 from autoscan.backends.tvm.opencl.session import SHIM_SOURCE, Session
+from autoscan.backends.tvm.plain_calls import codegen_call
 from autoscan.backends.tvm.refusals import raise_unless_from_tvm
 from autoscan.errors import UsageError
 from autoscan.places import DataLayoutType, Place, PrecisionType
@@ -214,6 +215,11 @@ class OpenClBackend(TvmBackend):
     def _image_options(self, place: Place) -> dict[str, Any]:
         limits = runtime.image_limits(self.session.device)
         return {"scope": images.SCOPES[place.layout.value], "limits": limits}
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        return [*super().plain_calls(model, place, options), codegen_call("opencl")]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         schedule = "schedule_gpu"

@@ -1,0 +1,138 @@
+"""A failure's issue.md, to paste into the backend's tracker."""
+
+import copy
+import platform
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from autoscan.engine.core import Engine
+from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.screen import shown_values
+from autoscan.oracle import compare
+from autoscan.oracle.graph import all_nodes
+from autoscan.programs.models import operators_in, subgraphs, to_text
+from autoscan.text import escaped, fenced, first_line
+from autoscan.triage.isolate import Isolation
+from autoscan.triage.scrub import backend_frames, scrubbed
+from autoscan.values import tensors_in
+
+_SPEC = "https://onnx.ai/onnx/operators"
+_MAX_SCRIPT_LINES, _MAX_KERNEL_LINES, _MAX_MESSAGE_LINES, _MAX_FRAMES = 80, 60, 12, 8
+_MAX_LINKS, _MAX_ELEMENTS = 6, 20_000  # onnx.reference has loops in Python
+_WRONG = {
+    "value": "gives wrong values",
+    "special": "gives a wrong NaN, infinity or sign of zero",
+    "shape": "gives the wrong shape",
+    "dtype": "gives the wrong type",
+    "count": "gives the wrong number of outputs",
+    "ops": "is not optimised as expected",
+    "inputs": "overwrites its inputs",
+}
+
+
+def title_of(found: Isolation) -> str:
+    check, culprit = found.check, found.culprit
+    ops = operators_in(check.case.model)
+    subject = " + ".join(ops) if len(ops) <= 3 else f"A graph of {len(ops)} operators"
+    silent = {Verdict.CRASH: "crashes the process", Verdict.TIMEOUT: "hangs"}
+    what = _WRONG.get(check.symptom or "") or silent.get(check.verdict)
+    after = f" after {culprit.name}" if culprit and culprit.kind == "pass" else ""
+    return f"{subject} {what or 'fails'}{after}" + ("" if what else f": {_gist(check.message)}")
+
+
+def _gist(message: str) -> str:
+    """Without the codes, the source file and the signature that may lead it, or long asides."""
+    line = message.strip().partition("\n")[0]
+    line = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", line)
+    line = re.sub(r"^.*Status Message: |^\w+: \[\w+\] : \d+ : \w+ : ", "", line)
+    line = re.sub(r'\w+\.Op\(.*?name="([\w.]+)".*?(\)(?=, [a-z]+ )|\)$|$)', r"\1", line)
+    return first_line(scrubbed(line), 120)
+
+
+def issue_for(engine: Engine, found: Isolation, versions: Mapping[str, str], flaky: bool) -> str:
+    check, script = found.check, found.script
+    parts = [f"# {escaped(title_of(found))}"]
+    parts += [escaped(line.replace(": see kernels.txt", "")) for line in found.lines()]
+    if flaky or check.varies:
+        parts.append(escaped(check.varies or "It is flaky: it passed when it was run again."))
+    parts.append("## To reproduce")
+    if script.reads != "nothing" or script.text.count("\n") > _MAX_SCRIPT_LINES:
+        parts.append(fenced(to_text(check.case.model)))
+    if script.text.count("\n") > _MAX_SCRIPT_LINES:
+        parts.append("Run the attached `repro.py`.")
+    else:
+        parts.append(fenced(script.text, "python"))
+    parts += ["It reads the files of the attached folder."] * (script.reads != "nothing")
+    parts += ["## Expected and actual results", *_results(check)]
+    if found.culprit and (kernels := found.culprit.source.splitlines()):
+        more = ["# …"] * (len(kernels) > _MAX_KERNEL_LINES)
+        code = fenced("\n".join(kernels[:_MAX_KERNEL_LINES] + more), "python")
+        parts += ["<details><summary>Generated code</summary>", code, "</details>"]
+    if references := [*_links(check.case.model), *_other_references(engine, check)]:
+        parts += ["## References", "\n".join(f"- {line}" for line in references)]
+    names = ", ".join(f"{name} {version}" for name, version in versions.items() if version != "0")
+    system = f"Python {platform.python_version()}, {platform.platform()}"
+    parts += ["## Environment", "\n".join(f"- {escaped(x)}" for x in (names, system, _cpu()))]
+    table = engine.config.tables[check.place.table]
+    return scrubbed("\n\n".join(parts) + "\n", [table.folder, *table.import_first])
+
+
+def _results(check: Check) -> Iterator[str]:
+    if values := shown_values(check):
+        yield fenced("\n".join(values))
+    message = [line[:400] for line in check.message.splitlines()[:_MAX_MESSAGE_LINES]]
+    if not check.symptom:
+        yield "Expected: it runs, since the model is valid. Actual:"
+        message[:0] = map(str, backend_frames(check.detail)[-_MAX_FRAMES:])
+    yield fenced("\n".join(message))
+
+
+def _links(model: onnx.ModelProto) -> Iterator[str]:
+    opsets = {each.domain: each.version for each in model.opset_import}
+    ops = dict.fromkeys((node.domain, node.op_type) for node in all_nodes(model.graph))
+    for domain, op in list(ops)[:_MAX_LINKS]:
+        if domain in opsets and onnx.defs.has(op, opsets[domain], domain):
+            version = onnx.defs.get_schema(op, opsets[domain], domain).since_version
+            anchor = f"{domain.replace('.', '-')}-{op}-{version}".lower().lstrip("-")
+            page = f"onnx_{domain.replace('.', '')}_{op}.html"
+            yield f"The specification: [{op}-{version}]({_SPEC}/{page}#{anchor})"
+
+
+def _other_references(engine: Engine, check: Check) -> Iterator[str]:
+    model, expectation = check.case.model, check.expectation
+    if not expectation or expectation.disputed or check.symptom in ("ops", "inputs"):
+        return
+
+    def opinion(outputs: object) -> str:
+        comparison = compare(expectation, outputs, tolerance=check.case.tolerance)
+        if not comparison.difference:
+            return "gives the expected result"
+        return f"differs from the expected result too: {escaped(comparison.difference.message)}"
+
+    values = (*check.inputs.values(), *expectation.outputs)
+    size = sum(t.size for value in values for t in tensors_in(value)) + model.ByteSize() // 4
+    if size <= _MAX_ELEMENTS and not any(any(subgraphs(node)) for node in model.graph.node):
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                copies = copy.deepcopy(check.inputs)
+                outputs = ReferenceEvaluator(model).run(None, copies)
+        except Exception as error:
+            yield f"`onnx.reference` cannot run it: {escaped(first_line(repr(error), 100))}"
+        else:
+            yield f"`onnx.reference` {opinion(outputs)}"
+    if not engine.second_reference.is_backend_of(engine.pool.info(check.place)):
+        second = engine.second_reference.outputs(check.case, check.inputs)
+        said = "has no result that could be trusted" if second is None else opinion(second)
+        yield f"{engine.second_reference.DESCRIPTION} {said}"
+
+
+def _cpu() -> str:
+    path = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", path.read_text() if path.exists() else "")
+    return named[1] if named else platform.machine()
