@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoscan.errors import UsageError as UsageError
-    from autoscan.fuzzing.graphs import random_graphs as random_graphs
+    from autoscan.generate.graphs import random_graphs as random_graphs
     from autoscan.ops import operator_programs as operator_programs
     from autoscan.places import DataLayoutType as DataLayoutType
     from autoscan.places import Place as Place
@@ -56,7 +56,7 @@ _MODULE_OF = {
     "UsageError": "errors",
     "Values": "programs.data",
     "operator_programs": "ops",
-    "random_graphs": "fuzzing.graphs",
+    "random_graphs": "generate.graphs",
 }
 __all__ = list(_MODULE_OF)
 

@@ -21,9 +21,9 @@ from autoscan.errors import UsageError
 from autoscan.fuzzing.campaign import Campaign
 from autoscan.fuzzing.cluster import DaskExecutor
 from autoscan.fuzzing.executors import Executor, LocalExecutor
-from autoscan.fuzzing.graphs import MAX_OPS
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.topics import Scope
+from autoscan.generate.graphs import MAX_OPS
 from autoscan.ops import spec_of
 from autoscan.places import Selection, load_config
 from autoscan.report import terminal

@@ -8,7 +8,7 @@ from typing import Literal
 from hypothesis import reject
 
 from autoscan.findings.predicates import GraphView
-from autoscan.fuzzing.graphs import MAX_OPS, GraphOptions, draw_graph
+from autoscan.generate.graphs import MAX_OPS, GraphOptions, draw_graph
 from autoscan.ops import Choices, DoesNotFit, all_specs, spec_of
 from autoscan.ops.choices import Draw
 from autoscan.ops.patterns import all_patterns, pattern_of

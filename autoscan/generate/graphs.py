@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from autoscan.errors import UsageError
 from autoscan.findings.predicates import GraphView
-from autoscan.fuzzing.glue import SHAPE_COMPUTATIONS, join_with
-from autoscan.fuzzing.parts import Flow, Part
+from autoscan.generate.graph_glue import SHAPE_COMPUTATIONS, join_with
+from autoscan.generate.graph_parts import Flow, Part
 from autoscan.ops import (
     CHANNEL_LAYOUTS,
     IMAGE_LAYOUTS,

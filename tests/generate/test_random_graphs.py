@@ -10,8 +10,8 @@ from autoscan import Place, PrecisionType, UsageError, random_graphs
 from autoscan.engine.result import Result
 from autoscan.findings.checks import Verdict
 from autoscan.findings.folders import load_failure
-from autoscan.fuzzing.graphs import SPECIAL_VALUES, GraphOptions, draw_graph
 from autoscan.generate.drawing import draw_again, draw_random
+from autoscan.generate.graphs import SPECIAL_VALUES, GraphOptions, draw_graph
 from autoscan.generate.trials import Recipe
 from autoscan.programs.models import operators_in, types_in
 from autoscan.runners.scan import Scan, Settings, Subject
