@@ -4,6 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
+SUITES = ("op_tests", "pass_tests")
+
 
 def tools_home() -> Path:
     return _folder("AUTOSCAN_HOME", "XDG_DATA_HOME", ".local/share")
@@ -27,3 +29,9 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def suites_folder() -> Path:
+    """Inside the package once it is installed; beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "suites" if (package / "suites").is_dir() else package.parent

@@ -59,6 +59,9 @@ class TestBoxEncode(AutoScanTest):
         super().__init__(*args, **kwargs)
         self.enable_testing_on_place(TARGETS, PRECISIONS, thread=[1, 4])
 
+    def test(self):
+        self.run_and_statis(max_examples=3)
+
     def sample_program_configs(self, draw):
         targets, priors = draw(st.integers(1, 9)), draw(st.integers(1, 33))
         ops = [
@@ -77,6 +80,9 @@ class TestBoxDecode(AutoScanTest):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.enable_testing_on_place(TARGETS, PRECISIONS, thread=[1, 4])
+
+    def test(self):
+        self.run_and_statis(max_examples=3)
 
     def sample_program_configs(self, draw):
         rows, columns = draw(st.integers(1, 9)), draw(st.integers(1, 33))

@@ -11,6 +11,9 @@ class DynamicTest(OperatorTest):
         targets = [TargetType.Host, TargetType.X86, TargetType.ARM, TargetType.OpenCL]
         self.enable_testing_on_place(targets, thread=[1, 4])
 
+    def test(self):
+        self.run_and_statis(max_examples=2)  # each runs on 36 shapes
+
 
 class TestDynamicAdd(DynamicTest):
     operator = "Add"

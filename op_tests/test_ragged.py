@@ -61,6 +61,9 @@ class TestSequenceConcat(AutoScanTest):
         precisions = [PrecisionType.FP32, PrecisionType.FP16, PrecisionType.INT64]
         self.enable_testing_on_place(TARGETS, precisions, thread=[1, 4])
 
+    def test(self):
+        self.run_and_statis(max_examples=3)
+
     def sample_program_configs(self, draw):
         count, width = draw(st.integers(1, 4)), draw(st.integers(1, 17))
         lods = {name: draw(offsets(count)) for name in "xy"}
@@ -97,6 +100,9 @@ class TestSequencePool(AutoScanTest):
         super().__init__(*args, **kwargs)
         precisions = [PrecisionType.FP32, PrecisionType.FP16]
         self.enable_testing_on_place(TARGETS, precisions, thread=[1, 4])
+
+    def test(self):
+        self.run_and_statis(max_examples=3)
 
     def sample_program_configs(self, draw):
         pool = draw(st.sampled_from(["sum", "average", "sqrt", "max", "first", "last"]))
@@ -141,6 +147,9 @@ class TestCtcAlign(AutoScanTest):
         super().__init__(*args, **kwargs)
         precisions = [PrecisionType.INT32, PrecisionType.INT64]
         self.enable_testing_on_place(TARGETS, precisions, thread=[1, 4])
+
+    def test(self):
+        self.run_and_statis(max_examples=3)
 
     def sample_program_configs(self, draw):
         lod = draw(offsets(draw(st.integers(1, 4))))

@@ -8,10 +8,9 @@ from typing import Any, cast
 
 import pytest
 
-import autoscan
+from autoscan.folders import SUITES, suites_folder
 from autoscan.plugin.options import add_options
 
-SUITES = ("op_tests", "pass_tests")
 # The other commands' options, under their names in pytest.
 _ALIASES = {
     "--out": "--scan-out",
@@ -49,12 +48,6 @@ class _Statuses:
             self.seen.add(record["status"])
 
 
-def suites_folder() -> Path:
-    """Inside the package once it is installed; beside it in a checkout."""
-    package = Path(autoscan.__file__).parent
-    return package / "suites" if (package / "suites").is_dir() else package.parent
-
-
 def run(arguments: argparse.Namespace) -> int:
     root = suites_folder()
     given = []
@@ -63,8 +56,6 @@ def run(arguments: argparse.Namespace) -> int:
         given.append(_ALIASES.get(name, name) + equals + value)
     # `op_tests/test_convolution.py` picks one of the shipped files.
     chosen = [word for word in given if word.partition("/")[0] in SUITES]
-    if not given:
-        print("All suites on all places take hours. For a sample: --scan-profile smoke -n auto")
     # pytest would look beside the suites first, where a checkout has a places.toml of its own.
     config = ["--scan-config=places.toml"] if Path("places.toml").exists() else []
     statuses = _Statuses()

@@ -3,20 +3,27 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from autoscan.programs.config import OpConfig, TensorConfig
+from autoscan.programs.data import LARGE_ELEMENTS, Fill
 from autoscan.programs.instance import Instance
 from autoscan.programs.nodes import operand_names, required_schema
 from autoscan.programs.schemas import Schema
 
 LONG_AXIS = 64
 GIVEN, LEFT_OUT, CONSTANT, AT_RUN_TIME = "given", "left out", "constant", "at run time"
-_AXIS_OF_ONE = "with an axis of 1"
+_ALL, _AXIS_OF_ONE, _LONG = "all", "with an axis of 1", "with a long axis"
+_FILLED = {fill: f"filled with {fill}" for fill in get_args(Fill)}
+_INCIDENTAL_VALUES = frozenset({_AXIS_OF_ONE, _LONG, *_FILLED.values()})
 _PLAIN_VALUES = frozenset({LEFT_OUT, AT_RUN_TIME, _AXIS_OF_ONE, "= 0", "= 1", "has 0", "has 1"})
 _COUNTED = ("inputs", "outputs")
+
+
+class Rank(int):
+    """As the value of a feature."""
 
 
 class Feature(NamedTuple):
@@ -34,6 +41,19 @@ class Feature(NamedTuple):
     def is_plain(self) -> bool:
         """Shrinking ends at these whatever the cause, so they say nothing about it."""
         return isinstance(self.value, int) or self.value in _PLAIN_VALUES
+
+    @property
+    def is_rank(self) -> bool:
+        return isinstance(self.value, Rank)
+
+    @property
+    def is_context(self) -> bool:
+        """A version, a rank, a count or constant operands: a backend has a path for each."""
+        return isinstance(self.value, int) or self.aspect == _ALL
+
+    @property
+    def is_incidental(self) -> bool:
+        return self.value in _INCIDENTAL_VALUES
 
     def __str__(self) -> str:
         return _label(self)
@@ -85,7 +105,7 @@ def _of_node(op: OpConfig, instance: Instance) -> Iterator[tuple[str, str | int]
             yield name, LEFT_OUT
         else:
             yield name, GIVEN
-            yield from ((name, kind) for kind in _kinds_of(value))
+            yield from ((name, kind) for kind in kinds_of(value))
     outputs = operand_names(op.outputs, schema.outputs, op.type)
     for formal, name in zip(schema.outputs, outputs + [""] * len(schema.outputs), strict=False):
         if formal.optional:
@@ -105,33 +125,35 @@ def _of_node(op: OpConfig, instance: Instance) -> Iterator[tuple[str, str | int]
     if schema.inputs and schema.inputs[-1].variadic:
         yield "inputs", min(len(names), 4)
     if names and all(name in program.weights for name in filter(None, names)):
-        yield "all", CONSTANT
+        yield _ALL, CONSTANT
 
 
 def _of_tensor(label: str, tensor: TensorConfig) -> Iterator[tuple[str, str | int]]:
     yield label, _dtype_name(tensor.dtype)
     if tensor.data is not None and tensor.data.size <= 16:
-        yield from ((label, kind) for kind in _kinds_of(tensor.data.tolist()))
+        yield from ((label, kind) for kind in kinds_of(tensor.data.tolist()))
         return
     sizes = [size for size in tensor.shape if isinstance(size, int)]
-    yield f"{label} rank", len(tensor.shape)
+    yield f"{label} rank", Rank(len(tensor.shape))
     if 0 in sizes:
         yield label, "empty"
     elif 1 in sizes:
         yield label, _AXIS_OF_ONE
     if max(sizes, default=0) >= LONG_AXIS:
-        yield label, "with a long axis"
+        yield label, _LONG
+    if math.prod(sizes) >= LARGE_ELEMENTS:
+        yield label, "large"
     if tensor.values.fill:
-        yield label, f"filled with {tensor.values.fill}"
+        yield label, _FILLED[tensor.values.fill]
 
 
-def _kinds_of(value: Any) -> set[str]:
+def kinds_of(value: Any) -> set[str]:
     if isinstance(value, str):
         return {f"= {value}"}
     if isinstance(value, np.dtype):
         return {f"= {_dtype_name(value)}"}
     if isinstance(value, list | tuple):
-        kinds = {f"has {kind.removeprefix('= ')}" for item in value for kind in _kinds_of(item)}
+        kinds = {f"has {kind.removeprefix('= ')}" for item in value for kind in kinds_of(item)}
         return kinds or {"= []"}
     if isinstance(value, int | float | np.number):
         if value in (0, 1) or not math.isfinite(value):

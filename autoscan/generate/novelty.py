@@ -104,6 +104,19 @@ def chosen_programs(
         yield best
 
 
+def random_programs(sample: Sample, seed: int, flags: int) -> Iterator[Chosen]:
+    """Distinct ones, as they come. `flags` go into their data seeds."""
+    random, taken, barren = Random(seed), set(), 0
+    while barren < _PATIENCE:
+        data_seed = random.getrandbits(32) | flags
+        drawn = draw_random(lambda draw: sample(draw, data_seed), random)  # noqa: B023
+        barren += 1
+        if drawn and (key := repr(drawn.choices)) not in taken:
+            taken.add(key)
+            barren = 0
+            yield Chosen.of(drawn)
+
+
 def _pairs(features: frozenset[str]) -> set[int]:
     return set(map(hash, itertools.combinations(sorted(features)[:_MAX_PAIRED_FEATURES], 2)))
 

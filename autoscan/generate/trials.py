@@ -4,22 +4,28 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from autoscan.findings.checks import Case
 from autoscan.generate.cache import remembered
+from autoscan.ops.edges import around, edges_of
+from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.oracle import Reference
 from autoscan.places import Place, PrecisionType
 from autoscan.programs.config import ProgramConfig, as_dtype
 from autoscan.programs.dynamic import MAX_ELEMENTS, Sizes, free_dimensions, with_dimensions
 from autoscan.programs.instance import FILLS, Instance
 from autoscan.programs.models import digest_of
-from autoscan.programs.nodes import required_schema
+from autoscan.programs.nodes import operand_names, required_schema
 from autoscan.programs.quantise import quantised
 from autoscan.values import Feeds, tensors_in
 
 DYNAMIC_SHAPES = 36
+# Flags above the 32 random bits of a data seed, so that a stored draw repeats with them.
+LARGE = 1 << 32  # the program is drawn large, and gets a third of the data sets
+AIMED = 1 << 33  # one more data set lies on the operator's edges
 _QUANTISED_TYPES = (PrecisionType.INT8, PrecisionType.UINT8)
 
 
@@ -85,11 +91,14 @@ class Recipe:
             each = min(self.data_sets, len(FILLS))
             shapes = [sizes for sizes in shapes for _ in range(each)]
         else:
-            shapes = [None] * self.data_sets
+            share = len(FILLS) if instance.seed & LARGE else 1
+            shapes = [None] * math.ceil(self.data_sets / share)
         data_sets = [
             instance.data_set(index, special_values=special, sizes=sizes)
             for index, sizes in enumerate(shapes[:1] if instance.has_one_data_set else shapes)
         ]
+        if instance.seed & AIMED and (aimed := _aimed(instance, data_sets[0])):
+            data_sets.append(data_sets[0] | aimed)
         note = "dynamic shapes" if instance.symbols else None
         if self.dynamic and not note:
             note = "some programs had no dimension that could vary"
@@ -135,6 +144,24 @@ class SizedRecipe(Recipe):
         ]
         data_sets.append(instance.data_set(0, special_values=special, sizes=halves))
         return Trial(case, data_sets, "dynamic shapes")
+
+
+def _aimed(instance: Instance, plain: Feeds) -> Feeds:
+    """Other data for the first node's first operand, and for those that it may tie with."""
+    program, rng = instance.program, np.random.default_rng(instance.seed)
+    op = program.ops[0]
+    names = operand_names(op.inputs, required_schema(op.type, instance.opset).inputs, op.type)
+    known: dict[str, Any] = plain | {name: instance.weight(name) for name in program.weights}
+    operands = [known.get(name) for name in names]
+    aimed: Feeds = {}
+    for name in names:
+        tensor = program.inputs.get(name)
+        if not tensor or not tensor.is_generated or tensor.dtype not in ORDINARY_DTYPES:
+            continue
+        is_free = not (tensor.values.sampler or tensor.values.fill or tensor.values.deviation)
+        if is_free and tensor.dtype.kind != "b" and (name == names[0] or known[name].size > 1):
+            aimed[name] = around(edges_of(op, operands, rng), known[name], tensor.values, rng)
+    return aimed
 
 
 def _lacks_int8(instance: Instance) -> bool:

@@ -43,6 +43,10 @@ class Spec:
     omits: Mapping[str, str] = field(default_factory=dict)
     # The oldest version in which ONNX's checker accepts a main type other than float32.
     other_types_since: int = 1
+    # How many ordinary compiles a program with one of these notes costs.
+    costs: Mapping[str, int] = field(default_factory=dict)
+    # Why it gets no large program.
+    stays_small: str = ""
 
     @cached_property
     def schemas(self) -> dict[int, Schema]:
@@ -61,6 +65,15 @@ class Spec:
             for precision in (PrecisionType.FP32, *others)
             if any(self._dtypes_at(schema, as_dtype(precision)) for schema in schemas)
         )
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Images hold any such tensor. Of the other operators they suit only Conv."""
+        return set(IMAGE_LAYOUTS) <= set(self.layouts) and not self.quantised
+
+    def cost_of(self, program: ProgramConfig) -> int:
+        noted = (cost for note, cost in self.costs.items() if f"{self.op}: {note}" in program.tags)
+        return max(noted, default=1)
 
     def main_parameter(self, schema: Schema) -> Parameter:
         formals = (*schema.inputs, *schema.outputs)
@@ -89,12 +102,16 @@ class Spec:
             node.type_of(schema.inputs[0].name, among=[first.dtype])
         return list(self.build(node) or node.finish())
 
+    def drawn_as(self, precision: PrecisionType) -> PrecisionType:
+        """Where the operator has no int8, the engine quantises a float program."""
+        is_quantised = precision is PrecisionType.INT8 and precision not in self.precisions
+        return PrecisionType.FP32 if is_quantised else precision
+
     def draw_program(
         self, draw: Draw, precision: PrecisionType, layout: DataLayoutType = DataLayoutType.NCHW
     ) -> ProgramConfig:
-        oldest = OLDEST_OPSET
-        if precision is PrecisionType.INT8 and precision not in self.precisions:
-            precision, oldest = PrecisionType.FP32, PER_CHANNEL_OPSET  # the engine quantises it
+        oldest = OLDEST_OPSET if self.drawn_as(precision) is precision else PER_CHANNEL_OPSET
+        precision = self.drawn_as(precision)
         candidates = dict.fromkeys(max(opset, oldest) for opset in self.schemas)
         opsets = [
             opset

@@ -34,6 +34,10 @@ class Table:
     memory_mb: float | None = None
     special_values: bool = True
     smoke_programs: int = 3
+    # Tables of one group share an importer, so the standard profile shares its work among them.
+    sample_group: str = ""
+    sample_one_in: int = 1  # of the operators, unless --place names the table
+    program_seconds: float = 0.02  # roughly: for sharing that work, and saying how long it takes
     gaps: tuple[str, ...] | None = None
     # Folders that its worker imports from first: another release, or one's own build.
     pythonpath: tuple[str, ...] = ()
@@ -244,6 +248,9 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "memory_mb": _positive,
     "special_values": _flag,
     "smoke_programs": lambda value: math.ceil(_positive(value)),
+    "sample_group": _text,
+    "sample_one_in": lambda value: math.ceil(_positive(value)),
+    "program_seconds": _positive,
     "gaps": _list_of(_text),
     "pythonpath": _list_of(_text),
 }

@@ -23,6 +23,17 @@ class Selection:
         self._used.update(matching)
         return bool(matching) if self.patterns else enabled
 
+    def selects_with_suites(self, place: Place) -> bool:
+        """For a variant that the packaged suites take whenever they take its whole target."""
+        table, own = self.config.tables.get(place.table), self.config.tables.get(place.target.value)
+        is_taken = place.target.value in self.patterns if self.patterns else True
+        return bool(table and table.with_suites and own and own.enabled and is_taken)
+
+    def spells_out(self, place: Place) -> bool:
+        """Whether an id or a glob selects it, and not just the name of its target or variant."""
+        exact = (p for p in self.patterns if set(p) & set("-*?["))
+        return any(_matches(pattern, place) for pattern in exact)
+
     def require_possible_patterns(self) -> None:
         """Catch a misspelt target or variant before any test is collected."""
         for pattern in self.patterns:

@@ -24,6 +24,12 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         pluginmanager.register(StaleResults(config), "autoscan-stale-results")
 
 
+@pytest.hookimpl(wrapper=True)  # so that it comes before xdist's
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    options.use_all_cores(config)
+    return (yield)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Starter(config), "autoscan-starter")
     config.addinivalue_line("markers", "workload: an autoscan test that only `-m workload` runs")
@@ -80,8 +86,12 @@ class _Starter:
         self._config = config
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "autoscan") and not hasattr(self._config, "workerinput"):
+        if hasattr(self._config, "workerinput"):
+            return
+        if hasattr(report, "autoscan"):
             _reporter_of(self._config).add(report.autoscan)
+        if hasattr(report, "autoscan_seconds"):
+            _reporter_of(self._config).progress.add(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

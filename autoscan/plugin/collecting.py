@@ -1,6 +1,7 @@
 """One pytest item for each place of a test."""
 
-import hashlib
+import re
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,11 +10,15 @@ from typing import Any
 import pytest
 
 from autoscan.errors import UsageError
+from autoscan.folders import suites_folder
 from autoscan.garbage import seldom_collected
 from autoscan.places import Config, Place, Selection, load_config
+from autoscan.places.sampling import Depth, bucket, covering_sample
+from autoscan.plugin.options import DEFAULT_PROFILE, PROFILES, is_standard
 
 PLACE_FIXTURE, CASE_ARGUMENT = "scan_place", "scan_case"
 _WORKLOADS_ARE_OFF = "Workloads are off; -m workload runs them."
+_SHARE_WITHOUT_COMPILE = 0.2
 _SMOKE_SAMPLE = 40  # of the other places, one in this many runs
 
 
@@ -22,6 +27,8 @@ class ScanClass(pytest.Class):
 
     places: list[Place]
     cases: list[tuple[Any, Place]]
+    depths: dict[Place, Depth]  # of the places that run by the standard profile's plan
+    seconds: dict[Place, float]  # roughly
     collection: "Collection"
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
@@ -31,7 +38,7 @@ class ScanClass(pytest.Class):
             return []
         try:
             instance = self.newinstance()
-            self.places, self.cases = self.collection.items_of(instance)
+            self.collection.fill(self, instance)
         except UsageError as error:
             raise self.CollectError(f"{self.nodeid}: {error}") from None
         if not self.places:
@@ -102,13 +109,23 @@ class Collection:
     def pytest_report_collectionfinish(self) -> list[str]:
         return [_WORKLOADS_ARE_OFF] if self._workloads_are_off else []
 
-    def items_of(self, test: Any) -> tuple[list[Place], list[tuple[Any, Place]]]:
-        """The places to run on and, for a case table, each case with each of its places."""
+    def fill(self, collector: ScanClass, test: Any) -> None:
+        """With the places to run on and, for a case table, each case with each of its places."""
         declared = test.collect_places(self.config)
-        if not (table := test.collect_cases(declared)):
-            return self._chosen(test, declared), []
-        cases = [(case, place) for case, own in table for place in self._chosen(test, own)]
-        return list(dict.fromkeys(place for _, place in cases)), cases
+        collector.cases, collector.depths = [], {}
+        if table := test.collect_cases(declared):
+            collector.cases = [(case, p) for case, own in table for p in self._chosen(test, own)]
+            collector.places = list(dict.fromkeys(place for _, place in collector.cases))
+        elif is_standard(self._pytest) and test.sampled_spec:
+            is_packaged = collector.path.parent == suites_folder() / "op_tests"
+            collector.depths = self._sampled(test, declared, is_packaged)
+            collector.places = list(collector.depths)
+        else:
+            collector.places = self._chosen(test, declared)
+        collector.seconds = {
+            place: self._seconds(test, place, collector.depths.get(place), bool(table))
+            for place in collector.places
+        }
 
     def _chosen(self, test: Any, declared: list[Place]) -> list[Place]:
         from autoscan.testing.base import stable_name
@@ -128,13 +145,70 @@ class Collection:
             return kept
         return places
 
+    def _sampled(self, test: Any, declared: list[Place], is_packaged: bool) -> dict[Place, Depth]:
+        from autoscan.testing.base import stable_name
+
+        chosen = set(self._chosen(test, declared))
+        selection = self.selection
+        places = [
+            place
+            for place in declared
+            if place in chosen or (is_packaged and selection.selects_with_suites(place))
+        ]
+        spelt_out = {place for place in chosen if selection.spells_out(place)}
+        name, tables = stable_name(type(test)), self.config.tables
+        idle = {
+            key
+            for key, table in tables.items()
+            if key not in selection.patterns and bucket(name, table.sample_one_in)
+        }
+        depths = covering_sample(
+            name,
+            (place for place in places if place not in spelt_out and place.table not in idle),
+            self.config,
+            every_layout=test.sampled_spec.quantised,  # these have kernels for each
+        )
+        for place in places:
+            is_unseen = place.variant in test.named_devices and place.table not in tables
+            if place in spelt_out or is_unseen or place.id in self._ids_asked_for:
+                depths.setdefault(place, Depth.FULL)
+        self._left_out += len(chosen - depths.keys())
+        return {place: depths[place] for place in places if place in depths}
+
+    @cached_property
+    def _ids_asked_for(self) -> set[str]:
+        """Any item can be run by its id, whether it is in the sample or not."""
+        return {found for each in self._pytest.args for found in re.findall(r"\[(.*)\]$", each)}
+
+    def _seconds(self, test: Any, place: Place, depth: Depth | None, is_case: bool) -> float:
+        from autoscan.generate.plan import Plan
+
+        if self.config.why_unlisted(place):
+            return 0.0
+        table, option = self.config.tables[place.table], self._pytest.option
+        if depth:
+            return table.program_seconds * Plan(test.sampled_spec, depth).expected_programs
+        count = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
+        share = 1 if place.threads == 1 else _SHARE_WITHOUT_COMPILE
+        return table.program_seconds * share * (1 if is_case else count or table.smoke_programs)
+
+    def plan(self, items: Iterable[pytest.Item]) -> dict[str, Any]:
+        """What the run will do, in a form that xdist can send."""
+        places = [(item, place) for item in items if (place := place_of(item))]
+        return {
+            "profile": self._pytest.option.scan_profile or DEFAULT_PROFILE,
+            "items": dict(Counter(place.table for _, place in places)),
+            "seconds": sum(scan_class_of(item).seconds[place] for item, place in places),
+            "left_out": self._left_out,
+        }
+
     def _smoke_places(self, test: str, places: list[Place]) -> Iterator[Place]:
         first: dict[str, Place] = {}
         for place in sorted(places, key=lambda place: bool(self.config.why_unlisted(place))):
             first.setdefault(place.table, replace(place, threads=1))
         for place in places:
             build = replace(place, threads=1)  # other thread counts share its compiles
-            if build == first[place.table] or _bucket(f"{test} {build}", _SMOKE_SAMPLE) == 0:
+            if build == first[place.table] or bucket(f"{test} {build}", _SMOKE_SAMPLE) == 0:
                 yield place
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -164,7 +238,7 @@ class Collection:
                 raise pytest.UsageError(self._problem) from None
         if shard := self._pytest.option.scan_shard:
             index, count = shard
-            is_ours = {item: _bucket(_shard_key(item), count) == index - 1 for item in items}
+            is_ours = {item: bucket(_shard_key(item), count) == index - 1 for item in items}
             self._pytest.hook.pytest_deselected(items=[i for i in items if not is_ours[i]])
             items[:] = [item for item in items if is_ours[item]]
 
@@ -174,12 +248,13 @@ def place_of(item: pytest.Item) -> Place | None:
     return callspec.params.get(PLACE_FIXTURE) if callspec else None
 
 
+def scan_class_of(item: pytest.Item) -> ScanClass:
+    assert isinstance(item.parent, ScanClass)
+    return item.parent
+
+
 def _shard_key(item: pytest.Item) -> str:
     """Free of the root folder, which differs between machines, and of the thread count."""
     name = f"{item.path.name}::{item.nodeid.partition('::')[2]}"
     place = place_of(item)
     return name.replace(place.id, place.id.rpartition("-")[0]) if place else name
-
-
-def _bucket(text: str, count: int) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) % count

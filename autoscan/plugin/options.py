@@ -3,12 +3,17 @@
 import argparse
 import math
 import os
+from pathlib import Path
 
 import pytest
 
-# Programs per item. Under smoke, each table's smoke_programs.
-PROFILES = {"smoke": None, "dev": 10, "ci": 25, "nightly": 200}
-DEFAULT_PROFILE = "dev"
+from autoscan.folders import SUITES, suites_folder
+
+# Programs per item. Under smoke, each table's smoke_programs. Under standard, an operator's test
+# that declares no place has a plan instead.
+PROFILES = {"smoke": None, "standard": 10, "dev": 10, "ci": 25, "nightly": 200}
+DEFAULT_PROFILE = "standard"
+_BYTES_PER_PROCESS = 2 << 30  # with a worker for each backend
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -52,6 +57,27 @@ def any_given(config: pytest.Config) -> bool:
         or option.scan_require_places
         or option.scan_out
     )
+
+
+def is_standard(config: pytest.Config) -> bool:
+    return config.option.scan_profile in (None, "standard") and not config.option.scan_examples
+
+
+def use_all_cores(config: pytest.Config) -> None:
+    """For a whole packaged suite, unless the command says otherwise."""
+    option, folder = config.option, suites_folder()
+    asked = {Path(config.invocation_params.dir, argument).resolve() for argument in config.args}
+    is_whole = asked and asked <= {(folder / name).resolve() for name in SUITES}
+    is_open = getattr(option, "numprocesses", 0) is None and option.dist == "no"
+    is_watched = option.keyword or option.collectonly or option.usepdb or option.capture == "no"
+    if is_whole and is_open and not is_watched and not hasattr(config, "workerinput"):
+        import psutil
+
+        cores = len(psutil.Process().cpu_affinity())
+        count = min(cores, psutil.virtual_memory().total // _BYTES_PER_PROCESS)
+        if count > 1:
+            option.numprocesses, option.dist = count, "worksteal"
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core is busy already
 
 
 def resolve(config: pytest.Config) -> None:

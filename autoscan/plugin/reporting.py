@@ -8,6 +8,7 @@ import pytest
 
 from autoscan.errors import UsageError
 from autoscan.plugin.options import DEFAULT_PROFILE
+from autoscan.plugin.progress import Progress, left_out_line
 from autoscan.report.results import DEFAULT_OUT, Record, ResultsFile
 from autoscan.report.terminal import failures, summary
 
@@ -19,6 +20,7 @@ def out_folder(config: pytest.Config) -> Path:
 class Reporter:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self.progress = Progress(config)
         self._left_out = 0
         self._lost_items = False  # some failed without leaving a record
         self._problem: str | None = None
@@ -104,7 +106,11 @@ class Reporter:
             for line in summary(records) + failures(records, out):
                 write(line)
             if self._left_out:
-                write(f"The smoke profile left out {self._left_out:,} items; dev runs them all.")
+                write(
+                    left_out_line(
+                        self._config.option.scan_profile or DEFAULT_PROFILE, self._left_out
+                    )
+                )
             write(f"Seed {self._config.option.scan_seed}. Results: {self._file.path}")
         if self._problem:
             write(f"ERROR: {self._problem}", red=True)

@@ -8,8 +8,8 @@ import pytest
 
 from autoscan.errors import UsageError
 from autoscan.places import Place
-from autoscan.plugin.collecting import Collection, place_of
-from autoscan.plugin.options import DEFAULT_PROFILE, PROFILES
+from autoscan.plugin.collecting import Collection, place_of, scan_class_of
+from autoscan.plugin.options import DEFAULT_PROFILE, PROFILES, is_standard
 from autoscan.plugin.reporting import out_folder
 from autoscan.report.results import plain
 
@@ -27,6 +27,7 @@ class Runner:
     def __init__(self, config: pytest.Config, collection: Collection) -> None:
         self._pytest = config
         self._collection = collection
+        self._has_told_plan = False
 
     @cached_property
     def engine(self) -> "Engine":
@@ -87,15 +88,25 @@ class Runner:
         place, option, config = result.place, self._pytest.option, self._collection.config
         table = config.tables.get(place.table)
         reason = config.why_unlisted(place)
-        if not reason and not self._collection.selection.selects(place):
+        depth, selection = scan_class_of(item).depths.get(place), self._collection.selection
+        if not (
+            reason or selection.selects(place) or (depth and selection.selects_with_suites(place))
+        ):
             reason = f"[{place.table}] has enabled = false; --place {place.table} runs it"
         programs = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
-        is_fixed = bool(option.scan_examples or option.scan_profile)
+        is_fixed = not is_standard(self._pytest)
         count = programs or (table.smoke_programs if table else 1)
         address = f"{item.path}::{item.nodeid.partition('::')[2]}"
         item.instance.start_item(
             Item(
-                self.engine, self.settings, result, count, is_fixed, address, option.scan_reproduce
+                self.engine,
+                self.settings,
+                result,
+                count,
+                is_fixed,
+                address,
+                option.scan_reproduce,
+                depth,
             )
         )
         if table and not reason and (reason := self.engine.why_cannot_run(result)):
@@ -118,8 +129,13 @@ class Runner:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
+        if place := place_of(item):
+            report.autoscan_seconds = scan_class_of(item).seconds[place]
+            if not self._has_told_plan:
+                report.autoscan_plan = self._collection.plan(item.session.items)
+                self._has_told_plan = True
         is_last_word = report.when == "call" or (report.when == "setup" and not report.passed)
-        if is_last_word and (place := place_of(item)):
+        if is_last_word and place:
             record = self._result(item, place).record()
             del item.stash[_RESULT]
             # A mark, a fixture or the test's own code may have decided otherwise.

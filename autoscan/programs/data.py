@@ -15,6 +15,7 @@ from autoscan.values import Array, is_float
 Fill: TypeAlias = Literal["plain", "edges", "special", "zeros", "ones"]
 Shape: TypeAlias = tuple[int, ...]
 
+LARGE_ELEMENTS = 100_000
 _TIES = np.array([0, 1, -1, 2, -2, 0.5, -0.5, 1.5, -1.5, 2.5, 3])
 _SPECIALS = (
     (np.nan,),

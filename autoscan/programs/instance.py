@@ -71,12 +71,28 @@ class Instance:
         inputs = [tensor_info(name, t.dtype, t.shape) for name, t in program.inputs.items()]
         inputs += [tensor_info(name, a.dtype, a.shape) for name, a in self._offsets().items()]
         weights = [
-            onnx.numpy_helper.from_array(self._array(name, 0, "plain", {}, special_values), name)
+            onnx.numpy_helper.from_array(self.weight(name, special_values=special_values), name)
             for name in program.weights
         ]
         nodes = to_nodes(program, self.opset, [*(i.name for i in inputs), *program.weights])
         model = make_model(nodes, inputs, program.outputs, weights, self.opset)
         return with_inferred_outputs(model)
+
+    def result_shapes(self) -> list[list[int]]:
+        """As far as inference knows them, with 0 for an unknown size. It generates no data."""
+        program = self.program
+        given = {name: t for name, t in program.tensors.items() if t.data is not None}
+        others = {name: t for name, t in program.tensors.items() if name not in given}
+        inputs = [tensor_info(name, t.dtype, t.shape) for name, t in others.items()]
+        literals = [onnx.numpy_helper.from_array(self.weight(name), name) for name in given]
+        nodes = to_nodes(program, self.opset, program.tensors)
+        model = with_inferred_outputs(
+            make_model(nodes, inputs, program.outputs, literals, self.opset)
+        )
+        return [[dim.dim_value for dim in o.type.tensor_type.shape.dim] for o in model.graph.output]
+
+    def weight(self, name: str, *, special_values: bool = True) -> Array:
+        return self._array(name, 0, "plain", {}, special_values)
 
     def data_set(
         self, index: int, *, special_values: bool = True, sizes: Mapping[str, int] | None = None

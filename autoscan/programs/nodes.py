@@ -95,12 +95,12 @@ def to_node(op: OpConfig, opset: int) -> onnx.NodeProto:
     inputs = operand_names(op.inputs, schema.inputs, op.type)
     outputs = operand_names(op.outputs, schema.outputs, op.type)
     attributes = [
-        _attribute(schema, name, value) for name, value in op.attrs.items() if value is not None
+        attribute_of(schema, name, value) for name, value in op.attrs.items() if value is not None
     ]
     return onnx.NodeProto(op_type=op.type, input=inputs, output=outputs, attribute=attributes)
 
 
-def _attribute(schema: Schema, name: str, value: Any) -> onnx.AttributeProto:
+def attribute_of(schema: Schema, name: str, value: Any) -> onnx.AttributeProto:
     if name not in schema.attributes:
         is_input = any(formal.name == name for formal in schema.inputs)
         hint = "In this opset it is an input." if is_input else suggest(name, schema.attributes)

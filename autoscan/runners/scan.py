@@ -1,22 +1,29 @@
 """One test on one place: choose programs, check them, and hand what fails to triage."""
 
 import base64
+import functools
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hypothesis.database import ExampleDatabase, choices_from_bytes
 
 from autoscan.engine.core import BATCH_BYTES, Engine
+from autoscan.engine.foresight import Foresight
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.generate.cache import recalled_programs
-from autoscan.generate.features import features_in_schema, features_of, labels
-from autoscan.generate.novelty import Chosen, chosen_again, seed_from
-from autoscan.generate.trials import Recipe, Trial
+from autoscan.generate.coverage import Candidate
+from autoscan.generate.features import Feature, features_in_schema, features_of, labels
+from autoscan.generate.novelty import Chosen, chosen_again, random_programs, seed_from
+from autoscan.generate.plan import Plan
+from autoscan.generate.trials import LARGE, Recipe, Trial
 from autoscan.ops.choices import Draw
+from autoscan.ops.large import draw_large_program
+from autoscan.ops.registry import Spec
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.nodes import required_schema
@@ -28,7 +35,7 @@ from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws, stored_draws
 DEFAULT_SHRINK_SECONDS = 20.0
 # While too few programs have matched, a few more than were asked for may run.
 _SPARE_PROGRAMS, _SPARE_WHEN_DISPUTED = 2, 8
-_BATCH_PROGRAMS = 25
+_BATCH_PROGRAMS, _MAX_INVALID = 25, 5000
 _INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 30, 8
 
 
@@ -55,6 +62,8 @@ class Subject:
     pinned: Sequence[ProgramConfig] = ()  # run before the drawn ones
     reproduce: str | None = None  # run this one alone
     item: str = ""  # the pytest item, if a failure cannot happen without the test's own code
+    spec: Spec | None = None  # that `sample` draws from, and that large programs come from
+    plan: Plan | None = None  # it chooses the programs, in place of so many drawn ones
 
 
 class Scan:
@@ -66,6 +75,8 @@ class Scan:
         self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
         self._seen = Seen()
+        self._questions: Counter[Feature] = Counter()
+        self._matching: list[int] = []  # the data sets on which the last program matched
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
@@ -82,21 +93,24 @@ class Scan:
     def _must_stop(self) -> bool:
         return bool(self._seen) and not self.settings.keep_going
 
-    def _batches(self) -> Generator[list[Chosen], None, None]:
+    def _batches(self) -> Generator[list[Candidate], None, None]:
         subject, result = self.subject, self.result
         if subject.reproduce is not None:
             if (chosen := self._restore(decode_choices(subject.reproduce))) is None:
                 raise UsageError("reproduce= does not fit this test's draws any more.")
             result.min_matches = 1
-            yield [chosen]
+            yield [self._candidate(chosen, thorough=True)]
             return
         wanted = result.programs + len(subject.pinned) + subject.programs
         for index, program in enumerate(subject.pinned):
             instance = subject.recipe.instance(
                 program, seed_from(self.settings.seed, index) % 2**32
             )
-            yield [Chosen(instance, (), features_of(instance))]
+            yield [self._candidate(Chosen(instance, (), features_of(instance)))]
         if not subject.programs:
+            return
+        if subject.plan:
+            yield from self._planned(subject.plan)
             return
         seed = seed_from(self.settings.seed, subject.name, str(self.place.precision))
         occasion = repr(
@@ -108,12 +122,42 @@ class Scan:
                 count = min(max(wanted - result.programs, 1), _BATCH_PROGRAMS, draws_left)
                 draws_left -= count
                 if batch := _take(stream, count):
-                    yield batch
+                    yield list(map(self._candidate, batch))
                     continue
                 # The test has no more distinct programs than these.
                 drawn = result.programs + result.checks[Verdict.INVALID]
                 result.min_matches = min(result.min_matches, drawn)
                 return
+
+    def _planned(self, plan: Plan) -> Iterator[list[Candidate]]:
+        result, wanted = self.result, set[Feature]()
+        programs = plan.programs(
+            self._candidates,
+            Foresight(self.engine, self.place, plan.spec.op).rules_for,
+            wanted,
+            at_least=result.min_matches - result.matched_programs,
+        )
+        with suppress(StopIteration):
+            candidate = next(programs)
+            result.features_wanted |= labels(wanted)
+            while not result.checks[Verdict.COMPILED]:  # more would compare nothing either
+                self._matching = []
+                yield [candidate]
+                candidate = programs.send(self._matching)
+
+    def _candidates(self, flags: int) -> Iterator[Candidate]:
+        """Each place has its own, so that tables which share an importer meet other programs."""
+        seed = seed_from(self.settings.seed, self.subject.name, self.place.id, flags)
+        for chosen in random_programs(self._sample, seed, flags):
+            if self.subject.is_valid(chosen.instance.program):
+                yield self._candidate(chosen)
+            else:
+                self.result.checks[Verdict.INVALID] += 1
+                if self.result.checks[Verdict.INVALID] > _MAX_INVALID:
+                    return
+
+    def _candidate(self, chosen: Chosen, *, thorough: bool = False) -> Candidate:
+        return Candidate(chosen, lambda: self._trial(chosen.instance, thorough=thorough))
 
     def _has_run_enough(self, wanted: int) -> bool:
         result = self.result
@@ -129,10 +173,11 @@ class Scan:
             chosen = self._restore(stored)
             failures = len(self.result.failures)
             if chosen and self.subject.is_valid(chosen.instance.program):
-                checks = self._checks(trial := self._trial(chosen.instance, thorough=True))
+                candidate = self._candidate(chosen, thorough=True)
+                checks = self._checks(candidate.trial)
                 # One that passes now is not counted, so that this run is like any other.
                 if checks[-1].failed:
-                    self._count(chosen, trial, checks)
+                    self._count(candidate, checks)
             if database and len(self.result.failures) == failures:
                 database.delete(self._key, stored)
             if self._must_stop:
@@ -146,12 +191,17 @@ class Scan:
 
     def _sample(self, draw: Draw, seed: int) -> Instance:
         seed_globals(seed)
-        return self.subject.recipe.instance(self.subject.sample(draw), seed)
+        sample, place = self.subject.sample, self.place
+        if seed & LARGE and (spec := self.subject.spec):
+            sample = functools.partial(draw_large_program, spec, place.precision, place.layout)
+        return self.subject.recipe.instance(sample(draw), seed)
 
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
         recipe = self.subject.recipe
         if thorough:
             trial = replace(recipe, data_sets=THOROUGH_DATA_SETS).trial(instance)
+        elif self.subject.plan:  # no other item has the same programs
+            trial = recipe.trial(instance)
         else:
             trial = self.engine.recent.trial(recipe, instance)
         return replace(trial, case=self.subject.complete(trial.case, instance.program))
@@ -159,44 +209,54 @@ class Scan:
     def _checks(self, trial: Trial) -> list[Check]:
         return list(self.engine.checks(trial.case, self.place, trial.data_sets))
 
-    def _try(self, batch: list[Chosen]) -> None:
-        waiting = iter(batch)
-        while group := self._next_trials(waiting):
-            trials = [trial for _, trial in group]
-            checked = self.engine.checks_of_each(trials, self.place)
-            for (chosen, trial), checks in zip(group, checked, strict=True):
-                self._count(chosen, trial, checks)
+    def _try(self, batch: list[Candidate]) -> None:
+        batch.reverse()  # each is let go of once it has run, with its data
+        while group := self._next_group(batch):
+            checked = self.engine.checks_of_each([each.trial for each in group], self.place)
+            for candidate, checks in zip(group, checked, strict=True):
+                self._count(candidate, checks)
                 if self._must_stop:
                     return
 
-    def _next_trials(self, waiting: Iterator[Chosen]) -> list[tuple[Chosen, Trial]]:
+    def _next_group(self, waiting: list[Candidate]) -> list[Candidate]:
         """Of valid and new programs, as many as memory allows."""
         group, size = [], 0
-        while size < BATCH_BYTES // 8 and (chosen := next(waiting, None)):
-            if not self.subject.is_valid(chosen.instance.program):
+        while size < BATCH_BYTES // 8 and waiting:
+            candidate = waiting.pop()
+            if not self.subject.is_valid(candidate.chosen.instance.program):
                 self.result.checks[Verdict.INVALID] += 1
-                continue
-            trial = self._trial(chosen.instance, thorough=self.subject.reproduce is not None)
-            if (digest := trial.digest) not in self._digests:
+            elif (digest := candidate.trial.digest) not in self._digests:
                 self._digests.add(digest)
-                group.append((chosen, trial))
-                size += trial.nbytes
+                group.append(candidate)
+                size += candidate.trial.nbytes
         return group
 
-    def _count(self, chosen: Chosen, trial: Trial, checks: list[Check]) -> None:
-        result, instance = self.result, chosen.instance
-        if trial.note:
-            result.notes[trial.note] = None
-        if result.add_program(checks):
-            result.features_covered |= chosen.labels
+    def _count(self, candidate: Candidate, checks: list[Check]) -> None:
+        result, instance = self.result, candidate.chosen.instance
+        if note := candidate.trial.note:
+            result.notes[note] = None
+        result.add_program(checks)
+        self._matching = candidate.matching(checks)
+        result.features_covered |= labels(
+            feature
+            for feature in (candidate.features if self._matching else ())
+            if str(feature) not in result.features_covered
+            and self._may_ask(candidate, feature)
+            and candidate.matters(feature, self._matching)
+        )
         result.timings += self.engine.timings(checks[0])
-        result.features_wanted |= chosen.labels
+        result.features_wanted |= labels(candidate.features)
         if len(ops := instance.program.ops) == 1:
             result.features_wanted |= labels(
                 features_in_schema(required_schema(ops[0].type, instance.opset))
             )
         if checks[-1].failed and len(self._seen) < _MAX_DISTINCT_FAILURES:
-            self._file(chosen, checks[-1])
+            self._file(candidate.chosen, checks[-1])
+
+    def _may_ask(self, candidate: Candidate, feature: Feature) -> bool:
+        """A setting that has not mattered so far is asked about ever more seldom."""
+        self._questions[feature] += 1
+        return candidate.has_asked(feature) or self._questions[feature].bit_count() <= 2
 
     def _file(self, chosen: Chosen, check: Check) -> None:
         def trial(instance: Instance) -> Trial | None:

@@ -18,7 +18,9 @@ from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check
 from autoscan.findings.folders import load_facts
 from autoscan.generate.trials import Recipe, SizedRecipe
+from autoscan.ops.registry import Spec
 from autoscan.places import Config, Place
+from autoscan.places.sampling import Depth
 from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
 from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, ModelScan
@@ -46,12 +48,16 @@ class Item:
     programs_are_fixed: bool  # by an option, which beats the test's own max_examples
     address: str = ""  # what pytest takes to run this item
     reproduce: str | None = None  # an option, which beats the test's own
+    depth: Depth | None = None  # if it runs by the standard profile's plan
 
 
 class AutoScanTest:
     # One build with symbolic dimensions, run on many shapes.
     dynamic_shapes: ClassVar[bool] = False
     data_sets: ClassVar[int] = Recipe.data_sets
+
+    # Set by a test of one operator that declares no place: the standard profile samples those.
+    sampled_spec: Spec | None = None
 
     _item: Item | None = None
     _devices: list[str] | None = None
@@ -152,7 +158,10 @@ class AutoScanTest:
         wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
         item.result.min_matches = item.result.matched_programs + wanted
         with self._portable(passes) as own:
-            self._run(self._subject(programs, quant, own), item.reproduce or reproduce)
+            subject = self._subject(programs, quant, own)
+            if max_examples is not None:
+                subject = replace(subject, plan=None)
+            self._run(subject, item.reproduce or reproduce)
 
     def run_case(self, case: FixedCase, quant: bool = False, passes: Any = None) -> None:
         with self._portable(passes) as own:

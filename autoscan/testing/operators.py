@@ -1,10 +1,13 @@
 """OperatorTest: a test of one operator's spec, on every place where the operator is valid."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
+from autoscan.generate.plan import Plan
 from autoscan.ops import IMAGE_LAYOUTS, spec_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.programs.config import ProgramConfig
+from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest, Item
 
 _FLOATS = (PrecisionType.FP32, PrecisionType.FP16)
@@ -22,12 +25,21 @@ class OperatorTest(AutoScanTest):
     def collect_places(self, config: Config) -> list[Place]:
         if not self._declarations:
             self._declare_every_valid_place(config)
+            self.sampled_spec = spec_of(self.operator)
         return super().collect_places(config)
 
     def start_item(self, item: Item) -> None:
         item.result.ops[self.operator] = None
         item.result.extra["subject"] = self.operator
         super().start_item(item)
+
+    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+        if not self.operator:  # a subclass that draws its own programs may name none
+            return super()._subject(programs, quant, passes)
+        spec, depth = spec_of(self.operator), self._running().depth
+        from_spec = type(self).sample_program_configs is OperatorTest.sample_program_configs
+        plan = Plan(spec, depth, draws_large=from_spec) if depth else None
+        return replace(super()._subject(programs, quant, passes), spec=spec, plan=plan)
 
     def _declare_every_valid_place(self, config: Config) -> None:
         spec = spec_of(self.operator)

@@ -84,7 +84,7 @@ def _scores(*, signed: bool) -> Values:
     return Values(sampler=sample)
 
 
-@spec("NonMaxSuppression")
+@spec("NonMaxSuppression", stays_small="the reference compares each pair of boxes in Python")
 def non_max_suppression(node: NodeBuilder) -> None:
     draw = node.draw
     batch, classes = draw.one_of([1, 1, 2, 3]), draw.one_of([1, 1, 2, 3])

@@ -59,6 +59,7 @@ def _scales(node: NodeBuilder, dtype: DType, typical: float) -> Values:
     if not is_float(dtype):
         return Values(low=1, high=8)
     if dtype == _E8M0 or node.draw.chance(0.3):
+        node.note("scales that give exact ties", node.schema.op != "DequantizeLinear")
         exponent = round(math.log2(typical))
         return Values(sampler=lambda rng, shape: 2.0 ** rng.integers(exponent, exponent + 2, shape))
     return Values(sampler=lambda rng, shape: typical * rng.uniform(0.5, 2, shape))

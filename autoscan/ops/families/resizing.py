@@ -13,6 +13,7 @@ _MAX_INPUT, _MAX_GROWTH = 1024, 32
 # depend on the precision of that product: 10 * 0.7 is 7 in float32, and less in float64.
 _UP = (2.0, 1.0, 3.0, 1.5, 2.0, 1.25, 2.5, 1.7, 4.0)
 _DOWN = (0.5, 0.75, 0.6, 0.25, 0.8, 1 / 3)
+_CUBIC, _CUBIC_IN_3D = "cubic in one or two dimensions", "cubic in three dimensions"
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", _CROP)
 _TRANSFORMS_OF_VERSION = {11: ("tf_half_pixel_for_nn",), 19: ("half_pixel_symmetric",)}
@@ -65,14 +66,14 @@ def upsample(node: NodeBuilder) -> None:
     node.literal("scales", _scales(node, x, axes, options))
 
 
-@spec("Resize", layouts=CHANNEL_LAYOUTS)
+@spec("Resize", layouts=CHANNEL_LAYOUTS, costs={_CUBIC: 4, _CUBIC_IN_3D: 40})
 def resize(node: NodeBuilder) -> None:
     if node.version == 10:
         upsample(node)
         return
     draw = node.draw
     x, changing = _image(node)
-    _filter(node)
+    _filter(node, x)
     transforms = _TRANSFORMS + _TRANSFORMS_OF_VERSION.get(node.version, ())
     transform = draw.one_of(transforms)
     node.set_or_default("coordinate_transformation_mode", transform, "half_pixel")
@@ -95,7 +96,7 @@ def resize(node: NodeBuilder) -> None:
     _sizes(node, x, axes, changing)
 
 
-def _filter(node: NodeBuilder) -> None:
+def _filter(node: NodeBuilder, x: Tensor) -> None:
     mode = _mode(node, ["nearest", "linear", "cubic"])
     if mode == "nearest":
         roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -105,6 +106,7 @@ def _filter(node: NodeBuilder) -> None:
         node.has("antialias") and node.draw.chance(0.3) and node.maybe("antialias", [1, 0], 0)
     )
     if mode == "cubic":
+        node.note(_CUBIC_IN_3D if x.rank > 4 else _CUBIC)
         node.maybe("cubic_coeff_a", [-0.75, -0.5, -1.0], -0.75)
     if mode == "cubic" or antialias:
         node.maybe("exclude_outside", [0, 1], 0)

@@ -1,0 +1,33 @@
+"""Which known issues and gaps describe a program that has not run yet."""
+
+import contextlib
+
+from autoscan.engine.core import Engine
+from autoscan.findings.predicates import GraphView
+from autoscan.generate.coverage import Candidate
+from autoscan.places import Place
+
+
+class Foresight:
+    def __init__(self, engine: Engine, place: Place, operator: str) -> None:
+        """A rule with no `when` is left out if its message narrows it: it would describe all."""
+        info, self._place = engine.pool.info(place), place
+        self._rules = [
+            rule
+            for rule in (*engine.known.gaps, *engine.known.issues)
+            if (not rule.ops or operator in rule.ops)
+            and (rule.when or (rule.ops and not rule.message))
+            and not getattr(rule, "passes", ())
+            and rule.covers_backend(info.name, info.version, place)
+        ]
+
+    def rules_for(self, candidate: Candidate) -> list[str]:
+        """The titles of those that describe it, on its plain data."""
+        if not self._rules:
+            return []
+        nodes = GraphView(candidate.trial.case.model, candidate.values()).nodes
+        titles = []
+        for rule in self._rules:
+            with contextlib.suppress(Exception):  # a `when` that raises does not hold
+                titles += [rule.title] * any(rule.covers_node(node, self._place) for node in nodes)
+        return titles

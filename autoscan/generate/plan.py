@@ -1,0 +1,118 @@
+"""The standard profile's programs for one operator on one place."""
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from autoscan.generate.coverage import Candidate, Cover, Obstacles, until_saturated
+from autoscan.generate.features import Feature, features_in_schema
+from autoscan.generate.trials import AIMED, LARGE
+from autoscan.ops.registry import Spec
+from autoscan.places.sampling import Depth
+from autoscan.programs.data import LARGE_ELEMENTS
+from autoscan.programs.models import InvalidProgram
+
+MAX_PROGRAMS = 150
+_FEWEST_DRAWS, _MOST_DRAWS = 30, 900
+_LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
+
+# It is sent back the data sets on which each program matched.
+Programs = Generator[Candidate, Sequence[int], None]
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    depth: Depth
+    draws_large: bool = True  # not if the test draws its programs itself
+
+    @property
+    def small_programs(self) -> int:
+        """At full depth only an estimate: there the features of the draws decide."""
+        settings = len(set().union(*map(features_in_schema, self.spec.schemas.values())))
+        counts = {
+            Depth.FULL: min(2 + settings**2 // 24, MAX_PROGRAMS),
+            Depth.SHARED: 1 + settings // 10,
+            Depth.BRIEF: 1 + settings // 18,
+            Depth.THREADS: 0 if self.large_programs else 1,
+        }
+        return counts[self.depth]
+
+    @property
+    def large_programs(self) -> int:
+        if self.depth is Depth.BRIEF or not self.draws_large or self.spec.stays_small:
+            return 0
+        # An elementwise kernel is one loop. The others may split, tile or reduce.
+        return (self.depth is not Depth.SHARED) + (
+            self.depth is not Depth.THREADS and not self.spec.is_elementwise
+        )
+
+    @property
+    def expected_programs(self) -> int:
+        return self.small_programs + self.large_programs
+
+    def programs(
+        self,
+        candidates: Callable[[int], Iterator[Candidate]],
+        rules_for: Callable[[Candidate], Sequence[Hashable]],
+        wanted: set[Feature],
+        at_least: int = 1,
+    ) -> Programs:
+        """`candidates` takes the flags of the data seeds. `wanted` gets the features sought."""
+        obstacles, stream, matched = Obstacles(), candidates(AIMED), 0
+
+        def cover(pool: Iterable[Candidate]) -> Cover:
+            return Cover(list(pool), rules_for, self.spec, obstacles)
+
+        if self.depth is Depth.FULL:
+            pool = until_saturated(stream, _FEWEST_DRAWS, _MOST_DRAWS)
+            wanted.update(*(candidate.features for candidate in pool))
+            count = (full := cover(pool)).essential_features
+            quota = max(min(count**2 // (count + 70), MAX_PROGRAMS), 3, at_least)
+            cap = max(min(2 * quota + 4, MAX_PROGRAMS), at_least)
+            matched = yield from _covered(full, quota, cap)
+        elif self.small_programs:
+            quota = max(self.small_programs, at_least)
+            few = itertools.islice(self._cheap(stream), 3 + 3 * quota)
+            matched = yield from _covered(cover(few), quota, quota)
+        if self.large_programs and (matched or not self.small_programs):
+            drawn = itertools.islice(self._cheap(candidates(LARGE)), _LARGE_DRAWS)
+            for part in _by_reduction(_large(drawn, self.large_programs), self.large_programs):
+                matched += yield from _covered(cover(part), 1, 1)
+        if missing := max(at_least - matched, 0):
+            more = itertools.islice(self._cheap(stream), 8 + 3 * missing)
+            yield from _covered(cover(more), missing, missing)
+
+    def _cheap(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
+        return (c for c in candidates if self.spec.cost_of(c.chosen.instance.program) == 1)
+
+
+def _covered(cover: Cover, quota: int, cap: int) -> Generator[Candidate, Sequence[int], int]:
+    """What is known or unsupported uses up no quota, but has a small one of its own."""
+    matched = blocked = 0
+    while matched < cap and blocked < 2 + quota // 3 + 2 * (quota > 2):
+        if (candidate := cover.best(only_for_features=matched >= quota)) is None:
+            break
+        matching = yield candidate
+        cover.add(candidate, matching)
+        matched, blocked = matched + bool(matching), blocked + (not matching)
+    return matched
+
+
+def _large(drawn: Iterator[Candidate], count: int) -> list[Candidate]:
+    def fits(candidate: Candidate) -> bool:
+        try:
+            largest = max(candidate.sizes)
+        except InvalidProgram:  # a setting that suits a small tensor only, such as an int8 depth
+            return False
+        return LARGE_ELEMENTS <= largest <= _MAX_LARGE_ELEMENTS and candidate.is_rich
+
+    return list(itertools.islice(filter(fits, drawn), _LARGE_CANDIDATES * count))
+
+
+def _by_reduction(pool: list[Candidate], count: int) -> list[list[Candidate]]:
+    """Those whose result is smallest come first: they have the long reductions."""
+    ordered = sorted(pool, key=lambda candidate: candidate.sizes[1] / max(candidate.sizes[0], 1))
+    step = math.ceil(len(ordered) / count)
+    return [ordered[start : start + step] for start in range(0, len(ordered), step or 1)]

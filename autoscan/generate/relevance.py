@@ -1,0 +1,236 @@
+"""Whether a feature mattered: would the reference give another result had it been got wrong?"""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import numpy as np
+import onnx
+
+from autoscan.generate.drawing import draw_random
+from autoscan.generate.features import (
+    AT_RUN_TIME,
+    CONSTANT,
+    GIVEN,
+    LEFT_OUT,
+    Feature,
+    kinds_of,
+)
+from autoscan.generate.trials import Trial
+from autoscan.ops import all_specs
+from autoscan.oracle import Expectation, Reference, compare
+from autoscan.programs.config import OpConfig, ProgramConfig
+from autoscan.programs.instance import Instance
+from autoscan.programs.nodes import attribute_of, operand_names, required_schema
+from autoscan.programs.schemas import Schema
+from autoscan.values import Feeds
+
+MAX_NODES = 4  # in a larger graph, each question would cost more than the check
+_DRAWS_FOR_OPTIONS, _FEW_ENTRIES = 100, 16
+_FREE_TEXT = ("equation", "value_string")
+_Kind = onnx.AttributeProto
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """One attribute or operand of one node, as a backend might misread it."""
+
+    operator: str
+    occurrence: int  # among the nodes of that operator
+    setting: str | int  # an attribute's name, or an operand's position
+    value: Any = None  # None if it is ignored
+
+
+# A feature matters if one of these changes the result, or if none gives a valid program.
+Probe = tuple[Mistake, ...]
+
+
+def probes_of(instance: Instance) -> dict[Feature, Probe]:
+    """For the features that may be there and not matter. Some are features only by their probe."""
+    probes: dict[Feature, Probe] = {}
+    ops = instance.program.ops
+    for position, op in reversed(list(enumerate(ops))):
+        schema = required_schema(op.type, instance.opset)
+        occurrence = sum(earlier.type == op.type for earlier in ops[:position])
+        found = (*_of_attributes(op, schema), *_of_operands(op, schema, instance.program))
+        for aspect, value, setting, misreadings in found:
+            mistakes = (Mistake(op.type, occurrence, setting, each) for each in misreadings)
+            probes[Feature(op.type, aspect, value)] = tuple(mistakes)
+    return probes
+
+
+_Found = Iterator[tuple[str, str, str | int, Sequence[Any]]]
+
+
+def _of_attributes(op: OpConfig, schema: Schema) -> _Found:
+    for name, attribute in schema.attributes.items():
+        kind, given, default = (
+            int(attribute.type),
+            op.attrs.get(name),
+            _plain(attribute.default_value),
+        )
+        if kind not in (_Kind.INT, _Kind.FLOAT, _Kind.STRING, _Kind.INTS, _Kind.FLOATS):
+            if given is not None and not attribute.required:
+                yield name, GIVEN, name, [None]
+            continue
+        if given is not None:
+            given = _plain(attribute_of(schema, name, given))
+        value = default if given is None else given
+        options = _options(op.type, schema.version).get(name, ()) if kind == _Kind.STRING else ()
+        others = [each for each in options if each != value] or _near(value, kind)
+        if given is None:
+            if others:
+                yield name, LEFT_OUT, name, others
+        else:
+            ignored = others if attribute.required else [None]
+            yield name, GIVEN, name, ignored
+            for each in kinds_of(op.attrs[name]):
+                yield name, each, name, others if given == default else ignored
+        if len(options) > 2:
+            yield from ((name, f"= {value}, not {other}", name, [other]) for other in others)
+        if isinstance(given, list):
+            yield from ((name, how, name, [each]) for how, each in _swapped(name, given))
+
+
+def _of_operands(op: OpConfig, schema: Schema, program: ProgramConfig) -> _Found:
+    # Without its trip count or its condition, a loop may never end.
+    may_ignore = not any(int(a.type) == _Kind.GRAPH for a in schema.attributes.values())
+    tensors = program.tensors
+    for position, name in enumerate(operand_names(op.inputs, schema.inputs, op.type)):
+        formal = schema.input_at(position)
+        if name and formal.optional and may_ignore:
+            arrives = CONSTANT if name in program.weights else AT_RUN_TIME
+            yield formal.name, arrives, position, [None]
+        data = tensors[name].data if name in tensors else None
+        if position and data is not None and data.ndim == 1 and data.size <= _FEW_ENTRIES:
+            for how, each in _swapped(formal.name, data.tolist()):
+                yield formal.name, how, position, [tuple(each)]
+
+
+def _swapped(name: str, values: list[Any]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Pads and regions list all starts, then all ends."""
+    half = len(values) // 2
+    parts = [values[:half], values[half:]] if name in ("pads", "roi") else [values]
+    axes = [value for part in parts for value in (*part[:-2], *part[-2:][::-1])]
+    ends = [value for part in parts[::-1] for value in part]
+    for how, changed in (("differs between axes", axes), ("differs between ends", ends)):
+        if changed != values:
+            yield how, tuple(changed)
+
+
+def _plain(attribute: Any) -> Any:
+    value = onnx.helper.get_attribute_value(attribute) if attribute.type else None
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _near(value: Any, kind: int) -> list[Any]:
+    if value is None or kind == _Kind.STRING:
+        return []
+    if kind == _Kind.FLOAT:
+        return [value * 2 or 0.5]
+    if kind == _Kind.INT:
+        return [1 - value, value + 1] if value in (0, 1) else [value - 1, value + 1]
+    return [(*value[:-1], value[-1] + (1 if value[-1] < 2 else -1))] if len(value) else []
+
+
+@functools.cache
+def _options(op: str, version: int) -> Mapping[str, Sequence[str]]:
+    """What its text attributes may say. Only the operator's spec knows, so ask it."""
+    found: dict[str, set[str]] = {}
+    for schema, attrs in _drawn_attributes(op):
+        for name, value in attrs.items():
+            if isinstance(value, str) and name not in _FREE_TEXT and schema.version == version:
+                found.setdefault(name, set()).add(value)
+    return {name: sorted(values) for name, values in found.items()}
+
+
+@functools.cache
+def _drawn_attributes(op: str) -> list[tuple[Schema, dict[str, Any]]]:
+    if (spec := all_specs().get(op)) is None:
+        return []
+    random, precision = Random(0), spec.precisions[0]
+    count = _DRAWS_FOR_OPTIONS * min(len(spec.schemas), 3)
+    drawn = (draw_random(lambda d: spec.draw_program(d, precision), random) for _ in range(count))
+    return [
+        (required_schema(op, each.value.opset or 0), node.attrs)
+        for each in drawn
+        if each
+        for node in each.value.ops
+        if node.type == op
+    ]
+
+
+class Relevance:
+    """Answers for one program, and remembers them."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._expected: dict[int, Expectation] = {}
+        self._variants: dict[Mistake, Reference] = {}
+        self._differs: dict[tuple[Mistake, int], bool | None] = {}
+
+    def knows(self, data_set: int, expectation: Expectation) -> None:
+        self._expected[data_set] = expectation
+
+    def has_tried(self, probe: Probe) -> bool:
+        return any(mistake in self._variants for mistake in probe)
+
+    def matters(self, probe: Probe, data_sets: Iterable[int]) -> bool:
+        for index in data_sets:
+            if (expectation := self.expectation(index)).disputed:
+                continue
+            answers = []
+            for mistake in probe:
+                if (mistake, index) not in self._differs:
+                    self._differs[mistake, index] = self._changes(mistake, index, expectation)
+                answers.append(self._differs[mistake, index])
+                if answers[-1]:
+                    return True
+            if False not in answers:
+                return True
+        return False
+
+    def expectation(self, index: int) -> Expectation:
+        if index not in self._expected:
+            self._expected[index] = self._trial.case.expect(self._trial.data_sets[index])
+        return self._expected[index]
+
+    def _changes(self, mistake: Mistake, index: int, expectation: Expectation) -> bool | None:
+        """None if the program would be invalid."""
+        inputs = self._trial.data_sets[index]
+        if mistake not in self._variants:
+            self._variants[mistake] = Reference(_with(mistake, self._trial.case.model, inputs))
+        try:
+            other = self._variants[mistake].expect(inputs, bounded=False)
+        except Exception:  # the reference is written for valid programs, which this need not be
+            return None
+        if other.disputed:
+            return None
+        return compare(expectation, other.outputs).verdict == "mismatch"
+
+
+def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    nodes = [node for node in model.graph.node if node.op_type == mistake.operator]
+    node, setting, value = nodes[mistake.occurrence], mistake.setting, mistake.value
+    if isinstance(setting, str):
+        kept = [attribute for attribute in node.attribute if attribute.name != setting]
+        del node.attribute[:]
+        node.attribute.extend(kept)
+        if value is not None:
+            node.attribute.append(onnx.helper.make_attribute(setting, value))
+    elif value is None:
+        node.input[setting] = ""
+        while node.input and not node.input[-1]:
+            node.input.pop()
+    else:
+        name = node.input[setting]
+        weights = (w for w in model.graph.initializer if w.name == name)
+        like = next(map(onnx.numpy_helper.to_array, weights), inputs.get(name))
+        node.input[setting] = f"{name} misread"
+        array = np.array(value, getattr(like, "dtype", None))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, node.input[setting]))
+    return model

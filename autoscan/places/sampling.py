@@ -1,0 +1,61 @@
+"""Which of an operator's places the standard profile runs, and how deeply."""
+
+import enum
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from random import Random
+
+from autoscan.places.config import Config
+from autoscan.places.place import Place
+
+_OPTIONAL_SAMPLE = 4  # a precision that a device may lack gets one operator in this many
+
+
+class Depth(enum.Enum):
+    FULL = "until each feature is covered"
+    SHARED = "a few programs, as another table of its group runs in full"
+    BRIEF = "a program or two, for this precision or layout"
+    THREADS = "large programs, for this thread count"
+
+
+def covering_sample(
+    test: str, places: Iterable[Place], config: Config, *, every_layout: bool = False
+) -> dict[Place, Depth]:
+    """Each table's first place, and each other precision, layout and thread count once a group."""
+    groups: dict[str, dict[str, list[Place]]] = {}
+    for place in places:
+        if not config.why_unlisted(place):
+            group = config.tables[place.table].sample_group or place.table
+            groups.setdefault(group, {}).setdefault(place.table, []).append(place)
+    sample: dict[Place, Depth] = {}
+    for tables in groups.values():
+        offers: dict[tuple[str, object], list[Place]] = {}
+        for position, (name, own) in enumerate(tables.items()):
+            optional = config.tables[name].optional_precisions
+            first = min(own, key=lambda place: place.precision in optional)
+            sample[first] = Depth.SHARED if position else Depth.FULL
+            for axis, place in _neighbours(first, own):
+                if place.precision not in optional:
+                    offers.setdefault((axis, getattr(place, axis)), []).append(place)
+                elif bucket(f"{test} {place}", _OPTIONAL_SAMPLE) == 0:
+                    sample[place] = Depth.BRIEF
+        for (axis, value), offered in offers.items():
+            # The cheaper a table's compiles, the more it takes.
+            weights = [config.tables[place.table].program_seconds ** -1.5 for place in offered]
+            chosen = Random(f"{test} {value}").choices(offered, weights)
+            for place in offered if every_layout and axis == "layout" else chosen:
+                sample[place] = Depth.THREADS if axis == "threads" else Depth.BRIEF
+    return sample
+
+
+def _neighbours(first: Place, places: Sequence[Place]) -> Iterable[tuple[str, Place]]:
+    """Those that differ from it on one axis alone."""
+    for place in places:
+        for axis in ("precision", "layout", "threads"):
+            if place != first and replace(place, **{axis: getattr(first, axis)}) == first:
+                yield axis, place
+
+
+def bucket(text: str, count: int) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) % count
