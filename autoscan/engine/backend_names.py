@@ -16,7 +16,8 @@ def known_issues_of(config: Config) -> KnownIssues:
     known, packaged = load_known_issues(config.known_issue_files), load_known_issues()
     if not config.known_issue_files:
         return known
-    names = {*config.tables, *(rule.backend for rule in (*packaged.issues, *packaged.gaps))}
+    recorded = (rule.backend for rule in (*packaged.issues, *packaged.gaps))
+    names = {*config.tables, *recorded, "tract"}  # nothing is recorded for tract
     if strangers := [r for r in (*known.issues, *known.gaps) if r.backend not in names]:
         plug_ins = set(_names_of_plug_ins(config))
         names |= plug_ins - {""}
@@ -40,6 +41,6 @@ def _names_of_plug_ins(config: Config) -> Iterator[str]:
     ours = {entry.name for entry in entries if entry.module.startswith("autoscan.")}
     with contextlib.closing(Pool(config)) as pool:
         for table in config.tables.values():
-            if table.backend and table.backend not in ours:
+            if table.backend not in ("", *ours) and not table.backend.startswith("autoscan."):
                 place = next(table.places())
                 yield "" if pool.why_unavailable(place) else pool.info(place).name
