@@ -1,4 +1,4 @@
-"""Merge runs into one report: report.html, report.md and results.json."""
+"""Merge runs into one report: report.html, report.md, support.md and results.json."""
 
 import argparse
 from pathlib import Path
@@ -10,6 +10,7 @@ from autoscan.report.outcome import Report, gather
 from autoscan.report.page import page
 from autoscan.report.reading import load_run
 from autoscan.report.results import require_unused, write_results
+from autoscan.report.support import support_markdown
 from autoscan.report.terminal import listing, summary
 from autoscan.text import printable
 
@@ -41,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         write_results(out, {"command": "report", "runs": report.parts}, report.records)
         write_atomically(out / "report.html", page(report))
         write_atomically(out / "report.md", markdown(report))
+        write_atomically(out / "support.md", support_markdown(report.records))
     except OSError as error:
         raise UsageError(f"Cannot write the report to {out}: {error}") from None
     print(*_lines(report, out), sep="\n")

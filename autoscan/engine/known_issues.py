@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.findings.checks import FAILURES, GAPS, Case, Check, Verdict
+from autoscan.findings.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.findings.error_limits import DEFAULT_LIMITS, ErrorLimits, WrongValues
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import GraphView, NodeView
@@ -44,7 +44,7 @@ class IssueMatcher:
         self.remarks: list[str] = []
 
     def with_gaps_applied(self, check: Check) -> Check:
-        if check.verdict not in GAPS:
+        if check.verdict not in GAPS or check.message.startswith(UNCLAIMED):
             return check
         listed_ops = self._config.tables[check.place.table].gaps
         name = self._pool.info(check.place).name

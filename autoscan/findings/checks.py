@@ -32,6 +32,7 @@ class Verdict(enum.StrEnum):
 
 FAILURES = frozenset({Verdict.MISMATCH, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT})
 GAPS = frozenset({Verdict.UNSUPPORTED, Verdict.FALLBACK})
+UNCLAIMED = "outside the device's claims"  # begins the message of a program that was not sent
 # The oracle's symptoms; "ops": the optimised graph lacks the expected operators; and "inputs": the
 # run overwrote them.
 SYMPTOMS = ("count", "dtype", "shape", "value", "special", "ops", "inputs")

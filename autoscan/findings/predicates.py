@@ -91,6 +91,23 @@ class TensorView:
         return self.is_float and bool((np.signbit(self.data) & (self.data == 0)).any())
 
     @property
+    def has_negative(self) -> bool:
+        return bool((self._finite < 0).any())
+
+    @property
+    def largest(self) -> float:
+        return float(np.abs(self._finite).max(initial=0.0))
+
+    @property
+    def smallest(self) -> float:
+        return float(np.abs(self._finite[self._finite != 0]).min(initial=math.inf))
+
+    @cached_property
+    def _finite(self) -> Array:
+        numbers = np.zeros(0) if self.data.dtype.kind in "OUSc" else self.data.astype(np.float64)
+        return numbers[np.isfinite(numbers)]
+
+    @property
     def producer(self) -> "NodeView | None":
         return next((node for node in self._graph.nodes if self.name in node.proto.output), None)
 
@@ -202,6 +219,9 @@ class Predicate:
         self._operands |= {"min", "max"}  # Clip's operands; a call still finds the functions
 
     def holds(self, node: NodeView, place: Place) -> bool:
+        return bool(self.value(node, place))
+
+    def value(self, node: NodeView, place: Place) -> Any:
         names: dict[str, Any] = {name: node.operands.get(name) for name in self._operands}
         names |= {name: getattr(node, name) for name in _NODE_NAMES}
         names |= {name: str(getattr(place, name) or "") for name in _PLACE_NAMES}
@@ -209,7 +229,7 @@ class Predicate:
         functions = _FUNCTIONS | {name: getattr(node, name) for name in _NODE_FUNCTIONS}
         evaluator = simpleeval.EvalWithCompoundTypes(names=names, functions=functions)
         with np.errstate(all="ignore"):
-            return bool(evaluator.eval(self.text, self._tree))
+            return evaluator.eval(self.text, self._tree)
 
 
 def formal_names(ops: Iterable[str]) -> set[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import onnx
 
+from autoscan.engine.claims import ClaimedSample
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.findings.checks import Case, Check, Verdict
@@ -75,6 +76,8 @@ class _Search:
         self._backend = engine.pool.info(job.place).name
         self._steering = Steering(engine, job.place, job.troubles)
         self._seen = Seen(job.filed)
+        claims = engine.config.tables[job.place.table].claims
+        self._sample = ClaimedSample(self._sample_freely, claims)
         outcome.met_again = self._seen.met_again
         special_values = engine.config.tables[job.place.table].special_values
         data_sets = 12 if job.is_costly else 6
@@ -96,7 +99,7 @@ class _Search:
                     return
         self._outcome.is_exhausted = not self._outcome.result.programs
 
-    def _sample(self, draw: Draw, seed: int) -> Instance:
+    def _sample_freely(self, draw: Draw, seed: int) -> Instance:
         seed_globals(seed)
         program = self._job.topic.draw(draw, self._place, self._setup.scope, self._steering.avoids)
         return self._recipe.instance(program, seed)

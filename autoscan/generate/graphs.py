@@ -106,9 +106,10 @@ def random_graphs(
 def draw_graph(draw: Draw, options: GraphOptions) -> ProgramConfig:
     choices = Choices(draw)
     own, *others = options.precisions
+    others = [other for other in others if choices.claims.has_dtype(as_dtype(other))]
     precision = choices.one_of(others) if others and choices.chance(0.3) else own
     rank = 4 if options.layout in CHANNEL_LAYOUTS + IMAGE_LAYOUTS or choices.chance(0.3) else None
-    opset = choices.one_of(_opsets(options.ops, precision))
+    opset = choices.one_of(choices.claims.nearest_opsets(_opsets(options.ops, precision)))
     return _Growth(GraphBuilder(draw, precision, opset, prefer_rank=rank), options).grow()
 
 
@@ -201,7 +202,8 @@ class _Growth:
             part.tags.append("graph: branches join")
             return join_with(part.borrow(draw.one_of(others))).apply(part, first)
         among = ops or (() if draw.chance(0.35) else _COMMON)
-        if not (fitting := _operators(among, part.opset, first.dtype if first else part.dtype)):
+        fitting = _operators(among, part.opset, first.dtype if first else part.dtype)
+        if not (fitting := list(filter(draw.claims.has_operator, fitting))):
             raise DoesNotFit("no operator takes this type")
         return spec_of(draw.one_of(fitting)).apply(part, first)
 

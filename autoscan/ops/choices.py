@@ -1,12 +1,15 @@
 """The draws that specs are made of. Each shrinks towards its first or smallest option."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 from hypothesis.control import current_build_context
 
+from autoscan.places.claims import NO_CLAIMS, Claims
 from autoscan.programs.data import Shape
 
 T = TypeVar("T")
@@ -18,11 +21,23 @@ MAX_ELEMENTS = 4096
 _SMALL = (1, 2, 3, 4, 5)
 _SIZES = sorted([*_SMALL * 12, 6, 6, 7, 7, 8, 8, 8, 9, 9, 15, 16, 16, 17, 31, 32, 33, 63, 64, 65])
 _LONG = (127, 128, 129, 255, 256, 257, 300, 513)
+_CLAIMS = ContextVar("claims", default=NO_CLAIMS)
+
+
+@contextmanager
+def drawing_within(claims: Claims) -> Iterator[None]:
+    """The generators aim within them, also from a user's strategy. Some draws still miss."""
+    token = _CLAIMS.set(claims)
+    try:
+        yield
+    finally:
+        _CLAIMS.reset(token)
 
 
 class Choices:
     def __init__(self, draw: Draw) -> None:
         self.strategy = draw
+        self.claims = _CLAIMS.get()
         # Going past the strategy objects makes a draw several times cheaper.
         self._data = current_build_context().data
 
@@ -54,17 +69,19 @@ class Choices:
 
     def size(self, low: int = 1, high: int = _LONG[-1]) -> int:
         """Mostly small; at times around a vector or work-group width, or several hundred."""
+        high = min(high, self.claims.max_elements or high)
         options = [size for size in (*_SIZES, *_LONG) if low <= size <= high]
         return self.one_of(options) if options else low
 
     def shape(self, rank: int, *, min_size: int = 0, max_elements: int = MAX_ELEMENTS) -> Shape:
         sizes: list[int] = []
+        max_elements = min(max_elements, self.claims.max_elements or max_elements)
         for _ in range(rank):
             room = max_elements // max(1, math.prod(sizes))
             sizes.append(self.size(max(min_size, 1), room))
         if rank > 1 and self.chance():  # or the last axis would seldom have room to be long
             sizes.reverse()
-        if rank and min_size == 0 and self.chance(0.06):
+        if rank and min_size == 0 and self.claims.empty_tensors and self.chance(0.06):
             sizes[self.integer(0, rank - 1)] = 0
         return tuple(sizes)
 

@@ -73,7 +73,8 @@ class NodeBuilder:
         parameter = self._parameter(formal)
         if parameter.type_variable not in self._types:
             allowed = [dtype for dtype in map(np.dtype, among) if dtype in parameter.dtypes]
-            self._types[parameter.type_variable] = self.draw.one_of(allowed)
+            claimed = list(filter(self.draw.claims.has_dtype, allowed))
+            self._types[parameter.type_variable] = self.draw.one_of(claimed or allowed)
         return self._types[parameter.type_variable]
 
     def input(
@@ -152,6 +153,8 @@ class NodeBuilder:
         return self.set(name, value) if value != default or self.draw.chance(0.4) else value
 
     def rank(self, low: int, high: int) -> int:
+        if (claimed := self.draw.claims.max_rank) is not None:
+            high = max(low, min(high, claimed))
         preferred = self.graph.prefer_rank
         if preferred is not None and low <= preferred <= high and not self.draw.chance(0.1):
             return preferred

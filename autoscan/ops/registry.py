@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from hypothesis import reject
 from hypothesis import strategies as st
 
 from autoscan.errors import UsageError, suggest
@@ -123,7 +124,12 @@ class Spec:
             allowed = ", ".join(map(str, self.precisions))
             raise UsageError(f"ONNX does not define {self.op} for {precision}, only for {allowed}.")
         rank = 4 if layout in CHANNEL_LAYOUTS + IMAGE_LAYOUTS else None
-        graph = GraphBuilder(draw, precision, Choices(draw).one_of(opsets), prefer_rank=rank)
+        choices = Choices(draw)
+        opset = choices.one_of(choices.claims.nearest_opsets(opsets))
+        schema = schema_of(self.op, opset)
+        if opset < oldest or not schema or not self._dtypes_at(schema, as_dtype(precision)):
+            reject()
+        graph = GraphBuilder(draw, precision, opset, prefer_rank=rank)
         return graph.program(self.apply(graph))
 
 

@@ -5,15 +5,17 @@ import math
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from autoscan.errors import UsageError, suggest
 from autoscan.limits import read_text
+from autoscan.places.claims import CLAIM_KEYS, NO_CLAIMS, Claims
 from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetType, thread_count
 
 FORMAT = 1
+ACCEPTED = "autoscan-accepted.toml"
 DEFAULTS = Path(__file__).with_name("defaults")
 
 
@@ -39,6 +41,7 @@ class Table:
     sample_one_in: int = 1  # of the operators, unless --place names the table
     program_seconds: float = 0.02  # roughly: for sharing that work, and saying how long it takes
     gaps: tuple[str, ...] | None = None
+    claims: Claims = NO_CLAIMS
     # Folders that its worker imports from first: another release, or one's own build.
     pythonpath: tuple[str, ...] = ()
     # The backend's own keys: those that the target's packaged table has beyond the above.
@@ -82,6 +85,16 @@ class Config:
     known_issue_files: tuple[Path, ...] = ()
     path: Path | None = None
 
+    @property
+    def accepted_file(self) -> Path:
+        """Where `autoscan accept` writes."""
+        return (self.path.parent if self.path else Path.cwd()) / ACCEPTED
+
+    def with_accepted(self) -> "Config":
+        file, files = self.accepted_file, self.known_issue_files
+        is_new = file.exists() and file.resolve() not in map(Path.resolve, files)
+        return replace(self, known_issue_files=(*files, file)) if is_new else self
+
     def why_unlisted(self, place: Place) -> str | None:
         if place.table in self.tables:
             return self.tables[place.table].why_unlisted(place)
@@ -99,7 +112,7 @@ def load_config(path: Path | str | None = None, *, search: tuple[Path, ...] = ()
     for file in sorted(DEFAULTS.glob("*.toml")):
         packaged |= _flatten(read_toml(file), {})
     if path is None:
-        return Config(_tables(packaged, {}, Path.cwd()))
+        return Config(_tables(packaged, {}, Path.cwd())).with_accepted()
     path = Path(path).absolute()
     document = read_toml(path)
     try:
@@ -110,7 +123,7 @@ def load_config(path: Path | str | None = None, *, search: tuple[Path, ...] = ()
         tables = _tables(packaged, _flatten(document, packaged), path.parent)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Config(tables, tuple(path.parent / file for file in files), path)
+    return Config(tables, tuple(path.parent / file for file in files), path).with_accepted()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -188,7 +201,8 @@ def _table(name: str, keys: dict[str, Any], defaults: dict[str, Any], folder: Pa
         if not implied and "." in name:
             raise UsageError(f"[{name}] needs one of the keys onnx_backend, provider or backend.")
         common["backend"] = implied[0] if implied else ""
-    table = Table(name, settings=settings, folder=folder, **common)
+    claimed = {key: common.pop(key) for key in (*CLAIM_KEYS, "empty_tensors") if key in common}
+    table = Table(name, settings=settings, folder=folder, claims=Claims(**claimed), **common)
     for path in table.import_first:
         if not path.is_dir():  # or the installed release would be tested in its place
             raise UsageError(f"[{name}] pythonpath: there is no folder {path}.")
@@ -252,6 +266,8 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "sample_one_in": lambda value: math.ceil(_positive(value)),
     "program_seconds": _positive,
     "gaps": _list_of(_text),
+    **CLAIM_KEYS,
+    "empty_tensors": _flag,
     "pythonpath": _list_of(_text),
 }
 _IMPLIED_BACKENDS = {"onnx_backend": "onnx_backend", "provider": "onnxruntime"}

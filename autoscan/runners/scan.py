@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hypothesis.database import ExampleDatabase, choices_from_bytes
 
+from autoscan.engine.claims import ClaimedSample, why_operator_is_unclaimed
 from autoscan.engine.core import BATCH_BYTES, Engine
 from autoscan.engine.foresight import Foresight
 from autoscan.engine.result import Result
@@ -25,6 +26,7 @@ from autoscan.ops.choices import Draw
 from autoscan.ops.large import draw_large_program
 from autoscan.ops.registry import Spec
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
+from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.nodes import required_schema
 from autoscan.triage.artifacts import file_failure
@@ -75,11 +77,16 @@ class Scan:
         self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
         self._seen = Seen()
+        self._claims = engine.config.tables[self.place.table].claims
+        self._sample = ClaimedSample(self._sample_freely, self._claims)
         self._questions: Counter[Feature] = Counter()
         self._matching: list[int] = []  # the data sets on which the last program matched
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
+        spec = self.subject.spec
+        if spec and (reason := why_operator_is_unclaimed(self._claims, spec, self.place)):
+            return self._leave_out(reason)
         try:
             if self.subject.reproduce is None:
                 self._try_earlier_failures()
@@ -88,6 +95,12 @@ class Scan:
                     self._try(batch)
         finally:
             self.result.remarks |= self.engine.take_remarks()
+        if self._sample.rejected and not self.result.checks:
+            self._leave_out(self._sample.rejected.most_common(1)[0][0])
+        return None
+
+    def _leave_out(self, reason: str) -> None:
+        self.result.unavailable = self.result.extra["unclaimed"] = reason
 
     @property
     def _must_stop(self) -> bool:
@@ -115,7 +128,7 @@ class Scan:
         seed = seed_from(self.settings.seed, subject.name, str(self.place.precision))
         occasion = repr(
             (self.engine.users_code, result.test, result.programs, subject.recipe.description)
-        )
+        ) + repr(self._claims)
         draws_left = (subject.programs + _SPARE_WHEN_DISPUTED) * _INVALID_PER_PROGRAM
         with closing(recalled_programs(self._sample, seed, occasion)) as stream:
             while draws_left and not self._has_run_enough(wanted):
@@ -147,6 +160,8 @@ class Scan:
 
     def _candidates(self, flags: int) -> Iterator[Candidate]:
         """Each place has its own, so that tables which share an importer meet other programs."""
+        if flags & LARGE and (self._claims.max_elements or LARGE_ELEMENTS) < LARGE_ELEMENTS:
+            return
         seed = seed_from(self.settings.seed, self.subject.name, self.place.id, flags)
         for chosen in random_programs(self._sample, seed, flags):
             if self.subject.is_valid(chosen.instance.program):
@@ -189,7 +204,7 @@ class Scan:
             return None
         return chosen_again(self._sample, seed, tuple(choices))
 
-    def _sample(self, draw: Draw, seed: int) -> Instance:
+    def _sample_freely(self, draw: Draw, seed: int) -> Instance:
         seed_globals(seed)
         sample, place = self.subject.sample, self.place
         if seed & LARGE and (spec := self.subject.spec):

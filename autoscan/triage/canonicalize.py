@@ -41,12 +41,28 @@ _PLAINER_VALUES: tuple[Callable[[Array], Array], ...] = (
 
 
 @dataclass(frozen=True)
-class _Program:
+class Program:
     nodes: tuple[onnx.NodeProto, ...]
     leaves: Feeds
     constants: frozenset[str]
     outputs: tuple[str, ...]
     opset: int
+
+    @classmethod
+    def of(cls, check: Check) -> "Program | None":
+        """None if it is not safe, or not cheap, to edit."""
+        model, nodes = check.case.model, check.case.model.graph.node
+        if len(nodes) > _MAX_NODES or model.ByteSize() > _MAX_BYTES:
+            return None
+        if any(node.domain or any(subgraphs(node)) for node in nodes):
+            return None  # a Loop that lacks an operand may never end, in the reference too
+        return cls(
+            tuple(nodes),
+            leaves_of(model, check.inputs),
+            frozenset(weight.name for weight in model.graph.initializer),
+            tuple(output.name for output in model.graph.output),
+            opset_in(model),
+        )
 
     def model_and_inputs(self) -> tuple[onnx.ModelProto, Feeds]:
         read = {name for node in self.nodes for name in node.input}
@@ -62,7 +78,7 @@ class _Program:
         return with_inferred_outputs(model), inputs
 
 
-_Edit = Callable[[_Program], _Program]
+Edit = Callable[[Program], Program]
 
 
 def canonical_form(
@@ -72,23 +88,14 @@ def canonical_form(
     alike: Callable[[Check, Check], bool] = fails_alike,
 ) -> Check:
     """The plainest variant for which `alike(variant, check)` holds. Its data is never used."""
-    model, place, nodes = check.case.model, check.place, check.case.model.graph.node
+    model, place = check.case.model, check.place
     if check.case.stored or check.symptom == "ops" or time.monotonic() >= deadline:
         return check
-    if len(nodes) > _MAX_NODES or model.ByteSize() > _MAX_BYTES:
+    if (program := Program.of(check)) is None:
         return check
-    if any(node.domain or any(subgraphs(node)) for node in nodes):
-        return check  # a Loop that lacks an operand may never end, in the reference too
     is_early = engine.fails_screening(check.case, place)
-    program = _Program(
-        tuple(model.graph.node),
-        leaves_of(model, check.inputs),
-        frozenset(weight.name for weight in model.graph.initializer),
-        tuple(output.name for output in model.graph.output),
-        opset_in(model),
-    )
     best, tried = check, {digest_of(model, check.inputs)}
-    for edit in _edits(program):
+    for edit in plainer_edits(program):
         if time.monotonic() > deadline:
             break
         try:
@@ -105,7 +112,7 @@ def canonical_form(
     return best
 
 
-def _edits(program: _Program) -> Iterator[_Edit]:
+def plainer_edits(program: Program) -> Iterator[Edit]:
     settings: set[str] = set()
     for index, node in enumerate(program.nodes):
         if (schema := schema_of(node.op_type, program.opset)) is None:
@@ -124,7 +131,7 @@ def _edits(program: _Program) -> Iterator[_Edit]:
     arrays = {n: value for n, value in program.leaves.items() if isinstance(value, np.ndarray)}
     for name in arrays:
         if (name in settings) != (name in program.constants):
-            yield partial(_with_other_constness, name)
+            yield partial(with_other_constness, name)
     yield _with_plain_opset
     data = [name for name in arrays if name not in settings and arrays[name].dtype.kind not in "OU"]
     for dtype in dict.fromkeys(arrays[name].dtype for name in data):
@@ -133,7 +140,7 @@ def _edits(program: _Program) -> Iterator[_Edit]:
     yield from (partial(_with_values, data, change) for change in _PLAINER_VALUES)
 
 
-def _with_node(program: _Program, index: int, change: Callable[[onnx.NodeProto], None]) -> _Program:
+def with_node(program: Program, index: int, change: Callable[[onnx.NodeProto], None]) -> Program:
     nodes = list(program.nodes)
     nodes[index] = onnx.NodeProto.FromString(nodes[index].SerializeToString())
     change(nodes[index])
@@ -142,35 +149,35 @@ def _with_node(program: _Program, index: int, change: Callable[[onnx.NodeProto],
     return replace(program, nodes=tuple(nodes), outputs=outputs) if outputs else program
 
 
-def _without_operand(index: int, side: str, position: int, program: _Program) -> _Program:
+def _without_operand(index: int, side: str, position: int, program: Program) -> Program:
     def drop(node: onnx.NodeProto) -> None:
         names = getattr(node, side)
         names[position : position + 1] = [""] * len(names[position : position + 1])
         while names and not names[-1]:
             names.pop()
 
-    return _with_node(program, index, drop)
+    return with_node(program, index, drop)
 
 
-def _without_attribute(index: int, name: str, program: _Program) -> _Program:
+def _without_attribute(index: int, name: str, program: Program) -> Program:
     def drop(node: onnx.NodeProto) -> None:
         del node.attribute[[attribute.name for attribute in node.attribute].index(name)]
 
-    return _with_node(program, index, drop)
+    return with_node(program, index, drop)
 
 
-def _with_other_constness(name: str, program: _Program) -> _Program:
+def with_other_constness(name: str, program: Program) -> Program:
     return replace(program, constants=program.constants ^ {name})
 
 
-def _with_plain_opset(program: _Program) -> _Program:
+def _with_plain_opset(program: Program) -> Program:
     exists = all(schema_of(node.op_type, PLAIN_OPSET) for node in program.nodes)
     return (
         replace(program, opset=PLAIN_OPSET) if exists and program.opset < PLAIN_OPSET else program
     )
 
 
-def _with_type(names: list[str], dtype: np.dtype, program: _Program) -> _Program:
+def _with_type(names: list[str], dtype: np.dtype, program: Program) -> Program:
     old = [np.asarray(program.leaves[name]) for name in names]
     if old[0].dtype in _PLAINER_TYPES[: _PLAINER_TYPES.index(dtype) + 1]:
         return program
@@ -180,7 +187,7 @@ def _with_type(names: list[str], dtype: np.dtype, program: _Program) -> _Program
     return replace(program, leaves=program.leaves | new)
 
 
-def _with_values(names: list[str], change: Callable[[Array], Array], program: _Program) -> _Program:
+def _with_values(names: list[str], change: Callable[[Array], Array], program: Program) -> Program:
     changed = {}
     for name in names:
         array = np.asarray(program.leaves[name])

@@ -54,7 +54,9 @@ class Pattern:
     def draw_program(
         self, draw: Draw, precision: PrecisionType, *, near: bool = False
     ) -> ProgramConfig:
-        graph = GraphBuilder(draw, precision, Choices(draw).one_of(self.opsets))
+        choices = Choices(draw)
+        opset = choices.one_of(choices.claims.nearest_opsets(self.opsets))
+        graph = GraphBuilder(draw, precision, opset)
         try:
             program = graph.program(self._outputs(graph, None, near))
         except DoesNotFit:
