@@ -67,7 +67,7 @@ _Found = Iterator[tuple[str, str, str | int, Sequence[Any]]]
 def _of_attributes(op: OpConfig, schema: Schema) -> _Found:
     for name, attribute in schema.attributes.items():
         kind, given, default = (
-            int(attribute.type),
+            attribute.type.value,
             op.attrs.get(name),
             _plain(attribute.default_value),
         )
@@ -96,7 +96,7 @@ def _of_attributes(op: OpConfig, schema: Schema) -> _Found:
 
 def _of_operands(op: OpConfig, schema: Schema, program: ProgramConfig) -> _Found:
     # Without its trip count or its condition, a loop may never end.
-    may_ignore = not any(int(a.type) == _Kind.GRAPH for a in schema.attributes.values())
+    may_ignore = not any(a.type.value == _Kind.GRAPH for a in schema.attributes.values())
     tensors = program.tensors
     for position, name in enumerate(operand_names(op.inputs, schema.inputs, op.type)):
         formal = schema.input_at(position)

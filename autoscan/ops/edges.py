@@ -52,7 +52,7 @@ def around(edges: Array, like: Array, values: Values, rng: np.random.Generator) 
     on_edge = rng.permutation(np.resize(rng.permutation(edges), like.size)).reshape(like.shape)
     side = rng.choice([0, 0, -1, 1], like.shape)
     if is_float(like.dtype):
-        info = ml_dtypes.finfo(like.dtype)
+        info: Any = ml_dtypes.finfo(like.dtype)
         # Some steps away, and not subnormal, so that no rounding decides the side.
         step = 16 * float(info.eps) * np.maximum(np.abs(on_edge), 1 / 16)
         data = on_edge + side * step

@@ -25,7 +25,7 @@ class _LargeChoices(Choices):
         shape = super().shape(rank, min_size=min_size, max_elements=max_elements)
         return _grown(self, shape) if grows else shape
 
-    def size(self, *limits: int) -> int:  # type: ignore[override]
+    def size(self, *limits: int) -> int:
         return super().size(*limits) if self.has_grown else self.shape(1)[0]
 
 
