@@ -41,9 +41,11 @@ class OnnxBackend(Backend):
         self._options = dict(table.settings["options"])
         self._device: str = self._options.get("device") or table.settings["device"]
 
+    def library(self) -> str:
+        return self._path.replace(":", ".").partition(".")[0]
+
     def version(self) -> str:
-        package = sys.modules.get(self._path.replace(":", ".").partition(".")[0])
-        return str(getattr(package, "__version__", "0"))
+        return str(getattr(sys.modules.get(self.library()), "__version__", "0"))
 
     def why_unavailable(self, place: Place) -> str | None:
         if self._problem:

@@ -35,6 +35,9 @@ class OpenVinoBackend(Backend):
         self._openvino = import_openvino() if find_spec("openvino") else None
         self._core: Any = self._openvino.Core() if self._openvino else None
 
+    def library(self) -> str:
+        return "openvino"
+
     def version(self) -> str:
         return self._openvino.__version__.partition("-")[0] if self._openvino else "0"
 

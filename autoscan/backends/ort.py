@@ -73,6 +73,9 @@ class OrtBackend(Backend):
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(4)
 
+    def library(self) -> str:
+        return "onnxruntime"
+
     def version(self) -> str:
         return str(onnxruntime.__version__)
 

@@ -105,6 +105,10 @@ class Backend(ABC):
     def preload(cls) -> None:
         """Slow imports. Workers are forked afterwards, so this must start no thread."""
 
+    def library(self) -> str:
+        """The module under test. A run says where it was imported from."""
+        return type(self).__module__
+
     def version(self) -> str:
         return "0"
 

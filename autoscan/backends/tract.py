@@ -33,6 +33,9 @@ class TractBackend(Backend):
         os.environ["RUST_LIB_BACKTRACE"] = "0"  # or each error takes long, and carries a stack
         self._tract: Any = importlib.import_module("tract") if find_spec("tract") else None
 
+    def library(self) -> str:
+        return "tract"
+
     def version(self) -> str:
         return str(self._tract.version()) if self._tract else "0"
 

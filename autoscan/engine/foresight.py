@@ -3,6 +3,7 @@
 import contextlib
 
 from autoscan.engine.core import Engine
+from autoscan.findings.checks import Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.generate.coverage import Candidate
 from autoscan.places import Place
@@ -21,13 +22,17 @@ class Foresight:
             and rule.covers_backend(info.name, info.version, place)
         ]
 
-    def rules_for(self, candidate: Candidate) -> list[str]:
-        """The titles of those that describe it, on its plain data."""
+    def rules_for(self, candidate: Candidate) -> list[str] | None:
+        """The titles of those that describe it, on its plain data.
+
+        None if one is a hang: to meet that again would cost the table's whole timeout.
+        """
         if not self._rules:
             return []
         nodes = GraphView(candidate.trial.case.model, candidate.values()).nodes
-        titles = []
+        found = []
         for rule in self._rules:
             with contextlib.suppress(Exception):  # a `when` that raises does not hold
-                titles += [rule.title] * any(rule.covers_node(node, self._place) for node in nodes)
-        return titles
+                found += [rule] * any(rule.covers_node(node, self._place) for node in nodes)
+        may_hang = any(Verdict.TIMEOUT in rule.kinds for rule in found)
+        return None if may_hang else [rule.title for rule in found]

@@ -99,6 +99,10 @@ class Candidate:
         return [] if checks[-1].failed else found
 
 
+# The known issues and gaps that describe a program. None if it must not run.
+RulesFor = Callable[[Candidate], Sequence[Hashable] | None]
+
+
 class Obstacles:
     """Learns which programs the backend would refuse, or get wrong in a known way.
 
@@ -140,7 +144,7 @@ class Cover:
     def __init__(
         self,
         candidates: Sequence[Candidate],
-        rules_for: Callable[[Candidate], Sequence[Hashable]],
+        rules_for: RulesFor,
         spec: Spec,
         obstacles: Obstacles,
     ) -> None:
@@ -213,6 +217,7 @@ class Cover:
         by_rules = np.array([self._obstacles.chance(self._rules.get(row, ())) for row in rows])
         suspicion = self._suspicion
         is_hopeful = (by_rules >= _WORTH_A_TRY) & ~has[:, suspicion > _CONDEMNED].any(1)
+        is_hopeful &= self._is_left[rows]
         if only_for_features:
             is_hopeful &= singles[:, self._is_essential].any(1)
         return np.asarray(
@@ -226,7 +231,10 @@ class Cover:
     def _look_at(self, index: int) -> None:
         candidate = self._candidates[index]
         self._is_known[index] = True
-        self._rules[index] = self._rules_for(candidate)
+        if (rules := self._rules_for(candidate)) is None:
+            self._is_left[index] = False
+            return
+        self._rules[index] = rules
         is_refused = self._obstacles.chance(self._rules[index]) < _WORTH_A_TRY
         is_hopeless = self._is_hopeless
         for column in np.flatnonzero(np.isnan(self._matters[index])):

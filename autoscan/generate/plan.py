@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from autoscan.generate.coverage import Candidate, Cover, Obstacles, until_saturated
+from autoscan.generate.coverage import Candidate, Cover, Obstacles, RulesFor, until_saturated
 from autoscan.generate.features import Feature, features_in_schema
 from autoscan.generate.trials import AIMED, LARGE
 from autoscan.ops.registry import Spec
@@ -55,7 +55,7 @@ class Plan:
     def programs(
         self,
         candidates: Callable[[int], Iterator[Candidate]],
-        rules_for: Callable[[Candidate], Sequence[Hashable]],
+        rules_for: RulesFor,
         wanted: set[Feature],
         at_least: int = 1,
     ) -> Programs:

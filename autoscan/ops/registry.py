@@ -44,6 +44,8 @@ class Spec:
     omits: Mapping[str, str] = field(default_factory=dict)
     # The oldest version in which ONNX's checker accepts a main type other than float32.
     other_types_since: int = 1
+    # Backends treat it specially, so the standard profile runs its layouts and fp16 on each table.
+    is_core: bool = False
     # How many ordinary compiles a program with one of these notes costs.
     costs: Mapping[str, int] = field(default_factory=dict)
     # Why it gets no large program.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from autoscan.places.config import Config
-from autoscan.places.place import Place
+from autoscan.places.place import Place, PrecisionType
 
 _OPTIONAL_SAMPLE = 4  # a precision that a device may lack gets one operator in this many
 
@@ -20,7 +20,7 @@ class Depth(enum.Enum):
 
 
 def covering_sample(
-    test: str, places: Iterable[Place], config: Config, *, every_layout: bool = False
+    test: str, places: Iterable[Place], config: Config, *, is_core: bool = False
 ) -> dict[Place, Depth]:
     """Each table's first place, and each other precision, layout and thread count once a group."""
     groups: dict[str, dict[str, list[Place]]] = {}
@@ -44,7 +44,8 @@ def covering_sample(
             # The cheaper a table's compiles, the more it takes.
             weights = [config.tables[place.table].program_seconds ** -1.5 for place in offered]
             chosen = Random(f"{test} {value}").choices(offered, weights)
-            for place in offered if every_layout and axis == "layout" else chosen:
+            is_everywhere = is_core and (axis == "layout" or value is PrecisionType.FP16)
+            for place in offered if is_everywhere else chosen:
                 sample[place] = Depth.THREADS if axis == "threads" else Depth.BRIEF
     return sample
 

@@ -166,7 +166,7 @@ class Collection:
             name,
             (place for place in places if place not in spelt_out and place.table not in idle),
             self.config,
-            every_layout=test.sampled_spec.quantised,  # these have kernels for each
+            is_core=test.sampled_spec.is_core,
         )
         for place in places:
             is_unseen = place.variant in test.named_devices and place.table not in tables

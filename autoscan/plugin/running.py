@@ -117,6 +117,8 @@ class Runner:
         if reason:
             result.unavailable = reason
             pytest.skip(reason)
+        info = self.engine.pool.info(place)
+        result.extra |= {"backend": str(info), "backend_path": info.path}
 
     def _result(self, item: pytest.Item, place: Place) -> "Result":
         from autoscan.engine.result import Result

@@ -54,6 +54,7 @@ def totals(records: Sequence[Record]) -> list[str]:
             f"Features: {len(covered):,} matched on some place; {len(missed):,} did not "
             "(autoscan report lists them)"
         )
+    lines += _tested(records)
     if known := grid.total(records, "known"):
         names = f" ({', '.join(sorted(known))})" if len(known) <= 3 else ""
         lines.append(f"Known issues met: {len(known)}{names}")
@@ -61,6 +62,16 @@ def totals(records: Sequence[Record]) -> list[str]:
     if len(said) > _MAX_REMARKS:
         said[_MAX_REMARKS:] = [f"… and {counted(len(said) - _MAX_REMARKS, 'more remark')}"]
     return lines + said
+
+
+def _tested(records: Sequence[Record]) -> list[str]:
+    tables: dict[tuple[str, str], dict[str, None]] = {}
+    for record in records:
+        if path := record.get("backend_path"):
+            tables.setdefault((record["backend"], path), {})[
+                grid.axes_of(record["place"]).table
+            ] = None
+    return [f"Tested {name} from {path} on {', '.join(on)}" for (name, path), on in tables.items()]
 
 
 def remarks(records: Sequence[Record]) -> list[str]:

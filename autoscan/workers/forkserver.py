@@ -76,7 +76,9 @@ class Server:
         backend = self._backend
         flags = ("fixed_threads", "checks_passes", "home", "distributions", "calls_passes_remotely")
         described = {"name": backend.name or backend.table.name, "version": backend.version()}
-        return described | {name: getattr(backend, name) for name in flags}
+        module = sys.modules.get(backend.library())
+        places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None) or ""]
+        return described | {"path": places[0]} | {name: getattr(backend, name) for name in flags}
 
     def why_unavailable(self, place: Place) -> str | None:
         return self._backend.why_unavailable(place)

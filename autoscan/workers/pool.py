@@ -24,6 +24,7 @@ class BackendInfo:
     name: str
     version: str
     fixed_threads: bool
+    path: str = ""  # of its library
     checks_passes: bool = False
     home: TargetType | None = None
     distributions: tuple[str, ...] = ()

@@ -37,6 +37,9 @@ class TvmBackend(Backend):
         # Taken now, so that it describes the TVM that was loaded even if that is rebuilt later.
         toolchain_identity()
 
+    def library(self) -> str:
+        return "tvm"
+
     def version(self) -> str:
         return str(tvm.__version__)
 

@@ -8,7 +8,7 @@ from autoscan.programs.data import Shape
 _MAX_WEIGHTS = 8192
 
 
-@spec("Conv", layouts=CHANNEL_LAYOUTS + IMAGE_LAYOUTS, quantised=True)
+@spec("Conv", layouts=CHANNEL_LAYOUTS + IMAGE_LAYOUTS, quantised=True, is_core=True)
 def conv(node: NodeBuilder) -> None:
     w = node.input("W", filter_shape(node, windows.images(node, "X")))
     if node.draw.chance():

@@ -52,12 +52,12 @@ def right_operand_shape(node: NodeBuilder, a: Tensor) -> Shape:
     return (*batch, depth, _columns(node, a, depth))
 
 
-@spec("MatMul", layouts=FRACTAL_LAYOUTS, quantised=True)
+@spec("MatMul", layouts=FRACTAL_LAYOUTS, quantised=True, is_core=True)
 def matmul(node: NodeBuilder) -> None:
     node.input("B", right_operand_shape(node, matrices(node, "A")))
 
 
-@spec("Gemm", layouts=FRACTAL_LAYOUTS, quantised=True)
+@spec("Gemm", layouts=FRACTAL_LAYOUTS, quantised=True, is_core=True)
 def gemm(node: NodeBuilder) -> None:
     a = matrices(node, "A", (1, 4) if node.version >= 29 else (2, 2))
     shape = a.shape

@@ -45,6 +45,7 @@ _SAVED = "the specification does not say what the training outputs of version 9 
 @spec(
     "BatchNormalization",
     layouts=CHANNEL_LAYOUTS,
+    is_core=True,
     omits={f"output {name} given": _SAVED for name in ("mean", "var", "saved_mean", "saved_var")},
 )
 def batch_normalization(node: NodeBuilder) -> None:
@@ -83,7 +84,7 @@ def group_normalization(node: NodeBuilder) -> None:
     _stash_type(node, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
 
-@spec("LayerNormalization")
+@spec("LayerNormalization", is_core=True)
 def layer_normalization(node: NodeBuilder) -> None:
     x, axis = _trailing_axes(node)
     for formal in ("Scale", "B") if node.draw.chance(0.65) else ("Scale",):
