@@ -11,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from autoscan.limits import LOOP_ITERATIONS
+from autoscan.oracle.contrib import Composite, has_body
 from autoscan.oracle.errors import OverLimit, ReferenceFailure
 from autoscan.oracle.estimate import Datum, Estimate, exact, is_exact
 from autoscan.oracle.inference import Inferred, read_type
@@ -35,7 +36,7 @@ class Graph:
         self.output_types = [read_type(info.type) for info in proto.output]
         self._constants = {t.name: exact(numpy_helper.to_array(t)) for t in proto.initializer}
         self._nodes = [
-            (list(node.input), list(node.output), _prepare(node, opsets)) for node in proto.node
+            (list(node.input), list(node.output), prepare(node, opsets)) for node in proto.node
         ]
         last_use: dict[str, int] = {}
         for index, (inputs, outputs, step) in enumerate(self._nodes):
@@ -95,9 +96,10 @@ def _read(scope: Scope, name: str) -> Datum:
         raise ReferenceFailure(f"{name!r} is read before anything gives it a value") from None
 
 
-def _prepare(node: onnx.NodeProto, opsets: dict[str, int]) -> "Step | Control":
-    is_control = node.op_type in _CONTROL and node.domain in ("", "ai.onnx")
-    return Control(node, opsets) if is_control else Step(node, opsets)
+def prepare(node: onnx.NodeProto, opsets: dict[str, int]) -> "Step | Composite | Control":
+    if node.op_type in _CONTROL and node.domain in ("", "ai.onnx"):
+        return Control(node, opsets)
+    return Composite(node, opsets) if has_body(node, opsets) else Step(node, opsets)
 
 
 class Control:
