@@ -1,53 +1,43 @@
 """Run one model on the places, against the reference, and find the first node that goes wrong."""
 
 import argparse
-import math
 from pathlib import Path
 
-import onnx
-
 from autoscan.cli.common import add_run_options, exit_status, places_for_a_model
+from autoscan.cli.model_options import add_model_options, headline, load, load_other, not_negative
 from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check, Verdict
+from autoscan.oracle import Comparison, Tolerance
 from autoscan.places import Selection, load_config
-from autoscan.programs.feeding import InputWishes, generated_inputs
-from autoscan.programs.loading import inputs_for, load_arrays, load_model
-from autoscan.programs.surgery import with_fixed_shapes
-from autoscan.programs.testdata import DataSet, data_set_folders, read_data_set
+from autoscan.report.models import model_summary
 from autoscan.report.results import ResultsFile
 from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, Model, ModelScan
 from autoscan.text import aligned
-from autoscan.values import tensors_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help=".onnx, .onnxtxt, or an ONNX test-data folder")
-    add("--inputs", type=Path, metavar="F.npz", help="or a test-data folder; by default, generated")
+    for name, kind in (("--atol", "absolute"), ("--rtol", "relative")):
+        add(
+            name,
+            type=not_negative,
+            metavar="X",
+            help=f"the outputs' {kind} tolerance, in place of derived bounds",
+        )
     add(
-        "--shape",
-        action="extend",
-        type=_shapes,
-        default=[],
-        metavar="NAME=SIZES",
-        help="a symbolic dimension's size (batch=4) or an input's shape (x=1,3,64,64); repeatable",
+        "--against",
+        type=Path,
+        metavar="OTHER",
+        help="measure errors against this model, such as the original of a quantised copy",
     )
-    add(
-        "--range",
-        action="append",
-        type=_range,
-        default=[],
-        metavar="INPUT=LOW:HIGH",
-        help="bounds on an input's generated values; repeatable",
-    )
-    add("--fix-shapes", action="store_true", help="build for the inputs' sizes, with no symbols")
     add("--timing", action="store_true", help="record compile and median run times")
     add(
         "--reduce-seconds",
-        type=_seconds,
+        type=not_negative,
         default=DEFAULT_REDUCE_SECONDS,
         metavar="S",
         help="time for finding the first wrong node (default: %(default)g)",
@@ -59,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = load_config(arguments.config)
     places = places_for_a_model(Selection(config, arguments.place))
     model = _load(arguments)
-    print(_headline(model), flush=True)
+    print(headline(model), flush=True)
     results = [Result(str(arguments.model), place) for place in places]
     rows = []
     with (
@@ -72,48 +62,51 @@ def run(arguments: argparse.Namespace) -> int:
         )
         for result in results:
             rows.append(_row(result, scan.run(model, result), arguments.timing))
-            file.add(result.record())
+            file.add(record := result.record())
             if result.failures:
                 print(f"\n{result.conclusion()[1]}", flush=True)
+            for line in model_summary(record):
+                print(line, flush=True)
     times = ["compile", "run"] if arguments.timing else []
-    header = ["place", "verdict", "worst error", "of its bound", *times, ""]
+    header = [
+        "place",
+        "verdict",
+        "worst error",
+        "of its bound",
+        "nodes",
+        "elements",
+        "SNR",
+        *times,
+        "",
+    ]
     remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
     print("", *aligned([header, *rows]), *remarks, sep="\n")
     return exit_status(results)
 
 
 def _load(arguments: argparse.Namespace) -> Model:
-    path, data = arguments.model, arguments.inputs
-    if path.is_dir():
-        data = data or (path if data_set_folders(path) else None)
-        path = path / "model.onnx"
-    if data and (arguments.shape or arguments.range):
-        raise UsageError(f"--shape and --range are for generated inputs, and {data} gives them.")
-    proto = load_model(path)
-    if data:
-        data_sets = _read_data(data, proto)
-    else:
-        wishes = InputWishes(dict(arguments.shape), dict(arguments.range))
-        data_sets = [DataSet(generated_inputs(proto, wishes, arguments.seed))]
-    if arguments.fix_shapes:
-        proto = with_fixed_shapes(proto, [each.inputs for each in data_sets])
-    return Model(proto, data_sets)
+    model = load(arguments)
+    if arguments.atol is not None or arguments.rtol is not None:
+        if model.flow.is_too_large:
+            raise UsageError("--atol and --rtol judge the uncut model, and this one is over 2 GiB.")
+        model.tolerance = Tolerance(arguments.atol or 0.0, arguments.rtol or 0.0)
+    if arguments.against:
+        model.baseline = load_other(arguments.against, model)
+        model.remarks = [*model.remarks, f"The SNR is measured against {arguments.against}."]
+    return model
 
 
-def _read_data(path: Path, model: onnx.ModelProto) -> list[DataSet]:
-    if path.is_dir():
-        return [read_data_set(folder, model) for folder in data_set_folders(path) or [path]]
-    return [DataSet(inputs_for(model, load_arrays(path), generate_rest=False))]
-
-
-def _headline(model: Model) -> str:
-    inputs = [
-        f"{name} {tensor.dtype}{list(tensor.shape)}"
-        for name, value in model.data_sets[0].inputs.items()
-        for tensor in tensors_in(value)[:1]
+def _coverage(result: Result, comparisons: list[Comparison]) -> list[str]:
+    """The nodes and elements that were compared, and the SNR of the worst output."""
+    nodes = result.extra.get("nodes")
+    compared = sum(each.compared for each in comparisons)
+    total = compared + sum(each.masked for each in comparisons)
+    snr = result.extra.get("output_snr_db")
+    return [
+        f"{nodes['compared']:,} of {nodes['total']:,}" if nodes else "-",
+        f"{compared:,}" if compared == total else f"{compared:,} of {total:,}",
+        "-" if snr is None else f"{snr:.0f} dB",
     ]
-    more = f"; data sets: {len(model.data_sets)}" if model.data_sets[1:] else ""
-    return f"Nodes: {len(model.proto.graph.node):,}; inputs: {', '.join(inputs) or 'none'}{more}"
 
 
 def _row(result: Result, checks: list[Check], timed: bool) -> list[str]:
@@ -126,7 +119,8 @@ def _row(result: Result, checks: list[Check], timed: bool) -> list[str]:
         mark = " (emulated)" if timing.emulated else ""
         times = [f"{timing.compile_seconds:.3g} s", f"{timing.median_run_seconds:.3g} s{mark}"]
     verdicts = ", ".join(result.checks) or "unavailable"
-    return [result.place.id, verdicts, *errors, *times, _comment(result, checks)]
+    coverage = _coverage(result, [check.comparison for check in checks if check.comparison])
+    return [result.place.id, verdicts, *errors, *coverage, *times, _comment(result, checks)]
 
 
 def _comment(result: Result, checks: list[Check]) -> str:
@@ -137,34 +131,3 @@ def _comment(result: Result, checks: list[Check]) -> str:
     return (
         result.unavailable or ", ".join(result.known) or next(reasons, "").partition("\n")[0][:300]
     )
-
-
-def _shapes(text: str) -> list[tuple[str, list[int]]]:
-    """`batch=1,length=16`, or `x=1,3,8,8`, or `x=1x3x8x8`."""
-    shapes: list[tuple[str, list[int]]] = []
-    for part in text.split(","):
-        name, equals, value = part.rpartition("=")
-        sizes = [size.strip() for size in value.strip("[] ").split("x")]
-        if equals:
-            shapes.append((name.strip(), []))
-        if not shapes or not all(size.isdecimal() and len(size) < 19 for size in sizes):
-            raise argparse.ArgumentTypeError(f"expected NAME=4 or NAME=1,3,8,8, not {text!r}")
-        shapes[-1][1].extend(map(int, sizes))
-    return shapes
-
-
-def _range(text: str) -> tuple[str, tuple[float, float]]:
-    name, _, bounds = text.rpartition("=")
-    try:
-        low, high = map(float, bounds.split(":"))
-        if name and 0 <= high - low < math.inf:
-            return name, (low, high)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected INPUT=LOW:HIGH with LOW <= HIGH, not {text!r}")
-
-
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"expected seconds, from 0 up, not {text!r}")
-    return float(text)

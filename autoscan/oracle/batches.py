@@ -38,7 +38,7 @@ def in_batches(
     length = len(operands[batched[0]].value)
     rows = max(1, elements * length // max(operands[index].value.size for index in batched))
     arrays: dict[str, Any] = {"value": None, "error": None, "stored_error": None}
-    signed = True
+    signed = scattered = True
     ranges: list[tuple[slice, Possible]] = []
     for start in range(0, length, rows):
         part = slice(start, start + rows)
@@ -46,6 +46,7 @@ def in_batches(
             [_part(o, part) if i in batched else o for i, o in enumerate(operands)]
         )
         signed &= result.signed_zeros
+        scattered &= result.scattered
         if result.possible:
             ranges.append((part, result.possible))
         if result.stored_error is not None and arrays["stored_error"] is None and start:
@@ -59,7 +60,7 @@ def in_batches(
                     whole = arrays[name] = np.zeros((length, *piece.shape[1:]), piece.dtype)
                 whole[part] = piece
     possible = _joined(ranges, arrays["value"].shape) if ranges else None
-    return replace(result, **arrays, signed_zeros=signed, scattered=False, possible=possible)
+    return replace(result, **arrays, signed_zeros=signed, scattered=scattered, possible=possible)
 
 
 def _joined(ranges: list[tuple[slice, Possible]], shape: tuple[int, ...]) -> Possible:

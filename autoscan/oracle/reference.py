@@ -4,6 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -24,9 +25,13 @@ from autoscan.values import Feeds, Value
 
 
 @contextlib.contextmanager
-def _evaluating(run: Run) -> Iterator[None]:
+def evaluating(run: Run) -> Iterator[None]:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), run.budget.enforced():
         yield
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    return {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import}
 
 
 class Reference:
@@ -44,26 +49,23 @@ class Reference:
     @functools.cached_property
     def _graph(self) -> Graph:
         model = inlined(self._model)
-        opsets = {
-            ("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import
-        }
-        return Graph(model.graph, opsets)
+        return Graph(model.graph, opsets_of(model))
 
     def inference(self, inputs: Feeds) -> Callable[[], list[Inferred]]:
         """Asks shape inference about the outputs, which only a disagreement needs."""
         return functools.partial(infer_outputs, self._model, inputs)
 
     def expect(
-        self, inputs: Feeds, *, bounded: bool = True, errors: Mapping[str, float] | None = None
+        self, inputs: Feeds, *, bounded: bool = True, errors: Mapping[str, Any] | None = None
     ) -> Expectation:
         """`errors` names tensors that a backend is taken to read that inexactly."""
         infer = self.inference(inputs)
         run = Run(bounded, self._independent, errors=errors or {}, budget=Budget(self.limits))
         origins = Origins(self._model.graph, inputs)
         try:
-            with _evaluating(run):
+            with evaluating(run):
                 outputs = self._graph.evaluate(_exact(inputs), run, observe=origins.observe)
-                expected = list(map(_expected, outputs, map(origins.explain, self._names)))
+                expected = list(map(expected_of, outputs, map(origins.explain, self._names)))
         except Undefined as error:
             reason = f"the spec leaves this run undefined ({error})"
             return Expectation(self._names, disputed=reason, undefined=True)
@@ -89,7 +91,7 @@ class Reference:
 
         run = Run(bounded=False, budget=Budget(self.limits))
         # `expect` gives the reason.
-        with contextlib.suppress(Undefined, ReferenceFailure), _evaluating(run):
+        with contextlib.suppress(Undefined, ReferenceFailure), evaluating(run):
             self._graph.evaluate(_exact(inputs), run, observe=keep)
         return values
 
@@ -98,7 +100,7 @@ def _exact(inputs: Feeds) -> dict[str, Datum]:
     return {name: exact(value) for name, value in inputs.items()}
 
 
-def _expected(datum: Datum, origin: str) -> Expected | list[Expected] | None:
+def expected_of(datum: Datum, origin: str) -> Expected | list[Expected] | None:
     if datum is None:
         return None
     if isinstance(datum, list):

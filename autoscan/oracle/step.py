@@ -36,6 +36,7 @@ class Run:
     objections: list[str] = field(default_factory=list)  # of shape inference, to a correction
     errors: Mapping[str, float] = field(default_factory=dict)  # further ones, of these tensors
     budget: Budget = field(default_factory=Budget)
+    rounded: bool = True  # if not, values stay in float64 from node to node
 
 
 class Step:
@@ -78,7 +79,7 @@ class Step:
         self, operands: list[Datum], run: Run, inferred: list[Inferred] | None = None
     ) -> list[Datum]:
         outputs = self._evaluate(operands, run, inferred or self._infer(operands))
-        return [update(Estimate.rounded, output) for output in outputs]
+        return [update(Estimate.rounded, output) for output in outputs] if run.rounded else outputs
 
     def _evaluate(self, operands: list[Datum], run: Run, inferred: list[Inferred]) -> list[Datum]:
         kernel = self.kernel

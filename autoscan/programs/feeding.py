@@ -1,5 +1,7 @@
 """Input data for a model that comes without any: sizes for its symbols, ranges for its integers."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +13,9 @@ import onnx
 from autoscan import limits
 from autoscan.errors import UsageError, suggest
 from autoscan.programs.data import Shape, Values, generate
-from autoscan.programs.loading import inputs_for, tensor_type
-from autoscan.programs.models import runtime_inputs
+from autoscan.programs.loading import element_of, inputs_for, is_sequence, tensor_type
+from autoscan.programs.models import lacks_rank, runtime_inputs
+from autoscan.programs.weights import without_weights
 from autoscan.values import Feeds, is_float
 
 DEFAULT_BATCH, DEFAULT_SIZE = 2, 32
@@ -23,6 +26,7 @@ _KEEPING_VALUES = frozenset(
 # Their second operand indexes the first, by default along this axis.
 _INDEXING = {
     **dict.fromkeys(("Gather", "GatherElements", "Scatter", "ScatterElements"), 0),
+    "GatherBlockQuantized": 0,
     **dict.fromkeys(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), 1),
 }
 
@@ -35,13 +39,16 @@ class InputWishes:
 
 
 def generated_inputs(model: onnx.ModelProto, wishes: InputWishes, seed: int) -> Feeds:
-    infos = {info.name: info for info in runtime_inputs(model)}
+    declared = {info.name: info for info in runtime_inputs(model)}
+    infos = {name: _tensor_in(info) for name, info in declared.items()}
     for name in wishes.ranges:
         if name not in infos:
             raise UsageError(f"The model has no input {name!r}. {suggest(name, infos)}")
     shapes, uses = _shapes(infos, wishes.shapes), _Uses(model)
+    shapeless = [n for n, info in infos.items() if lacks_rank(info) and n not in wishes.shapes]
+    shapes |= {name: uses.likely_shape(name) for name in shapeless}
     rng = np.random.default_rng(seed % 2**64)
-    feeds = {}
+    feeds: Feeds = {}
     for name, info in infos.items():
         dtype = tensor_type(info)[0]
         size = int(np.prod(shapes[name], dtype=object)) * dtype.itemsize
@@ -50,10 +57,31 @@ def generated_inputs(model: onnx.ModelProto, wishes: InputWishes, seed: int) -> 
             values = _within(name, dtype, *wishes.ranges[name])
         elif "mask" in name.lower() and not is_float(dtype):
             values = Values(sampler=_padding_mask)
+        elif dtype.kind in "iu" and (length := _length_of(name, shapes)):
+            values = Values(low=length, high=length)
+        elif "scale" in name.lower() and is_float(dtype):
+            values = Values(low=0.5, high=1.0)
         else:
             values = uses.integer_values(name, dtype, shapes) if dtype.kind in "iu" else Values()
-        feeds[name] = generate(values, shapes[name], dtype, "plain", rng)
+        if is_sequence(declared[name]):
+            feeds[name] = [generate(values, shapes[name], dtype, "plain", rng) for _ in range(2)]
+        else:
+            feeds[name] = generate(values, shapes[name], dtype, "plain", rng)
     return inputs_for(model, feeds)
+
+
+def _tensor_in(info: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    is_holder = is_sequence(info) or info.type.HasField("optional_type")
+    return element_of(info) if is_holder else info
+
+
+def _length_of(name: str, shapes: Mapping[str, Shape]) -> int | None:
+    """`input_lengths` holds the lengths of the rows of `input`, or of the only input with rows."""
+    stem, is_length = re.subn(r"_?(lengths?|lens?)$", "", name.lower())
+    rows = {other.lower(): shape[1] for other, shape in shapes.items() if len(shape) > 1}
+    if not is_length or len(shapes[name]) > 1:
+        return None
+    return rows.get(stem, next(iter(rows.values())) if len(rows) == 1 else None)
 
 
 def _within(name: str, dtype: np.dtype, low: float, high: float) -> Values:
@@ -120,6 +148,13 @@ class _Uses:
     def integer_values(self, name: str, dtype: np.dtype, shapes: Mapping[str, Shape]) -> Values:
         uses = list(self._uses(name))
         counts = [self._index_count(node, shapes) for node, position in uses if position == 1]
+        counts += [
+            self._constants[node.input[2 + 2 * position]].dims[0]
+            for node, position in uses
+            if node.op_type.endswith("EmbedLayerNormalization")
+            and position < 2
+            and node.input[2 + 2 * position] in self._constants
+        ]
         if known := [count for count in counts if count]:
             return Values(low=0, high=min(known) - 1)
         if any(node.op_type in ("Div", "Mod") and position == 1 for node, position in uses):
@@ -127,6 +162,26 @@ class _Uses:
         if dtype.itemsize == 1:  # pixels, or quantised values
             return Values(low=np.iinfo(dtype).min, high=np.iinfo(dtype).max)
         return Values(low=0, high=1)  # fits nearly any index, size or axis
+
+    def likely_shape(self, name: str) -> Shape:
+        """For an input that declares none: one that fits the first weight that it meets."""
+        pending, seen = [name], {name}
+        while pending:
+            for node, position in self._readers[pending.pop(0)]:
+                weights = [self._constants[n].dims for n in node.input if n in self._constants]
+                dims = next((list(each) for each in weights if math.prod(each) > 1), None)
+                flags = {a.name: a.i for a in node.attribute}
+                if dims and position == 0 and node.op_type in ("MatMul", "Gemm"):
+                    return DEFAULT_BATCH, dims[-1 if flags.get("transB") else -len(dims[-2:])]
+                if dims and position == 0 and node.op_type == "Conv":
+                    spatial = [DEFAULT_SIZE] * (len(dims) - 2)
+                    return DEFAULT_BATCH, dims[1] * flags.get("group", 1), *spatial
+                if dims and node.op_type in ("Add", "Sub", "Mul", "Div"):
+                    return DEFAULT_BATCH, *dims
+                if len(node.input) == 1:
+                    pending += set(node.output) - seen
+                    seen.update(node.output)
+        return DEFAULT_BATCH, DEFAULT_SIZE
 
     def _uses(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
         pending, seen = [name], {name}
@@ -154,7 +209,7 @@ class _Uses:
     @cached_property
     def _inferred(self) -> Mapping[str, list[int]]:
         """A size that is not known is 0."""
-        graph = onnx.shape_inference.infer_shapes(self._model).graph
+        graph = onnx.shape_inference.infer_shapes(without_weights(self._model)).graph
         infos = (*graph.value_info, *graph.output)
         shapes = {i.name: [dim.dim_value for dim in i.type.tensor_type.shape.dim] for i in infos}
         return defaultdict(list, shapes)

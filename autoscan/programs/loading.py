@@ -10,24 +10,60 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper
 
 from autoscan import limits
 from autoscan.errors import UsageError, suggest
 from autoscan.programs.data import Values, generate
-from autoscan.programs.models import lacks_rank, runtime_inputs, subgraphs
-from autoscan.values import BFLOAT16, Array, Feeds, is_float
+from autoscan.programs.models import (
+    is_runtime_operator,
+    lacks_rank,
+    opset_in,
+    runtime_inputs,
+    subgraphs,
+    tensor_info,
+)
+from autoscan.programs.repairs import graphs_in, repair
+from autoscan.programs.weights import (
+    dtype_of,
+    is_on_disk,
+    resolve_external_data,
+    size_of,
+    without_weights,
+)
+from autoscan.values import BFLOAT16, Array, Feeds, Value, is_float
 
 _TEXT_BRACKET_DEPTH = 100
+_UNCHECKED_DOMAIN = "autoscan.unchecked"
 
 
 def load_model(path: Path) -> onnx.ModelProto:
+    """A model that fits one protobuf message, exactly as the file has it."""
+    model = _read_model(path)
+    size = sum(map(size_of, model.graph.initializer))
+    limits.require_at_most(size, limits.MODEL_FILE_BYTES, f"The size of {path}'s weights in bytes")
+    require_valid(model, str(path))
+    return model
+
+
+def open_model(path: Path) -> tuple[onnx.ModelProto, list[str]]:
+    """A user's model with remarks on what was mended. Weights over 2 GiB stay on the disk."""
+    model = _read_model(path)
+    return model, accept(model, str(path))
+
+
+def accept(model: onnx.ModelProto, source: str) -> list[str]:
+    """Mends the model in place, and says how."""
+    remarks = repair(model)
+    require_valid(model, source)
+    return remarks
+
+
+def _read_model(path: Path) -> onnx.ModelProto:
     if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
         model = parse_model(limits.read_text(path, limits.TEXT_MODEL_BYTES), str(path))
     else:
         model = model_from_bytes(limits.read_bytes(path, limits.MODEL_FILE_BYTES), str(path))
-    _load_external_data(model, path)
-    require_valid(model, str(path))
+    resolve_external_data(model, path, limits.WHOLE_MODEL_BYTES)
     return model
 
 
@@ -42,9 +78,31 @@ def model_from_bytes(content: bytes, source: str) -> onnx.ModelProto:
 
 def require_valid(model: onnx.ModelProto, source: str) -> None:
     try:
-        onnx.checker.check_model(_with_output_shapes(model))
-    except (onnx.checker.ValidationError, ValueError) as error:
+        for weight in model.graph.initializer:
+            if not is_on_disk(weight):
+                onnx.numpy_helper.to_array(weight)
+        onnx.checker.check_model(_for_the_checker(model))
+    except (onnx.checker.ValidationError, ValueError, TypeError) as error:
         raise UsageError(f"{source} is not a valid ONNX model: {_one_line(error)}") from None
+
+
+def why_invalid(model: onnx.ModelProto, inputs: Feeds) -> str | None:
+    """What type and shape inference has against the model with inputs of these shapes."""
+    bare = without_weights(model)
+    del bare.graph.value_info[:]
+    for info in bare.graph.output:
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    for info in bare.graph.input:
+        if isinstance(value := inputs.get(info.name), np.ndarray) and info.type.HasField(
+            "tensor_type"
+        ):
+            info.CopyFrom(tensor_info(info.name, value.dtype, value.shape))
+    try:
+        onnx.shape_inference.infer_shapes(bare, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        return _one_line(error)
+    return None
 
 
 def parse_model(text: str, source: str) -> onnx.ModelProto:
@@ -66,17 +124,19 @@ def _one_line(error: Exception) -> str:
     return " ".join(text.split())[:400]
 
 
-def _with_output_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The checker insists on output shapes; runtimes do not, and some ranks depend on data."""
-    if not any(map(lacks_rank, model.graph.output)):
-        return model
-    completed = onnx.ModelProto()
-    completed.CopyFrom(model)
-    for output in completed.graph.output:
-        if lacks_rank(output):
-            output.type.tensor_type.shape.SetInParent()
-            output.type.tensor_type.elem_type = output.type.tensor_type.elem_type or 1
-    return completed
+def _for_the_checker(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The checker insists on shapes and on ONNX's own operators. Runtimes do not."""
+    bare, opset = without_weights(model), opset_in(model)
+    for info in filter(lacks_rank, (*bare.graph.input, *bare.graph.output)):
+        info.type.tensor_type.shape.SetInParent()
+    for info in bare.graph.output:
+        if info.type.HasField("tensor_type") and not info.type.tensor_type.elem_type:
+            info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    bare.opset_import.add(domain=_UNCHECKED_DOMAIN, version=1)
+    for node in (node for graph in graphs_in(bare.graph) for node in graph.node):
+        if is_runtime_operator(node, opset):
+            node.domain = _UNCHECKED_DOMAIN
+    return bare
 
 
 def _require_within_limits(model: onnx.ModelProto, source: str) -> None:
@@ -108,33 +168,8 @@ def require_declared_sizes(graph: onnx.GraphProto) -> None:
 
 def _require_size(name: str, shape: list[int], element_type: int) -> None:
     limits.require_at_most(len(shape), limits.TENSOR_RANK, f"The rank of {name!r}")
-    size = math.prod(shape) * (_dtype(name, element_type).itemsize if element_type else 1)
+    size = math.prod(shape) * (dtype_of(name, element_type).itemsize if element_type else 1)
     limits.require_at_most(size, limits.TENSOR_BYTES, f"The size of {name!r} in bytes")
-
-
-def _dtype(name: str, element_type: int) -> np.dtype[Any]:
-    try:
-        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
-    except KeyError:
-        raise UsageError(f"{name!r} has the unknown element type {element_type}.") from None
-
-
-def _load_external_data(model: onnx.ModelProto, path: Path) -> None:
-    # Workers get the model as one protobuf message.
-    size = sum(
-        math.prod(weight.dims) * _dtype(weight.name, weight.data_type).itemsize
-        for weight in model.graph.initializer
-        if external_data_helper.uses_external_data(weight)
-    )
-    limits.require_at_most(size, limits.MODEL_FILE_BYTES, f"The size of {path}'s weights in bytes")
-    try:
-        # It refuses locations outside the folder, and links.
-        external_data_helper.load_external_data_for_model(model, str(path.absolute().parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise UsageError(
-            f"{path}: external data must be in ordinary files inside the model's folder. "
-            + _one_line(error)
-        ) from None
 
 
 def load_arrays(path: Path) -> dict[str, Array]:
@@ -158,13 +193,17 @@ def load_arrays(path: Path) -> dict[str, Array]:
 def inputs_for(
     model: onnx.ModelProto, given: Mapping[str, Any], *, seed: int = 0, generate_rest: bool = True
 ) -> Feeds:
-    """The given values in the model's types, checked against its shapes; the rest generated."""
-    infos = {info.name: info for info in runtime_inputs(model)}
+    """The given values in the model's types, checked against its shapes; the rest generated.
+
+    An input that has an initializer keeps that unless it is given.
+    """
+    required = {info.name for info in runtime_inputs(model)}
+    infos = {i.name: i for i in model.graph.input if i.name in required or i.name in given}
     for name in given:
         if name not in infos:
             raise UsageError(f"The model has no input {name!r}. {suggest(name, infos)}")
     sizes: dict[str, int] = {}
-    feeds: Feeds = {name: _fitted(infos[name], value, sizes) for name, value in given.items()}
+    feeds: Feeds = {name: _value(infos[name], value, sizes) for name, value in given.items()}
     rng = np.random.default_rng(seed)
     for name, info in infos.items():
         if name in feeds:
@@ -193,7 +232,27 @@ def tensor_type(info: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int | st
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param
         for dim in tensor.shape.dim
     ]
-    return _dtype(info.name, tensor.elem_type), dims if tensor.HasField("shape") else None
+    return dtype_of(info.name, tensor.elem_type), dims if tensor.HasField("shape") else None
+
+
+def element_of(info: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    """What a sequence or an optional holds."""
+    holder = info.type.sequence_type if is_sequence(info) else info.type.optional_type
+    return onnx.ValueInfoProto(name=info.name, type=holder.elem_type)
+
+
+def is_sequence(info: onnx.ValueInfoProto) -> bool:
+    return info.type.HasField("sequence_type")
+
+
+def _value(info: onnx.ValueInfoProto, value: Any, sizes: dict[str, int]) -> Value:
+    if info.type.HasField("optional_type"):
+        return None if value is None else _value(element_of(info), value, sizes)
+    if not is_sequence(info):
+        return _fitted(info, value, sizes)
+    if not isinstance(value, list | tuple):
+        raise UsageError(f"The input {info.name!r} is a sequence: give a list, in .json or .pb.")
+    return [_fitted(element_of(info), item, {}) for item in value]
 
 
 def _fitted(info: onnx.ValueInfoProto, value: Any, sizes: dict[str, int]) -> Array:
@@ -217,7 +276,9 @@ def _fitted(info: onnx.ValueInfoProto, value: Any, sizes: dict[str, int]) -> Arr
 def _converted(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
     try:
         if not isinstance(value, np.ndarray):
-            return np.array(value, dtype)
+            if dtype.kind == "O" or _are_numbers_of(np.array(value), dtype):
+                return np.array(value, dtype)
+            raise ValueError
         if value.dtype.kind == "V" and dtype == BFLOAT16:  # .npz files lose this type's name
             return value.view(dtype)
         with np.errstate(all="ignore"):
@@ -227,4 +288,13 @@ def _converted(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
             return array
     except (ValueError, TypeError, OverflowError):
         pass
-    raise UsageError(f"The input {name!r} holds values that are not {dtype}.")
+    raise UsageError(f"The input {name!r} holds values that are not {dtype}, or rows that differ.")
+
+
+def _are_numbers_of(array: Array, dtype: np.dtype[Any]) -> bool:
+    """numpy would read null as NaN, cut 1.5 down to 1, and take any text for True."""
+    if array.dtype == object or (array.dtype.kind in "US" and dtype.kind == "b"):
+        return False
+    if array.dtype.kind == "f" and dtype.kind in "iub":
+        return bool((array == np.rint(array)).all())
+    return True

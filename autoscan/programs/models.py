@@ -13,6 +13,12 @@ from autoscan.errors import UsageError
 from autoscan.values import Feeds, Value, tensors_in
 
 _OLDEST_IR = 7  # before 4, every weight had to be an input too
+# ONNX Runtime defines these in ONNX's own domain, in every opset.
+_RUNTIME_OPERATORS = frozenset(
+    {"SimplifiedLayerNormalization", "LayerNormalization", "MeanVarianceNormalization"}
+    | {"ThresholdedRelu", "Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus"}
+    | {"Scale", "ScaledTanh", "MemcpyFromHost", "MemcpyToHost"}
+)
 
 
 class InvalidProgram(UsageError):
@@ -46,7 +52,8 @@ def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
     context.opset_imports = {entry.domain: entry.version for entry in model.opset_import}
     try:
         for node in model.graph.node:
-            if not any(subgraphs(node)):  # alone, a subgraph would not find the outer names
+            # Alone, a subgraph would not find the outer names.
+            if not any(subgraphs(node)) and not is_runtime_operator(node, opset_in(model)):
                 onnx.checker.check_node(node, context)
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
@@ -63,6 +70,11 @@ def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
             output.CopyFrom(given[output.name])
     del graph.value_info[:]
     return inferred
+
+
+def is_runtime_operator(node: onnx.NodeProto, opset: int) -> bool:
+    is_listed = not node.domain and node.op_type in _RUNTIME_OPERATORS
+    return is_listed and not onnx.defs.has(node.op_type, opset)
 
 
 def lacks_rank(info: onnx.ValueInfoProto) -> bool:

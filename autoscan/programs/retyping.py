@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from autoscan.programs.models import opset_in, subgraphs, with_inferred_outputs
 from autoscan.programs.schemas import schema_of
+from autoscan.programs.weights import convert_on_reading, is_on_disk
 from autoscan.values import Feeds
 
 _FLOAT = onnx.TensorProto.FLOAT
@@ -78,7 +79,9 @@ def _float32_only(graph: onnx.GraphProto, opset: int) -> set[str]:
 
 
 def _retype_tensor(tensor: onnx.TensorProto, dtype: np.dtype[Any]) -> None:
-    if tensor.data_type == _FLOAT:
+    if tensor.data_type == _FLOAT and is_on_disk(tensor):
+        convert_on_reading(tensor, dtype)
+    elif tensor.data_type == _FLOAT:
         with np.errstate(over="ignore"):
             converted = numpy_helper.to_array(tensor).astype(dtype)
         tensor.CopyFrom(numpy_helper.from_array(converted, tensor.name))

@@ -7,7 +7,8 @@ import onnx
 from onnx import helper
 
 from autoscan.errors import UsageError
-from autoscan.programs.models import names_read_by, tensor_info
+from autoscan.programs.models import lacks_rank, names_read_by, runtime_inputs, tensor_info
+from autoscan.programs.weights import array_of
 from autoscan.values import Feeds, Value
 
 
@@ -43,7 +44,7 @@ def keep_nodes(
     for name in (name for name in read if name not in inside):
         value = trace[name]
         # A computed shape was static for the backend, and many accept it in no other way.
-        is_static = name in constants or (name not in declared and _looks_like_a_shape(value))
+        is_static = name in constants or (name not in declared and looks_like_a_shape(value))
         if is_static and isinstance(value, np.ndarray):
             weights.append(onnx.numpy_helper.from_array(value, name))
         else:
@@ -79,6 +80,35 @@ def with_fixed_shapes(model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> onn
     return fixed
 
 
+def fitted_to(model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> list[str]:
+    """In place: inputs without a shape get their data's rank, and replaced defaults go.
+
+    A data set that leaves such a default alone gets it as an input. Returns remarks.
+    """
+    graph, remarks = model.graph, []
+    for index, weight in reversed(list(enumerate(graph.initializer))):
+        if any(weight.name in inputs for inputs in data_sets):
+            for inputs in data_sets:
+                inputs.setdefault(weight.name, array_of(weight))
+            del graph.initializer[index]
+    for info in filter(lacks_rank, runtime_inputs(model)):
+        ranks = {np.ndim(inputs[info.name]) for inputs in data_sets}  # type: ignore[arg-type]
+        shape = list(np.shape(data_sets[0][info.name]))  # type: ignore[arg-type]
+        remarks.append(f"The input {info.name!r} has no shape, against the spec. It got {shape}.")
+        if len(ranks) == 1:
+            info.type.tensor_type.shape.SetInParent()
+            info.type.tensor_type.shape.dim.extend(
+                onnx.TensorShapeProto.Dimension(dim_value=size)
+                if all(np.shape(inputs[info.name])[axis] == size for inputs in data_sets)  # type: ignore[arg-type]
+                else onnx.TensorShapeProto.Dimension()
+                for axis, size in enumerate(shape)
+            )
+    for inputs in data_sets:  # backends that take a list count on the graph's order
+        for info in runtime_inputs(model):
+            inputs[info.name] = inputs.pop(info.name)
+    return remarks
+
+
 def value_info(name: str, value: Value) -> onnx.ValueInfoProto:
     if isinstance(value, list):
         element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
@@ -88,7 +118,7 @@ def value_info(name: str, value: Value) -> onnx.ValueInfoProto:
     return tensor_info(name, value.dtype, value.shape)
 
 
-def _looks_like_a_shape(value: Value) -> bool:
+def looks_like_a_shape(value: Value) -> bool:
     if not isinstance(value, np.ndarray):
         return False
     return value.dtype == np.int64 and value.ndim <= 1 and value.size <= 8

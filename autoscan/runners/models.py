@@ -1,60 +1,31 @@
-"""A whole model on one place. Where it fails, the nodes that go wrong first are cut out."""
+"""A whole model on one place: uncut, and segment by segment."""
 
-import time
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import onnx
+from typing import Any
 
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
+from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.folders import Failure
-from autoscan.oracle import compare
-from autoscan.places import PrecisionType
-from autoscan.programs.config import as_dtype
+from autoscan.oracle import Comparison, Limits, compare
+from autoscan.programs.dataflow import Dataflow
+from autoscan.programs.loading import why_invalid
 from autoscan.programs.models import InvalidProgram
-from autoscan.programs.retyping import retyped, retyped_inputs
-from autoscan.programs.testdata import DataSet
-from autoscan.triage.artifacts import file_failure
-from autoscan.triage.pipeline import Budget, Finding, triage
-from autoscan.triage.reduce_nodes import check_part
-from autoscan.values import Feeds
+from autoscan.runners.layers import layer_errors, uncut_against_segments
+from autoscan.runners.model_cases import Model, ModelCase
+from autoscan.runners.model_failures import Investigator, describe_node
+from autoscan.runners.segments import ADVICE, Survey, Surveyor
+
+__all__ = ["DEFAULT_REDUCE_SECONDS", "Model", "ModelScan"]
 
 DEFAULT_REDUCE_SECONDS = 600.0
-# A larger model gets a failure folder of its own only if no part of it fails.
-_SMALL_MODEL_BYTES = 16 << 20
-_MAX_NAMED_NODES = 8
-_STORED_DIFFER = "The model's stored outputs were expected. The reference disagrees with them."
-
-
-class Model:
-    """A model and its data. What the reference computes is shared by the places of a precision."""
-
-    def __init__(self, proto: onnx.ModelProto, data_sets: Sequence[DataSet]) -> None:
-        self.proto, self.data_sets = proto, data_sets
-        self._latest: dict[PrecisionType, list[tuple[Case, Feeds]]] = {}
-
-    def cases(self, precision: PrecisionType) -> list[tuple[Case, Feeds]]:
-        """Raises InvalidProgram if one of its operators is not defined at that precision."""
-        precision = precision if precision.is_float else PrecisionType.FP32
-        if precision not in self._latest:
-            plain = Case(retyped(self.proto, as_dtype(precision)))
-            self._latest = {precision: [self._case(plain, data) for data in self.data_sets]}
-        return self._latest[precision]
-
-    def _case(self, plain: Case, data: DataSet) -> tuple[Case, Feeds]:
-        """Stored outputs have the last word. Where the reference agrees, its bounds are tighter."""
-        inputs = retyped_inputs(plain.model, data.inputs)
-        if data.outputs is None or plain.model is not self.proto:
-            return plain, inputs
-        ours, held = plain.expect(inputs), plain.held_to(data.outputs)
-        agree = not ours.disputed and not (
-            compare(ours, data.outputs).difference
-            and compare(held.expect(inputs), ours.outputs, tolerance=held.tolerance).difference
-        )
-        return plain if agree else held, inputs
+_IN_PARTS = "Its weights exceed 2 GiB, so it was checked part by part, and never run uncut."
+_FROM_SEGMENTS = "The result of the build with cuts was expected, whose segments were all right."
+_ADDS_UP = "Every segment is within its own bound, so no node is to blame."
+_NO_SURVEY = (Verdict.COMPILED, Verdict.CRASH, Verdict.TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -76,87 +47,161 @@ class ModelScan:
         if engine.why_cannot_run(result):
             return []
         try:
-            cases = model.cases(place.precision)
+            cases = model.cases(place.precision, Limits.of(engine.config.tables[place.table]))
         except InvalidProgram as error:
             cause = str(error).splitlines()[0]
             result.unavailable = f"the model is not valid in {place.precision}: {cause}"
             return []
         checks: list[Check] = []
-        for case, inputs in cases:
-            self.say(f"{place}: compiling, running and comparing data set {len(checks)}")
-            check = engine.check(self.complete(case), place, inputs)
-            if not checks:
-                result.timings += engine.timings(check)
-            checks.append(self._investigated(check, model.proto, result) if check.failed else check)
-            if checks[-1].failed or not check.built or check.verdict is Verdict.COMPILED:
+        surveys: list[Survey] = []
+        for index, own in enumerate(cases):
+            self.say(f"{place}: compiling, running and comparing data set {index}")
+            check, survey = self._check(model, index, own, result)
+            checks.append(check)
+            surveys.append(survey)
+            if check.failed or not check.built or check.verdict is Verdict.COMPILED:
                 break
         result.add_program(checks)
         result.ops |= dict.fromkeys(node.op_type for node in model.proto.graph.node)
+        result.notes |= dict.fromkeys(model.remarks)
+        if model.flow.is_too_large:
+            has_stored = any(data.outputs for data in model.data_sets)
+            result.remarks[_IN_PARTS + " Its stored outputs were not used." * has_stored] = None
         result.remarks |= engine.take_remarks()
+        result.extra |= _account(cases[0].flow, surveys)
+        if surveys[0].values:
+            self.say(f"{place}: measuring the error against float64")
+            result.extra |= layer_errors(model, cases[0].flow, surveys[0])
         return checks
 
-    def _investigated(self, whole: Check, model: onnx.ModelProto, result: Result) -> Check:
-        """File the failure. Nodes that the test excuses are taken out, and the rest must match."""
-        deadline = time.monotonic() + self.reduce_seconds
-        check, notes = whole, []
-        while check.failed:
-            budget = Budget(nodes=self.reduce_seconds, deadline=deadline)
-            finding = triage(self.engine, check, budget, say=self.say)
-            part = finding.check
-            if not self.engine.use_known or (note := self.excuse(part)) is None:
-                self._file(check, finding, model, result)
-                return check
-            notes.append(note)
-            nodes = check.case.model.graph.node
-            kept = set(range(len(nodes))) - set(_positions(part, check.case.model))
-            trace = check.case.reference.trace(check.inputs)
-            if (rest := check_part(self.engine, check, kept, trace)) is None:
-                break
-            check = rest
-        known = tuple(dict.fromkeys((*notes, *check.known)))
-        return replace(whole, verdict=Verdict.KNOWN, known=known, lost_coverage=False)
-
-    def _file(self, whole: Check, finding: Finding, model: onnx.ModelProto, result: Result) -> None:
-        def file(check: Check, shrunk: bool) -> Failure:
-            own, note = replace(finding, check=check, shrunk=shrunk), "\n".join(lines)
-            return file_failure(self.engine, own, self.out, note=note, test=test, seed=self.seed)
-
-        part, is_minimal, test = finding.check, finding.shrunk, result.test
-        positions, is_cut = _positions(part, model), part.case.model is not whole.case.model
-        is_stored = part.case.stored is not None
-        is_located = len(positions) == 1 or (is_minimal and not is_stored and part.symptom != "ops")
-        lines = [_STORED_DIFFER] if is_stored else []
-        if is_located:
-            nodes = [_describe(model, position) for position in positions]
-            result.extra |= {"first_wrong_node": nodes[-1]["name"], "wrong_nodes": nodes}
-            lines.append(_where(nodes, len(model.graph.node)))
-        elif is_cut:
-            lines.append(
-                f"Time ran out with {len(positions)} of {len(model.graph.node)} nodes left."
+    def _check(
+        self, model: Model, index: int, own: ModelCase, result: Result
+    ) -> tuple[Check, Survey]:
+        engine, place, flow = self.engine, result.place, own.flow
+        investigator = Investigator(
+            engine, result, self.out, self.seed, self.reduce_seconds, self.excuse, self.say
+        )
+        case = self.complete(own.case)
+        if flow.is_too_large:
+            whole = Check(case, place, own.inputs, Verdict.DISPUTED, _IN_PARTS)
+        else:
+            whole = self._uncut(case, own, result, is_first=not index)
+        survey = Survey()
+        is_undefined = whole.expectation and whole.expectation.undefined
+        if whole.verdict not in _NO_SURVEY and not is_undefined:
+            # A tolerance of the user's, or stored outputs, speak of the outputs alone.
+            has_own_rule = own.overrules_reference or (case.tolerance and not case.stored)
+            outputs_decide = has_own_rule and whole.verdict in (Verdict.MATCH, Verdict.FALLBACK)
+            settle = functools.partial(investigator.settle, whole=whole, model=flow.model)
+            surveyor = Surveyor(
+                engine, place, flow, whole, None if outputs_decide else settle, self.say
             )
-        if is_cut and whole.case.model.ByteSize() <= _SMALL_MODEL_BYTES:
-            saved = file(whole, shrunk=False)
-            summary = f"{whole.verdict} on {whole.place}, before it was cut down: {saved.folder}"
-            result.failures.append(replace(saved, text=summary))
-        result.failures.append(file(part, shrunk=is_located or is_cut))
+            survey = surveyor.run()
+        if survey.failure:
+            return (whole if whole.failed else survey.failure), survey
+        if whole.failed and survey.compared and not survey.wrong and _only_too_strict(whole, own):
+            investigator.file_uncut(whole, " ".join(filter(None, [own.note, _ADDS_UP])))
+        elif whole.failed:
+            whole = investigator.settle(whole, whole, case.model, own.note)
+        elif whole.verdict is Verdict.DISPUTED and not survey.known and not survey.omitted_live:
+            stray = uncut_against_segments(model, index, whole, survey)
+            if stray and (check := engine.check(stray, place, own.inputs)).failed:
+                return investigator.settle(check, check, case.model, _FROM_SEGMENTS), survey
+        return self._concluded(whole, survey, flow), survey
+
+    def _uncut(self, case: Case, own: ModelCase, result: Result, *, is_first: bool) -> Check:
+        check = self.engine.check(case, result.place, own.inputs)
+        if is_first:
+            result.timings += self.engine.timings(check)
+        if check.outputs is None and check.verdict is not Verdict.COMPILED:
+            # Inference has faults of its own, so ONNX Runtime must refuse the model too.
+            reason = why_invalid(case.model, own.inputs)
+            if reason and self.engine.second_reference.outputs(case, own.inputs) is None:
+                raise UsageError(f"The model is not valid, with these inputs: {reason}")
+        # A model is not written for a backend's list of gaps.
+        return (
+            replace(check, lost_coverage=False) if check.verdict is Verdict.UNSUPPORTED else check
+        )
+
+    def _concluded(self, whole: Check, survey: Survey, flow: Dataflow) -> Check:
+        if whole.failed or not (survey.comparisons or survey.omitted):
+            return whole
+        known = tuple(dict.fromkeys((*whole.known, *survey.known)))
+        lacking = [o.reason for o in survey.omitted.values() if o.kind == "unsupported"]
+        evidence = whole.evidence or survey.evidence
+        verdict, message = Verdict.MATCH, ""
+        if lacking or whole.verdict is Verdict.UNSUPPORTED:
+            verdict, message = Verdict.UNSUPPORTED, next(iter(lacking), whole.message)
+        elif known:
+            verdict = Verdict.KNOWN
+        elif whole.verdict in (Verdict.MATCH, Verdict.FALLBACK):
+            verdict, message = whole.verdict, whole.message
+        elif doubt := _doubt(whole, survey, flow):
+            verdict, message = Verdict.DISPUTED, doubt
+        elif evidence and evidence.fallback:
+            verdict = Verdict.FALLBACK
+            message = "; ".join(f"{axis}: {what}" for axis, what in evidence.fallback.items())
+        comparison = _in_total(whole.comparison, list(survey.comparisons.values()))
+        return replace(
+            whole,
+            verdict=verdict,
+            message=message,
+            known=known,
+            evidence=evidence,
+            comparison=comparison,
+        )
 
 
-def _positions(part: Check, model: onnx.ModelProto) -> list[int]:
-    """Nodes need no names, but their outputs have unique ones."""
-    kept = {tuple(node.output) for node in part.case.model.graph.node}
-    return [index for index, node in enumerate(model.graph.node) if tuple(node.output) in kept]
+def _only_too_strict(whole: Check, own: ModelCase) -> bool:
+    """Whether it fails its own tolerance or stored outputs, and not the reference's bounds."""
+    if whole.symptom != "value" or not whole.case.tolerance or whole.varies:
+        return False
+    return not compare(own.case.reference.expect(own.inputs), whole.outputs).difference
 
 
-def _describe(model: onnx.ModelProto, position: int) -> dict[str, str | int]:
-    node = model.graph.node[position]
-    name = node.name or next(filter(None, node.output), "")
-    return {"name": name, "op": node.op_type, "position": position}
+def _doubt(whole: Check, survey: Survey, flow: Dataflow) -> str:
+    """Why the segments do not speak for the model. An operator without a reference is no reason."""
+    if whole.outputs is None and not flow.is_too_large:
+        return whole.message
+    for name in flow.outputs:
+        omission = survey.omitted.get(flow.producers.get(name, -1))
+        if omission and omission.kind != "no reference":
+            return omission.reason
+    if all(flow.fixed.issuperset(flow.writes[position]) for position in survey.compared):
+        return whole.message
+    return ""
 
 
-def _where(nodes: list[dict[str, str | int]], total: int) -> str:
-    *others, last = nodes
-    position = f"at position {last['position']} of {total}"
-    text = f"First wrong node: {last['name']} ({last['op']}, {position})."
-    named = ", ".join(f"{node['name']} ({node['op']})" for node in others[-_MAX_NAMED_NODES:])
-    more = f" and {len(others) - _MAX_NAMED_NODES} more" if others[_MAX_NAMED_NODES:] else ""
-    return f"{text} It fails only together with {named}{more}." if others else text
+def _in_total(uncut: Comparison | None, segments: Sequence[Comparison]) -> Comparison | None:
+    """The elements of all segments. The worst error is that of the outputs, if they were judged."""
+    if not segments:
+        return uncut
+    judged = [each for each in segments if each.verdict == "match"]
+    outputs = [uncut] if uncut and uncut.verdict == "match" else []
+    return Comparison(
+        "match",
+        compared=sum(each.compared for each in segments),
+        masked=sum(each.masked for each in segments),
+        worst_error=max((each.worst_error for each in outputs or judged), default=0.0),
+        worst_share=max((each.worst_share for each in (*outputs, *judged)), default=0.0),
+    )
+
+
+def _account(flow: Dataflow, surveys: Sequence[Survey]) -> dict[str, Any]:
+    """For results.json: the nodes that were compared, and why the others were not."""
+    compared = set[int]().union(*(survey.compared for survey in surveys))
+    omitted = {p: o for survey in surveys for p, o in survey.omitted.items() if p not in compared}
+    wrong = {p: message for survey in surveys for p, message in survey.wrong.items()}
+    optional = {
+        "segments": len(surveys[0].comparisons),
+        "unchecked_nodes": [
+            describe_node(flow.model, p)
+            | {"kind": o.kind, "reason": o.reason, "advice": ADVICE[o.kind]}
+            for p, o in sorted(omitted.items())
+        ],
+        "wrong_segments": [
+            describe_node(flow.model, p) | {"message": wrong[p]} for p in sorted(wrong)
+        ],
+    }
+    nodes = {"compared": len(compared), "total": len(flow.nodes)}
+    return {"nodes": nodes} | {key: value for key, value in optional.items() if value}

@@ -1,5 +1,6 @@
 """Reading what a model test's `get_model` and `prepare_input_data` give."""
 
+import copy
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -19,14 +20,16 @@ from autoscan.programs.data import generate
 from autoscan.programs.feeding import InputWishes, generated_inputs
 from autoscan.programs.instance import seeded_globals
 from autoscan.programs.loading import (
+    accept,
     inputs_for,
-    load_model,
     model_from_bytes,
-    require_valid,
+    open_model,
     tensor_type,
 )
 from autoscan.programs.models import digest_of, opset_in, runtime_inputs
+from autoscan.programs.surgery import fitted_to
 from autoscan.programs.testdata import DataSet
+from autoscan.programs.weights import all_tensors, is_on_disk
 from autoscan.runners.models import Model
 from autoscan.values import Feeds
 
@@ -35,7 +38,7 @@ _DRAWS_PER_DATA_SET = 20
 
 def model_of(given: Any, prepare: Callable[..., Any], count: int, seed: int) -> Model:
     """A `prepare` that takes `draw` gives up to `count` distinct data sets, any other one."""
-    proto, random = _proto(given), Random(seed)
+    (proto, remarks), random = _proto(given), Random(seed)
     draws = bool(inspect.signature(prepare).parameters)
 
     def sample(draw: Draw) -> Feeds:
@@ -49,20 +52,23 @@ def model_of(given: Any, prepare: Callable[..., Any], count: int, seed: int) -> 
             data_sets[digest_of(onnx.ModelProto(), drawn.value)] = DataSet(drawn.value)
     if not data_sets:
         raise UsageError("prepare_input_data rejected every draw.")
-    return Model(proto, list(data_sets.values()))
+    remarks += fitted_to(proto, [each.inputs for each in data_sets.values()])
+    return Model(proto, list(data_sets.values()), remarks)
 
 
-def _proto(given: Any) -> onnx.ModelProto:
+def _proto(given: Any) -> tuple[onnx.ModelProto, list[str]]:
     if isinstance(given, str | os.PathLike):
-        return load_model(Path(given))
+        return open_model(Path(given))
     if isinstance(given, bytes):
         given = model_from_bytes(given, "What get_model gave")
     if not isinstance(given, onnx.ModelProto):
         raise UsageError(
             f"get_model must give a path, a ModelProto or its bytes, not {type(given).__name__}."
         )
-    require_valid(given, "What get_model gave")
-    return given
+    if any(map(is_on_disk, all_tensors(given))):
+        raise UsageError("What get_model gave has external data: give the model's path instead.")
+    model = copy.deepcopy(given)
+    return model, accept(model, "What get_model gave")
 
 
 def _feeds(model: onnx.ModelProto, given: Any, seed: int) -> Feeds:

@@ -73,9 +73,14 @@ def _sum_of_products(
 
 
 def _varies(x: Array) -> bool:
-    """Whether few elements repeat, even up to a power of two: repeats round alike."""
-    sample = np.frexp(x.reshape(-1)[:: max(1, x.size // 61) | 1][:64])[0]
-    return len(np.unique(sample)) > 0.6 * len(sample)
+    """Whether few elements repeat, even up to a power of two: repeats round alike.
+
+    Zeros, as after a Relu, add no term and so no rounding.
+    """
+    sample = np.frexp(x.reshape(-1)[:: max(1, x.size // 251) | 1][:256])[0]
+    terms = sample[sample != 0]
+    terms = terms[:: -(-len(terms) // 64) or 1]
+    return len(np.unique(terms)) > 0.6 * max(len(terms), len(sample) / 8)
 
 
 def _rerun(call: Call, *factors: Array) -> Array:
