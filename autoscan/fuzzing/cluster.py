@@ -11,7 +11,7 @@ import uuid
 from typing import Any
 
 from autoscan.errors import UsageError
-from autoscan.fuzzing.executors import Hand, dismiss
+from autoscan.fuzzing.executors import JobProcess
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
 from autoscan.text import first_line
 
@@ -20,7 +20,7 @@ _CONNECT_SECONDS, _CLOSE_SECONDS, _ROLL_CALL_SECONDS = 10, 3, 1.0
 _IDLE_SECONDS, _OVERTIME_SECONDS = 30.0, 10.0
 
 # On a worker: its processes by campaign and slot, and the timers that end idle ones.
-_HANDS: dict[tuple[str, str], Hand] = {}
+_PROCESSES: dict[tuple[str, str], JobProcess] = {}
 _TIMERS: dict[tuple[str, str], threading.Timer] = {}
 
 
@@ -30,9 +30,9 @@ def _attend(campaign: str, slot: str, message: bytes) -> bytes:
     setup, job = pickle.loads(message)
     if timer := _TIMERS.pop(key, None):
         timer.cancel()
-    hand = _HANDS[key] = _HANDS.get(key) or Hand(setup)
-    hand.send(job)
-    outcome = hand.receive() if hand.channel.poll(job.seconds + _OVERTIME_SECONDS) else None
+    process = _PROCESSES[key] = _PROCESSES.get(key) or JobProcess(setup)
+    process.send(job)
+    outcome = process.receive() if process.channel.poll(job.seconds + _OVERTIME_SECONDS) else None
     if outcome is None:
         _release(campaign, slot)
     else:
@@ -43,8 +43,9 @@ def _attend(campaign: str, slot: str, message: bytes) -> bytes:
 
 
 def _release(campaign: str, slot: str | None = None) -> None:
-    keys = [key for key in list(_HANDS) if key[0] == campaign and slot in (None, key[1])]
-    dismiss(filter(None, [_HANDS.pop(key, None) for key in keys]))
+    keys = [key for key in list(_PROCESSES) if key[0] == campaign and slot in (None, key[1])]
+    for process in filter(None, [_PROCESSES.pop(key, None) for key in keys]):
+        process.close()
 
 
 async def _greet(distributed: Any, address: str) -> None:

@@ -6,21 +6,17 @@ Each has an engine of its own, and can be killed at any time: its backends then 
 import contextlib
 import os
 import pickle
-import select
-import socket
-import subprocess
 import sys
 import threading
-from collections.abc import Iterable
 from multiprocessing import connection
 from typing import NoReturn, Protocol
-
-import psutil
 
 from autoscan.engine.core import Engine
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
 from autoscan.fuzzing.worker import do_job
 from autoscan.garbage import seldom_collected
+from autoscan.workers import reaper
+from autoscan.workers.child import Child
 
 
 class Executor(Protocol):
@@ -37,21 +33,10 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class Hand:
+class JobProcess:
     def __init__(self, setup: Setup) -> None:
-        ours, theirs = socket.socketpair()
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "autoscan.fuzzing.executors", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the campaign to handle
-            )
-        self.channel = connection.Connection(ours.detach())
+        self._child = Child("autoscan.fuzzing.executors", path=sys.path)
+        self.channel = connection.Connection(self._child.socket.detach())
         self._setup = setup
 
     def send(self, job: Job) -> None:
@@ -70,58 +55,42 @@ class Hand:
             return None
         return outcome
 
-    def kill(self) -> list[psutil.Process]:
-        """Returns its descendants, which are about to end."""
-        family = []
-        if self._process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = psutil.Process(self._process.pid).children(recursive=True)
-        self._process.kill()
-        self._process.wait()
-        return family
-
-
-def dismiss(hands: Iterable[Hand]) -> None:
-    """End them with all that they started."""
-    family = [process for hand in hands for process in hand.kill()]
-    for process in family[::-1]:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
+    def close(self) -> None:
+        """With all that it has started."""
+        self._child.close()
 
 
 class LocalExecutor:
     def __init__(self, setup: Setup, count: int) -> None:
         self._setup, self._count = setup, count
-        self._hands: dict[str, Hand] = {}
+        self._processes: dict[str, JobProcess] = {}
 
     def slots(self) -> dict[str, str]:
         return {str(number): "this machine" for number in range(self._count)}
 
     def submit(self, slot: str, job: Job) -> None:
-        if slot not in self._hands:
-            self._hands[slot] = Hand(self._setup)
-        self._hands[slot].send(job)
+        if slot not in self._processes:
+            self._processes[slot] = JobProcess(self._setup)
+        self._processes[slot].send(job)
 
     def wait(self, seconds: float) -> list[tuple[str, Outcome | None]]:
-        ready = connection.wait([hand.channel for hand in self._hands.values()], seconds)
-        done = [(s, hand.receive()) for s, hand in self._hands.items() if hand.channel in ready]
-        dismiss([self._hands.pop(slot) for slot, outcome in done if outcome is None])
+        ready = connection.wait([process.channel for process in self._processes.values()], seconds)
+        done = [
+            (s, process.receive())
+            for s, process in self._processes.items()
+            if process.channel in ready
+        ]
+        for slot in (slot for slot, outcome in done if outcome is None):
+            self._processes.pop(slot).close()
         return done
 
     def close(self) -> None:
-        dismiss(self._hands.values())
-        self._hands.clear()
-
-
-def _exit_when_closed(descriptor: int) -> None:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLHUP)
-    poller.poll()
-    os._exit(0)
+        while self._processes:
+            self._processes.popitem()[1].close()
 
 
 def _serve(descriptor: int) -> NoReturn:
-    threading.Thread(target=_exit_when_closed, args=[descriptor], daemon=True).start()
+    reaper.continue_under_reaper(descriptor)
     os.set_inheritable(descriptor, False)
     channel, engine = connection.Connection(descriptor), None
     with contextlib.suppress(EOFError, ConnectionError), seldom_collected():

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from hypothesis.database import choices_from_bytes, choices_to_bytes
 
-from autoscan.backends.remote_call import Lent
+from autoscan.backends.remote_function import RemoteFunction
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
@@ -38,11 +38,11 @@ class IrScan:
     # The note of the test's own known issue that describes this check, if any.
     excuse: Callable[[Ir, Check], str | None]
 
-    def run_row(self, job: Lent, given: Ir) -> None:
+    def run_row(self, job: RemoteFunction, given: Ir) -> None:
         self._count(self._check(given, job))
 
     def run_drawn(
-        self, job: Lent, sample: Sample, name: str, programs: int, reproduce: str | None
+        self, job: RemoteFunction, sample: Sample, name: str, programs: int, reproduce: str | None
     ) -> None:
         def check_of(value: tuple[Ir, Any]) -> Check:
             return self._check(value[0], job, *value, True)
@@ -73,7 +73,7 @@ class IrScan:
             self._count(*(shrunk(check, choices) if check.failed else (check, choices)))
         return None
 
-    def _check(self, given: Ir, job: Lent, *arguments: Any) -> Check:
+    def _check(self, given: Ir, job: RemoteFunction, *arguments: Any) -> Check:
         lines = [textwrap.dedent(str(given.source)).strip()]
         lines += [f"{low} <= {name} <= {high}" for name, (low, high) in given.ranges.items()]
         lines += [f"{name} = {value!r}" for name, value in given.arguments.items()]

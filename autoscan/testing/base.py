@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.backends.remote_call import lend
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
@@ -29,6 +28,7 @@ from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
 from autoscan.testing.models import model_of, program_of
 from autoscan.testing.predictors import for_target, predictor_for, read_predictors
+from autoscan.workers.remote_call import remotely_callable
 
 Teller = Callable[[ProgramConfig, CxxConfig], bool]
 
@@ -250,7 +250,7 @@ class AutoScanTest:
         is_remote = self._running().engine.pool.info(self.place).calls_passes_remotely
         with ExitStack() as stack:
             yield tuple(
-                stack.enter_context(lend(each, _name_of(each), type(self).__module__))
+                stack.enter_context(remotely_callable(each, _name_of(each), type(self).__module__))
                 if is_remote and callable(each)
                 else each
                 for each in for_target(passes, self.place.target)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
-from autoscan.backends.remote_call import Lent, lend
+from autoscan.backends.remote_function import RemoteFunction
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check
 from autoscan.places import Config, Place, TargetType
@@ -17,6 +17,7 @@ from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest
 from autoscan.testing.declaring import CxxConfig
 from autoscan.testing.ignoring import REASON_BY_VERDICT
+from autoscan.workers.remote_call import remotely_callable
 
 
 class _IrTest(AutoScanTest):
@@ -38,11 +39,11 @@ class _IrTest(AutoScanTest):
             raise UsageError("Tests of the low-level IR run on TargetType.X86 alone.")
         return places
 
-    def _lent(self, *arguments: Any) -> AbstractContextManager[Lent]:
+    def _remote(self, *arguments: Any) -> AbstractContextManager[RemoteFunction]:
         idle = copy.copy(self)
         idle._item, idle._ignored = None, ()
         job = functools.partial(_examine, idle.transform, *arguments)
-        return lend(job, f"{type(self).__name__}.transform", type(self).__module__)
+        return remotely_callable(job, f"{type(self).__name__}.transform", type(self).__module__)
 
     def _ir_scan(self) -> IrScan:
         item, config = self._running(), CxxConfig(self.place)
@@ -74,7 +75,7 @@ class IrTableTest(_IrTest):
 
     def test(self, row: tuple[Any, Any]) -> None:  # type: ignore[override]
         given = _as_ir(row[0])
-        with self._lent(given, row[1], False) as job:
+        with self._remote(given, row[1], False) as job:
             self._ir_scan().run_row(job, given)
 
     def _named_rows(self) -> dict[str, tuple[Any, Any]]:
@@ -97,7 +98,7 @@ class IrPropertyTest(_IrTest):
             given, expected = drawn if isinstance(drawn, tuple) else (drawn, None)
             return _as_ir(given), expected
 
-        with self._lent() as job:
+        with self._remote() as job:
             scan = self._ir_scan()
             scan.run_drawn(job, sample, subject.name, subject.programs, subject.reproduce)
 

@@ -6,7 +6,6 @@ import pickle
 import select
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Table
 from autoscan.workers import memory
+from autoscan.workers.child import Child
 from autoscan.workers.log import Log
 
 # A table's `timeout` is meant for its programs, and may be too short for any import.
@@ -103,25 +103,17 @@ class Forker:
 
     def __init__(self, table: Table, *, use_cache: bool = True) -> None:
         """Raises RequestFailed if the import kills it, hangs, or takes too much memory."""
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(_FORK_SECONDS)
         self.log = Log()
-        # OpenBLAS's threads would not survive the fork.
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
-        environment["PYTHONPATH"] = os.pathsep.join(_import_path(table))
-        if not use_cache:
-            environment["AUTOSCAN_CACHE_MB"] = "0"
-        command = ["-P", "-m", "autoscan.workers.forkserver", str(theirs.fileno()), table.backend]
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, *command],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=self.log.writer,
-                stderr=self.log.writer,
-                start_new_session=True,  # it must survive Ctrl-C to clean up
-            )
+        uncached = {} if use_cache else {"AUTOSCAN_CACHE_MB": "0"}
+        self._child = Child(
+            "autoscan.workers.forkserver",
+            table.backend,
+            path=_import_path(table),
+            output=self.log.writer,
+            **uncached,
+        )
+        self._control, self._process = self._child.socket, self._child.process
+        self._control.settimeout(_FORK_SECONDS)
         try:
             self._await_import(table)
         except BaseException:
@@ -157,9 +149,7 @@ class Forker:
             return -signal.SIGKILL
 
     def close(self) -> None:
-        self._process.terminate()
-        self._control.close()
-        self._process.wait()
+        self._child.close()
         self.log.close()
 
 

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.backends.remote_call import Lent
+from autoscan.backends.remote_function import RemoteFunction
 from autoscan.backends.tvm.graph import KERNEL_PASSES, OPERATOR_PASSES, VM_PASSES, make_pass
 from autoscan.errors import UsageError, suggest
 from autoscan.places import DataLayoutType
@@ -63,7 +63,7 @@ def pipeline_for(options: BuildOptions, layout: DataLayoutType = DataLayoutType.
     if left_out & {"AnnotateTIROpPattern", "FuseTIR"}:
         left_out = (left_out | {"FuseOps"}) - {"FuseTIR"}
     extra = tuple(
-        each.within(tvm.target.Target.current) if isinstance(each, Lent) else each
+        each.within(tvm.target.Target.current) if isinstance(each, RemoteFunction) else each
         for each in options.passes
         if name_of(each) not in left_out and not (isinstance(each, str) and each in STANDARD)
     )
@@ -86,7 +86,7 @@ def optional_passes(options: BuildOptions) -> list[Any]:
 def name_of(graph_pass: Any) -> str:
     if isinstance(graph_pass, str):
         return graph_pass
-    if isinstance(graph_pass, Lent):
+    if isinstance(graph_pass, RemoteFunction):
         return graph_pass.name
     if isinstance(graph_pass, tvm.transform.Pass):
         return str(graph_pass.info.name)

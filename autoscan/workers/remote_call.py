@@ -1,4 +1,4 @@
-"""Calling a test's own function or pass object from a worker.
+"""Making a test's own function or pass object callable from a worker.
 
 TVM's passes cannot be pickled, and its variables lose their identity. So once a test has imported
 TVM, the object stays in a forked copy of the test's process, and the worker calls it there.
@@ -10,76 +10,38 @@ import pickle
 import signal
 import sys
 import tempfile
-import threading
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from multiprocessing.connection import Client, Listener
+from multiprocessing.connection import Listener
 from types import ModuleType
 from typing import Any, NoReturn
 
 import cloudpickle
 
-from autoscan.backends.protocol import DeviceCrashed
+from autoscan.backends.remote_function import RemoteFunction
 from autoscan.errors import UsageError
-
-
-@dataclass(frozen=True, repr=False)
-class Lent:
-    """It can be pickled, and calls the original. It has `code` or an `address`."""
-
-    name: str
-    code: bytes = b""
-    address: str = ""
-    # Gives a context manager that must hold during the call, also in another process.
-    context: Callable[[], Any] = contextlib.nullcontext
-
-    def __repr__(self) -> str:
-        return self.name
-
-    def within(self, context: Callable[[], Any]) -> "Lent":
-        return replace(self, context=context)
-
-    @cached_property
-    def _copy(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = pickle.loads(self.code)
-        return function
-
-    def __call__(self, *arguments: Any) -> Any:
-        if self.code:
-            return self._copy(*arguments)
-        try:
-            with Client(self.address) as connection:
-                connection.send((self.context(), arguments))
-                result, error, trace = connection.recv()
-        except (EOFError, ConnectionError):
-            raise DeviceCrashed(f"the process that ran {self.name} died") from None
-        if error:
-            error.add_note(trace)
-            raise error
-        return result
+from autoscan.workers import reaper
 
 
 @contextlib.contextmanager
-def lend(function: Callable[..., Any], name: str, home: str) -> Iterator[Lent]:
+def remotely_callable(
+    function: Callable[..., Any], name: str, home: str
+) -> Iterator[RemoteFunction]:
     """`home` names the test's module, which a worker may be unable to import."""
     if "tvm" not in sys.modules and (code := _by_value(function, sys.modules.get(home))):
-        yield Lent(name, code=code)
+        yield RemoteFunction(name, code=code)
         return
-    with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/lent") as listener:
+    with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/call") as listener:
         ended, alive = os.pipe()
         if (pid := os.fork()) == 0:
             os.close(alive)
             _supervise(function, listener, ended)
         os.close(ended)
-        os.setpgid(pid, pid)
         try:
-            yield Lent(name, address=str(listener.address))
+            yield RemoteFunction(name, address=str(listener.address))
         finally:
             os.close(alive)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGTERM)
             os.waitpid(pid, 0)
 
 
@@ -95,15 +57,10 @@ def _by_value(function: Callable[..., Any], module: ModuleType | None) -> bytes 
 
 
 def _supervise(function: Callable[..., Any], listener: Listener, ended: int) -> NoReturn:
-    """Starts a server anew after each crash, and takes it along when the test's process ends."""
-
-    def watch() -> None:
-        os.read(ended, 1)
-        os.killpg(0, signal.SIGKILL)
-
+    """Starts a server anew after each crash."""
     try:
         os.setpgid(0, 0)
-        threading.Thread(target=watch, daemon=True).start()
+        reaper.continue_under_reaper(ended)
         while (pid := os.fork()) != 0:
             os.waitpid(pid, 0)
         while True:
