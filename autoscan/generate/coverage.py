@@ -16,6 +16,7 @@ from autoscan.generate.novelty import Chosen
 from autoscan.generate.relevance import MAX_NODES, Probe, Relevance, probes_of
 from autoscan.generate.trials import Trial
 from autoscan.ops.registry import Spec
+from autoscan.programs.config import ProgramConfig
 from autoscan.values import Array, Value
 
 # What a target is worth: a feature, a feature in some version or with constant data, a pair.
@@ -25,7 +26,7 @@ _MAX_QUESTIONS = 24  # about one feature, before it is taken never to matter
 # the only new one in a program that did not match.
 _WORTH_A_TRY, _CONDEMNED = 0.12, 1.5
 _LOOKS_PER_PROGRAM, _WORTH_A_LOOK = 2, 1.15
-_RICH_ELEMENTS = 6
+_RICH_ELEMENTS, _CHEAP_ELEMENTS = 6, 128
 
 
 class Candidate:
@@ -165,7 +166,7 @@ class Cover:
         self._is_rich = np.array([candidate.is_rich for candidate in candidates])
         self._is_left = np.ones(len(candidates), bool)
         self._asked, self._confirmed = np.zeros((2, len(number)))
-        self._costs = np.array([spec.cost_of(c.chosen.instance.program) for c in candidates])
+        self._costs = np.array([_cost(spec, c.chosen.instance.program) for c in candidates])
         # The others are welcome, but not worth a program of their own.
         self._is_essential = np.array(
             [not (f.is_incidental or (f.is_rank and spec.is_elementwise)) for f in self._features],
@@ -260,6 +261,13 @@ class Cover:
         self._is_unseen &= ~self._has[index]
         if candidate.is_rich:
             self._pair_worth[np.ix_(covered, covered)] = 0
+
+
+def _cost(spec: Spec, program: ProgramConfig) -> float:
+    """Compilers unroll loops, so a few dozen elements cost far less than a few thousand."""
+    sizes = (math.prod(n for n in t.shape if isinstance(n, int)) for t in program.tensors.values())
+    largest = max(sizes, default=1)
+    return spec.cost_of(program) * (1 + max(math.log2(max(largest, 1) / _CHEAP_ELEMENTS), 0) / 8)
 
 
 def _pair_worth(features: Sequence[Feature], is_essential: Array) -> Array:

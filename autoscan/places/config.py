@@ -38,6 +38,7 @@ class Table:
     smoke_programs: int = 3
     # Tables of one group share an importer, so the standard profile shares its work among them.
     sample_group: str = ""
+    sample_without: tuple[PrecisionType, ...] = ()  # it takes no share of these
     sample_one_in: int = 1  # of the operators, unless --place names the table
     program_seconds: float = 0.02  # roughly: for sharing that work, and saying how long it takes
     gaps: tuple[str, ...] | None = None
@@ -263,6 +264,7 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "special_values": _flag,
     "smoke_programs": lambda value: math.ceil(_positive(value)),
     "sample_group": _text,
+    "sample_without": _precisions,
     "sample_one_in": lambda value: math.ceil(_positive(value)),
     "program_seconds": _positive,
     "gaps": _list_of(_text),

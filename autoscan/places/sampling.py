@@ -42,8 +42,9 @@ def covering_sample(
                     sample[place] = Depth.BRIEF
         for (axis, value), offered in offers.items():
             # The cheaper a table's compiles, the more it takes.
-            weights = [config.tables[place.table].program_seconds ** -1.5 for place in offered]
-            chosen = Random(f"{test} {value}").choices(offered, weights)
+            willing = [p for p in offered if value not in config.tables[p.table].sample_without]
+            weights = [config.tables[p.table].program_seconds ** -1.5 for p in willing or offered]
+            chosen = Random(f"{test} {value}").choices(willing or offered, weights)
             is_everywhere = is_core and (axis == "layout" or value is PrecisionType.FP16)
             for place in offered if is_everywhere else chosen:
                 sample[place] = Depth.THREADS if axis == "threads" else Depth.BRIEF
