@@ -169,7 +169,7 @@ class Cover:
         self._costs = np.array([_cost(spec, c.chosen.instance.program) for c in candidates])
         # The others are welcome, but not worth a program of their own.
         self._is_essential = np.array(
-            [not (f.is_incidental or (f.is_rank and spec.is_elementwise)) for f in self._features],
+            [not _is_incidental(feature, spec) for feature in self._features],
             bool,
         )
         self._worth = np.where(self._is_essential, _FEATURE, _INCIDENTAL)
@@ -261,6 +261,11 @@ class Cover:
         self._is_unseen &= ~self._has[index]
         if candidate.is_rich:
             self._pair_worth[np.ix_(covered, covered)] = 0
+
+
+def _is_incidental(feature: Feature, spec: Spec) -> bool:
+    """An elementwise kernel has no path for a rank, nor for the size of a coefficient."""
+    return feature.is_incidental or (spec.is_elementwise and (feature.is_rank or feature.is_range))
 
 
 def _cost(spec: Spec, program: ProgramConfig) -> float:

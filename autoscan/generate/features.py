@@ -19,6 +19,7 @@ _ALL, _AXIS_OF_ONE, _LONG = "all", "with an axis of 1", "with a long axis"
 _FILLED = {fill: f"filled with {fill}" for fill in get_args(Fill)}
 _INCIDENTAL_VALUES = frozenset({_AXIS_OF_ONE, _LONG, *_FILLED.values()})
 _PLAIN_VALUES = frozenset({LEFT_OUT, AT_RUN_TIME, _AXIS_OF_ONE, "= 0", "= 1", "has 0", "has 1"})
+_RANGES = frozenset({"< 1", "> 1"})
 _COUNTED = ("inputs", "outputs")
 
 
@@ -45,6 +46,10 @@ class Feature(NamedTuple):
     @property
     def is_rank(self) -> bool:
         return isinstance(self.value, Rank)
+
+    @property
+    def is_range(self) -> bool:
+        return self.value in _RANGES
 
     @property
     def is_context(self) -> bool:

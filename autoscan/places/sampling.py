@@ -10,6 +10,11 @@ from autoscan.places.config import Config
 from autoscan.places.place import Place, PrecisionType
 
 _OPTIONAL_SAMPLE = 4  # a precision that a device may lack gets one operator in this many
+_KINDS = (
+    (PrecisionType.FP16, PrecisionType.BF16, PrecisionType.FP64),
+    (PrecisionType.INT32, PrecisionType.INT64),
+    (PrecisionType.INT8, PrecisionType.UINT8, PrecisionType.INT16),
+)
 
 
 class Depth(enum.Enum):
@@ -29,7 +34,9 @@ def covering_sample(
             group = config.tables[place.table].sample_group or place.table
             groups.setdefault(group, {}).setdefault(place.table, []).append(place)
     sample: dict[Place, Depth] = {}
-    for tables in groups.values():
+    for tables in sorted(groups.values(), key=lambda tables: _cost(config, next(iter(tables)))):
+        # A dearer group runs one precision of each kind, of those that a cheaper one runs.
+        elsewhere = {place.precision for place in sample}
         offers: dict[tuple[str, object], list[Place]] = {}
         for position, (name, own) in enumerate(tables.items()):
             optional = config.tables[name].optional_precisions
@@ -40,15 +47,27 @@ def covering_sample(
                     offers.setdefault((axis, getattr(place, axis)), []).append(place)
                 elif bucket(f"{test} {place}", _OPTIONAL_SAMPLE) == 0:
                     sample[place] = Depth.BRIEF
+        for kind in _KINDS:
+            alike = [p for p in kind if ("precision", p) in offers and p in elsewhere]
+            kept = (
+                alike[0 if is_core else bucket(f"{test} {kind[0]}", len(alike))] if alike else None
+            )
+            for precision in alike:
+                if precision is not kept:
+                    del offers["precision", precision]
         for (axis, value), offered in offers.items():
             # The cheaper a table's compiles, the more it takes.
             willing = [p for p in offered if value not in config.tables[p.table].sample_without]
-            weights = [config.tables[p.table].program_seconds ** -1.5 for p in willing or offered]
+            weights = [_cost(config, p.table) ** -1.5 for p in willing or offered]
             chosen = Random(f"{test} {value}").choices(willing or offered, weights)
             is_everywhere = is_core and (axis == "layout" or value is PrecisionType.FP16)
             for place in offered if is_everywhere else chosen:
                 sample[place] = Depth.THREADS if axis == "threads" else Depth.BRIEF
     return sample
+
+
+def _cost(config: Config, table: str) -> float:
+    return config.tables[table].program_seconds
 
 
 def _neighbours(first: Place, places: Sequence[Place]) -> Iterable[tuple[str, Place]]:
