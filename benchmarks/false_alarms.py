@@ -57,7 +57,7 @@ def main() -> int:
     ran: dict[str, set[str]] = {table: set() for table in arguments.tables}
     matched: dict[str, set[str]] = {table: set() for table in arguments.tables}
     total, started = 0, time.monotonic()
-    with Engine(load_config()) as engine:
+    with Engine(load_config()) as engine, engine.repeating(False):
         streams = {
             (table, spec.op): trials(engine, spec, table, arguments.seed)
             for table in arguments.tables

@@ -58,7 +58,9 @@ def plantings(check: Check) -> Iterator[tuple[str, list[Value]]]:
 def hides(engine: Engine, check: Check, outputs: list[Value]) -> bool:
     """The backend gives these outputs for the reproducer. Its parts give their real ones."""
     execution = Execution(check.expectation, 0.0, Run(outputs, check.evidence or Evidence()))
-    return engine.check(check.case, check.place, check.inputs, execution).verdict is Verdict.KNOWN
+    with engine.repeating(False):
+        planted = engine.check(check.case, check.place, check.inputs, execution)
+    return planted.verdict is Verdict.KNOWN
 
 
 def main() -> int:

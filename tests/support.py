@@ -53,3 +53,9 @@ def results_in(folder):
     document = json.loads((folder / "autoscan-out" / "results.json").read_text())
     assert document["format"] == 1
     return {record["place"]: record for record in document["results"]}
+
+
+def recorded_case(name, **inputs):
+    """A model that autoscan once judged wrongly."""
+    model = onnx.parser.parse_model((CASES.with_name("verdicts") / f"{name}.onnxtxt").read_text())
+    return Case(model), inputs_for(model, inputs)

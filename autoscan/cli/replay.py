@@ -82,8 +82,9 @@ def _replay(engine: Engine, saved: SavedFailure, result: Result, out: Path | Non
     if check.failed:
         print(describe(check, str(engine.pool.info(place))))
     else:
+        compared = f", compared: {check.comparison.share}" if check.comparison else ""
         print(
-            f"{check.verdict} on {place}",
+            f"{check.verdict} on {place}{compared}",
             ", ".join(check.known) or check.message,
             sep=": " if check.message else "",
         )

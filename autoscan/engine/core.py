@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from autoscan.backends.protocol import Run
+from autoscan.engine.allowances import with_hint
 from autoscan.engine.backend_names import known_issues_of
 from autoscan.engine.execution import Execution, Job, execute, execute_together, repeated
 from autoscan.engine.known_issues import IssueMatcher
@@ -79,7 +80,12 @@ class Engine:
         self, case: Case, place: Place, inputs: Feeds, execution: Execution | None = None
     ) -> Check:
         """The place must be available: see `pool.why_unavailable`."""
-        check = self.matcher.with_gaps_applied(self.judge(case, place, inputs, execution))
+        check = self._excused(self.judge(case, place, inputs, execution))
+        is_wrong = check.verdict is Verdict.MISMATCH
+        return with_hint(check, self.config.tables[place.table]) if is_wrong else check
+
+    def _excused(self, check: Check) -> Check:
+        check, case = self.matcher.with_gaps_applied(check), check.case
         if not self.use_known or check.verdict is Verdict.MATCH:
             return check
         if case.excuse and (note := case.excuse(check)) is not None:

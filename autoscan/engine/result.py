@@ -69,6 +69,11 @@ class Result:
             self.reasons.setdefault(check.verdict, check.message.partition("\n")[0][:300])
         if check.verdict is Verdict.DISPUTED and check.evidence and check.evidence.fallback:
             self._disputed_fallbacks += 1
+        if check.verdict is Verdict.MATCH and check.comparison and check.comparison.allowed:
+            names = ", ".join(check.comparison.allowed)
+            self.remarks[
+                f"Some results on {check.place.table} match only by its allow: {names}."
+            ] = None
         if check.verdict is Verdict.MATCH and check.evidence and check.comparison:
             self.evidence = self.evidence or dict(check.evidence.facts)
             self.not_applicable.update(check.evidence.not_applicable)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from autoscan.engine.allowances import compared_allowing, may_be_allowed
 from autoscan.engine.execution import Execution, execute
 from autoscan.engine.fusion import unproven_passes, wrong_operators
 from autoscan.findings.checks import Case, Check, Verdict
@@ -46,6 +47,10 @@ def judge(
     outputs = list(run.outputs)
     tolerance, special_values = case.tolerance, table.special_values
     comparison = compare(expectation, outputs, tolerance=tolerance, special_values=special_values)
+    if table.allow and may_be_allowed(case, comparison):
+        expectation, comparison = compared_allowing(table.allow, case, inputs, outputs, table)
+        comparison = replace(comparison, allowed=table.allow)
+        check = replace(check, expectation=expectation)
     if comparison.verdict != "match":
         comparison = arbitrate(
             expectation,

@@ -72,8 +72,13 @@ def _against_inference(expectation: Expectation, outputs: Any) -> Difference | N
             continue  # it may be a sequence or an optional
         if voice.dtype is not None and (difference := wrong_dtype(name, actual, voice.dtype)):
             return difference
-        if is_tensor(actual) and not voice.allows(actual.shape):
-            return wrong_shape(name, actual, voice.shape or ())
+        shape = (
+            voice.shape and (None,) * len(voice.shape)
+            if expectation.sizes_are_open
+            else voice.shape
+        )
+        if is_tensor(actual) and not replace(voice, shape=shape).allows(actual.shape):
+            return wrong_shape(name, actual, shape or ())
     return None
 
 

@@ -67,7 +67,7 @@ def _conclude(tallies: list[Tally], reason: str) -> Comparison:
         sum(tally.masked for tally in tallies),
         max((tally.worst_error for tally in tallies), default=0.0),
         max((tally.worst_share for tally in tallies), default=0.0),
-        tuple(differences),
+        differences=tuple(differences),
     )
 
 

@@ -13,6 +13,7 @@ _CHUNK = 1 << 18  # elements at a time, so that large tensors need no float64 co
 # less than `_SLACK + count * _MEAN_SHARE**2` with the same certainty as one stays in its bound.
 _MEAN_SHARE = 0.3
 _SLACK = 1.2
+_FEWEST_FOR_A_GAIN, _DEVIATIONS = 16, 6.2
 
 
 @dataclass
@@ -70,7 +71,27 @@ class ElementCheck:
             wrong = (gap > _MEAN_SHARE * self._bound) & np.isfinite(gap) & ~self._mask
             tally.ordinary = True
             tally.difference = self._describe(flat, wrong, tally, _MEAN_SHARE)
+        elif gain := self._gain(flat):
+            message = f"{self._name} is {1 + gain:.4g} times the expected result throughout"
+            share = tally.worst_share / 2
+            wrong = (distance(flat, self._value) > share * self._bound) & ~self._mask
+            tally.difference = Difference(
+                self._name, "value", message, wrong.reshape(actual.shape), share
+            )
         return tally
+
+    def _gain(self, actual: Array) -> float:
+        """The errors' slope over the expected values; 0 if their scatter can explain it."""
+        if self._expected.max_gain is None or self._tolerance:
+            return 0.0
+        kept = np.isfinite(self._value) & ~self._mask
+        want = real(self._value[kept])
+        gap, power = real(actual[kept]) - want, float(want @ want)
+        if np.count_nonzero(want) < _FEWEST_FOR_A_GAIN:
+            return 0.0
+        slope = float(gap @ want) / power
+        scatter = float(np.linalg.norm((gap - slope * want) * want)) / power
+        return slope if abs(slope) > self._expected.max_gain + _DEVIATIONS * scatter else 0.0
 
     def _too_large_together(self, tally: Tally) -> bool:
         return (

@@ -49,6 +49,7 @@ class Estimate:
     step: Array | None = None  # of a dequantised tensor, for messages
     terms: int = 1  # the length of the sums that made it
     scattered: bool = False  # whether its elements' errors are independent of each other
+    max_gain: float | None = None  # how far its errors may scale it as a whole
     law: Law | None = None
     possible: Possible | None = None  # where the error is infinite
 

@@ -53,6 +53,7 @@ class Kernel:
         self.open_masks = registry.left_open.find(self.op_type, self.opset)
         self.undefined = registry.undefined.find(self.op_type, self.opset)
         self.faults = registry.reference_fault.find(self.op_type, self.opset)
+        self.open_sizes = registry.open_size.find(self.op_type, self.opset)
         self._stock: Any = None
 
     def run(self, args: Sequence[Value], named: dict[str, Any]) -> tuple[list[Value], bool]:

@@ -49,7 +49,8 @@ def with_possible_values(call: Call, outputs: list[Datum]) -> list[Datum]:
 def _has_mask(estimate: Estimate) -> bool:
     if estimate.error is None or is_text(estimate.dtype):
         return False
-    return bool(np.isinf(estimate.error.max(initial=0.0)))
+    worst = estimate.error.max(initial=0.0)
+    return bool(np.isinf(worst) if is_real(estimate.dtype) or estimate.quantised else worst > 0)
 
 
 def _rule(*op_types: str) -> Callable[[Rule], Rule]:
@@ -122,6 +123,16 @@ def _clipped(call: Call, _: int) -> Possible | None:
     has_nan = any(bound is not None and np.isnan(bound) for bound in given)
     nan = has_nan | np.isnan(real(call.args[0])) | np.isinf(call.operands[0].radius)
     return Possible(functools.reduce(np.fmin, results), functools.reduce(np.fmax, results), nan)
+
+
+@_rule("Cast", "CastLike")
+def _converted(call: Call, _: int) -> Possible | None:
+    dtype = call.dtypes[0]
+    if is_text(call.operands[0].dtype) or dtype.kind not in "iu":
+        return None
+    low, high = _ends(call.operands[0])
+    fits = (low > np.iinfo(dtype).min - 1.0) & (high < np.iinfo(dtype).max + 1.0)
+    return Possible(np.where(fits, np.trunc(low), -np.inf), np.where(fits, np.trunc(high), np.inf))
 
 
 @_rule("Where")

@@ -28,12 +28,12 @@ class Precision:
 
 
 @functools.cache
-def precision_of(dtype: DType) -> Precision:
+def precision_of(dtype: DType, flush_to_zero: bool = False) -> Precision:
     info = ml_dtypes.finfo(dtype)
     # In float64 the reference rounds as much as the backend does.
     unit = float(info.eps) * (1.0 if dtype == FLOAT64 else 0.5)
     # Devices may flush subnormals to zero, except in types where those are everyday numbers.
-    flushes = float(info.smallest_normal) < 1e-30
+    flushes = float(info.smallest_normal) < 1e-30 or (flush_to_zero and dtype.itemsize > 1)
     underflow = info.smallest_normal if flushes else info.smallest_subnormal
     return Precision(unit, float(underflow), float(info.max))
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -56,11 +56,18 @@ class Reference:
         return functools.partial(infer_outputs, self._model, inputs)
 
     def expect(
-        self, inputs: Feeds, *, bounded: bool = True, errors: Mapping[str, Any] | None = None
+        self,
+        inputs: Feeds,
+        *,
+        bounded: bool = True,
+        errors: Mapping[str, Any] | None = None,
+        allow: Collection[str] = (),
     ) -> Expectation:
         """`errors` names tensors that a backend is taken to read that inexactly."""
         infer = self.inference(inputs)
-        run = Run(bounded, self._independent, errors=errors or {}, budget=Budget(self.limits))
+        run = Run(
+            bounded, self._independent, errors=errors or {}, allow=allow, budget=Budget(self.limits)
+        )
         origins = Origins(self._model.graph, inputs)
         try:
             with evaluating(run):
@@ -78,6 +85,7 @@ class Reference:
             expected,
             disputed=next(iter(run.doubts), None),
             from_spec=run.from_spec,
+            sizes_are_open=run.sizes_are_open,
             objection=next(iter(run.objections), None),
             infer=infer,
         )
@@ -133,5 +141,6 @@ def _stored(estimate: Estimate, origin: str = "") -> Expected:
         estimate.scattered,
         estimate.law,
         possible,
+        estimate.max_gain,
         origin,
     )

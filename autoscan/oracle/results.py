@@ -34,6 +34,7 @@ class Expected:
     scattered: bool = False  # the errors are independent, so that their total is bounded too
     law: Law | None = None  # judges a random tensor
     possible: Possible | None = None  # judges the masked elements
+    max_gain: float | None = None  # how far the errors may scale it as a whole
     origin: str = ""  # where its NaN or its mask comes from
 
 
@@ -48,6 +49,7 @@ class Expectation:
     undefined: bool = False  # don't run it: the spec leaves the run undefined, or it is too large
     exceeded: Limits | None = None  # the limits under which it was too large
     from_spec: bool = False  # our own corrections gave every value
+    sizes_are_open: bool = False  # rounding decides one, whatever shape inference says
     objection: str | None = None  # what shape inference has against a correction
     infer: Callable[[], list[Inferred]] = list  # asks shape inference about the outputs
 
@@ -92,6 +94,13 @@ class Difference:
     bound_share: float = 1.0
 
 
+def share_compared(compared: int, masked: int) -> str:
+    """Rounded down, so that only all is 100%."""
+    if not masked:
+        return "100%" if compared else "-"
+    return f"{1000 * compared // (compared + masked) / 10:g}% ({masked:,} masked)"
+
+
 @dataclass(frozen=True)
 class Comparison:
     verdict: Literal["match", "mismatch", "disputed"]
@@ -101,7 +110,12 @@ class Comparison:
     masked: int = 0
     worst_error: float = 0.0  # absolute
     worst_share: float = 0.0  # of the bound
+    allowed: tuple[str, ...] = ()  # the values of `allow` that had to widen the bounds
     differences: tuple[Difference, ...] = ()  # one for each tensor with wrong elements
+
+    @property
+    def share(self) -> str:
+        return share_compared(self.compared, self.masked)
 
     @property
     def agrees(self) -> bool:

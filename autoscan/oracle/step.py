@@ -1,7 +1,7 @@
 """Evaluates one node: its values, their check against shape inference, and their bounds."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import onnx
 from autoscan.errors import InternalError
 from autoscan.oracle.batches import batched_operands, in_batches
 from autoscan.oracle.bounds import Call, derive
+from autoscan.oracle.bounds.allowances import as_computed, as_read
 from autoscan.oracle.budget import Budget
 from autoscan.oracle.corrections import Undefined
 from autoscan.oracle.errors import OverLimit, ReferenceFailure, failure_of
@@ -34,7 +35,9 @@ class Run:
     from_spec: bool = True  # whether corrections gave every value
     doubts: list[str] = field(default_factory=list)  # reasons not to trust the result
     objections: list[str] = field(default_factory=list)  # of shape inference, to a correction
+    sizes_are_open: bool = False  # whether rounding decided a size
     errors: Mapping[str, float] = field(default_factory=dict)  # further ones, of these tensors
+    allow: Collection[str] = ()  # the liberties that the device takes
     budget: Budget = field(default_factory=Budget)
     rounded: bool = True  # if not, values stay in float64 from node to node
 
@@ -98,6 +101,9 @@ class Step:
         if kernel.op_type in ("Div", "Mod") and _is_whole_and_may_be_zero(operands[1]):
             raise Undefined("integer division by a value that may be zero")
         run.doubts.extend(filter(None, (fault(args, named) for fault in kernel.faults)))
+        for doubt in filter(None, (entry(args, named) for entry in kernel.open_sizes)):
+            run.doubts.append(doubt)
+            run.sizes_are_open = True
         results, corrected = kernel.run(args, named)
         run.from_spec &= corrected or kernel.op_type in _NOTHING_TO_GET_WRONG
         if any(kernel.node.output[len(results) :]):
@@ -113,10 +119,15 @@ class Step:
                     f"for {kernel.op_type} the reference gives shape {list(result.shape)}, "
                     f"and shape inference {list(voice.shape or ())}"
                 )
-        call = Call(kernel, named, operands, args, results, dtypes, run.independent, run.doubts)
+        read = as_read(kernel.op_type, operands, run.allow)
+        call = Call(
+            kernel, named, read, args, results, dtypes, run.independent, run.doubts, run.allow
+        )
         if not run.bounded:
             return call.plain()
-        outputs = self._leave_open(derive(call), args, named | {"results": results})
+        outputs = self._leave_open(
+            as_computed(call, derive(call)), args, named | {"results": results}
+        )
         return with_possible_values(call, outputs)
 
     def _leave_open(

@@ -17,6 +17,7 @@ from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetTy
 FORMAT = 1
 ACCEPTED = "autoscan-accepted.toml"
 DEFAULTS = Path(__file__).with_name("defaults")
+ALLOWANCES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Table:
     timeout: float = 120.0
     memory_mb: float | None = None
     special_values: bool = True
+    allow: tuple[str, ...] = ()
     smoke_programs: int = 3
     # Tables of one group share an importer, so the standard profile shares its work among them.
     sample_group: str = ""
@@ -240,6 +242,13 @@ def _like(default: Any) -> Callable[[Any], Any]:
     return _of_type("a table", dict) if isinstance(default, dict) else _number
 
 
+def _allowance(value: Any) -> str:
+    name: str = _text(value).lower()
+    if name not in ALLOWANCES:
+        raise UsageError(f"there is no {value!r}. {suggest(value, ALLOWANCES)}")
+    return name
+
+
 def _positive(value: Any) -> Any:
     if not 0 < _number(value) < math.inf:
         raise UsageError(f"expected a number above 0, not {value!r}.")
@@ -262,6 +271,7 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "timeout": _positive,
     "memory_mb": _positive,
     "special_values": _flag,
+    "allow": _list_of(_allowance),
     "smoke_programs": lambda value: math.ceil(_positive(value)),
     "sample_group": _text,
     "sample_without": _precisions,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from autoscan.oracle.results import share_compared
 from autoscan.report import grid
 from autoscan.report.results import Record
 from autoscan.text import aligned, counted, first_line, printable
@@ -43,7 +44,11 @@ def check_counts(records: Sequence[Record]) -> str:
     checks = grid.total(records, "checks").most_common()
     programs = counted(sum(record["programs"] for record in records), "program")
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in checks)
-    return f"{programs}; checks: {counts or 'none'}"
+    line = f"{programs}; checks: {counts or 'none'}"
+    if elements := grid.total(records, "elements"):
+        share = share_compared(elements["compared"], elements["masked"])
+        line += f"; elements compared in the matches: {share}"
+    return line
 
 
 def totals(records: Sequence[Record]) -> list[str]:

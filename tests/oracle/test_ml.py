@@ -5,10 +5,9 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from oracle_support import floats, normal, run_ort
-from support import CASES
+from support import recorded_case
 
 from autoscan import Place
-from autoscan.findings.checks import Case
 from autoscan.oracle import Reference, compare
 
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
@@ -64,8 +63,8 @@ def forest(prefix, trees=40, targets=3):
 
 
 def test_a_skipped_post_transform_is_a_mismatch(engine):
-    model = onnx.parser.parse_model((CASES.parent / "verdicts/tree_logistic.onnxtxt").read_text())
-    check = engine.judge(Case(model), Place.parse("host-fp32-nchw-t1"), {"x": floats([0], [1])})
+    case, inputs = recorded_case("tree_logistic", x=[0, 1])
+    check = engine.judge(case, Place.parse("host-fp32-nchw-t1"), inputs)
     assert check.verdict == "mismatch"
     np.testing.assert_allclose(check.expectation.outputs[0], [[0.1192029], [0.9525741]], 1e-6)
 

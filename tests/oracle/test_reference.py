@@ -5,7 +5,9 @@ import numpy as np
 import onnx.parser
 import pytest
 from oracle_support import expect, floats, model_of, normal, run_ort
+from support import recorded_case
 
+from autoscan import Place
 from autoscan.oracle import Reference, compare, step
 
 WINDOWS = [
@@ -183,3 +185,35 @@ def test_a_division_by_a_sum_that_overflowed_is_not_to_be_run():
     body = "s = ReduceSum(a) y = Div(a, s)"
     assert expect(body, a=np.array([2**30] * 3, np.int32)).undefined
     assert not expect(body, a=np.array([2**20] * 3, np.int32)).undefined
+
+
+def test_a_local_function_keeps_the_defaults_of_its_attributes():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 18, "lib" : 1]>
+        g (float[1] x) => (float[1] a, float[1] b, float[1] c, float[1] d) {
+            a = lib.leaky(x)
+            b = lib.leaky<slope = 2.0>(x)
+            c = lib.outer(x)
+            d = lib.outer<given = 3.0>(x)
+        }
+        <domain: "lib", opset_import: ["" : 18]>
+        leaky <slope: float = 0.5> (v) => (w) { w = LeakyRelu<alpha: float = @slope>(v) }
+        <domain: "lib", opset_import: ["" : 18, "lib" : 1]>
+        outer <given> (v) => (w) { w = lib.leaky<slope: float = @given>(v) }"""
+    )
+    outputs = Reference(model).expect({"x": floats(-1)}).outputs
+    assert [y.item() for y in outputs] == [-0.5, -2, -0.5, -3]
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("function_default_attr", "match"), ("resize_rounded_size", "disputed")]
+)
+def test_a_right_backend_is_not_blamed(name, verdict, engine):
+    case, inputs = recorded_case(name, x=-1)
+    assert engine.judge(case, Place.parse("host-fp32-nchw-t1"), inputs).verdict == verdict
+
+
+@pytest.mark.parametrize(("scale", "is_open"), [(0.7, True), (0.75, False), (0.1, False)])
+def test_only_a_size_that_rounding_decides_is_disputed(scale, is_open):
+    expectation = expect("y = Resize(x, , s)", x=normal(10), s=floats(scale))
+    assert ("makes 6 or 7" in (expectation.disputed or "")) == is_open

@@ -65,6 +65,7 @@ FAULTS = {
     "off": slightly_off,
     "nan": lambda y: np.full_like(y, np.nan),
     "zeros": np.zeros_like,
+    "777": lambda y: np.full_like(y, 777),
     "shape": lambda y: y[np.newaxis],
     "dtype": lambda y: y.astype(np.float64),
     "exception": exception,

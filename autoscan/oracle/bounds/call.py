@@ -1,7 +1,7 @@
 """What a rule for bounds is given, and the table of rules."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,15 @@ import numpy as np
 
 from autoscan.oracle.estimate import Datum, Estimate, is_exact
 from autoscan.oracle.kernel import Kernel
-from autoscan.oracle.precision import DType, Precision, is_real, magnitude, precision_of
+from autoscan.oracle.precision import FLOAT32, DType, Precision, is_real, magnitude, precision_of
 from autoscan.values import Array
+
+_RELAXED_ROUNDINGS = 2.0**14  # OpenCL's relaxed functions may be 8192 ulp off
+# These need no more than a division or a square root, which stay as exact as they were.
+_PLAIN = frozenset(
+    """Div Reciprocal Sqrt Softsign LeakyRelu HardSigmoid HardSwish Shrink Mod Sum Mean ReduceL2
+    ReduceSumSquare""".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Call:
     dtypes: list[DType]  # of the results
     independent: bool
     doubts: list[str]
+    allow: Collection[str] = ()  # the liberties that the device takes
 
     @property
     def op_type(self) -> str:
@@ -36,7 +44,10 @@ class Call:
 
     @property
     def precision(self) -> Precision:
-        return precision_of(self.dtypes[0])
+        return self.precision_of(self.dtypes[0])
+
+    def precision_of(self, dtype: DType) -> Precision:
+        return precision_of(dtype, "flush_to_zero" in self.allow)
 
     @property
     def function_roundings(self) -> float:
@@ -45,6 +56,8 @@ class Call:
         OpenCL allows its least exact functions 16 ulp in float32. Narrow types call the float32
         function, and so only round between the steps.
         """
+        if "fast_math" in self.allow and self.dtypes[0] == FLOAT32 and self.op_type not in _PLAIN:
+            return _RELAXED_ROUNDINGS * (2 if self.op_type in ("Sin", "Cos") else 1)
         return 8.0 if self.precision.narrow else 32.0
 
     @property

@@ -11,7 +11,7 @@ from autoscan.oracle.bounds.call import Call, rule
 from autoscan.oracle.bounds.reductions import Axes, power_sum, sum_error, through
 from autoscan.oracle.corrections.basics import is_training
 from autoscan.oracle.estimate import Datum, Estimate
-from autoscan.oracle.precision import Precision, is_real, magnitude, precision_of
+from autoscan.oracle.precision import Precision, is_real, magnitude
 from autoscan.values import Array
 
 _STEPS = 6  # roundings from the statistics to the result
@@ -31,7 +31,7 @@ def _working_precision(call: Call) -> Precision:
     dtypes = [d for d in call.named["dtypes"] if d is not None and is_real(d)]
     if "stash_type" in call.named:
         dtypes.append(helper.tensor_dtype_to_np_dtype(call.named["stash_type"]))
-    types = [precision_of(dtype) for dtype in dtypes]
+    types = [call.precision_of(dtype) for dtype in dtypes]
     largest = types[-1 if "stash_type" in call.named else 0].largest
     return Precision(max(t.unit for t in types), max(t.underflow for t in types), largest)
 

@@ -23,7 +23,7 @@ def _has_one_sign(x: Array) -> bool:
     return not (x.min(initial=0.0) < 0 < x.max(initial=0.0))
 
 
-def _norm(linear: Linear, factors: Sequence[Array]) -> Array:
+def norm_of_terms(linear: Linear, factors: Sequence[Array]) -> Array:
     """`√Σ t²`, scaled so that the squares stay in range."""
     scales = [float(factor.max(initial=0.0)) or 1.0 for factor in factors]
     scales = [1.0 if 1e-40 < scale < 1e40 else scale for scale in scales]
@@ -38,7 +38,7 @@ def _carried(call: Call, linear: Linear, sizes: list[Array]) -> Array | None:
         if error is None:
             continue
         factors = [*sizes[:index], magnitude(error), *sizes[index + 1 :]]
-        errors.append(_norm(linear, factors) if call.independent else linear(*factors))
+        errors.append(norm_of_terms(linear, factors) if call.independent else linear(*factors))
         sizes = [*sizes[:index], np.asarray(sizes[index] + factors[index]), *sizes[index + 1 :]]
         if np.isinf(error.max()):
             flags = [np.ones(size.shape) for size in sizes]
@@ -52,7 +52,7 @@ def _sum_of_products(
 ) -> Estimate:
     result, args = call.results[0], call.args[:factors]
     sizes = [magnitude(arg) for arg in args]
-    norm = _norm(linear, sizes)
+    norm = norm_of_terms(linear, sizes)
     total = magnitude(result if bias is None else result - bias)
     one_sign = all(map(_has_one_sign, args))
     start = 0.0 if bias is None else magnitude(bias)
@@ -67,12 +67,12 @@ def _sum_of_products(
         and not call.inexact
         and not one_sign
         and call.precision.unit * terms > _SCATTER_FROM
-        and all(map(_varies, (norm, *sizes)))
+        and all(map(varies, (norm, *sizes)))
     )
     return call.estimate(call.combine([own, carried, bias_error]), terms=terms, scattered=scattered)
 
 
-def _varies(x: Array) -> bool:
+def varies(x: Array) -> bool:
     """Whether few elements repeat, even up to a power of two: repeats round alike.
 
     Zeros, as after a Relu, add no term and so no rounding.
@@ -83,7 +83,7 @@ def _varies(x: Array) -> bool:
     return len(np.unique(terms)) > 0.6 * max(len(terms), len(sample) / 8)
 
 
-def _rerun(call: Call, *factors: Array) -> Array:
+def without_bias(call: Call, *factors: Array) -> Array:
     """The operator on these factors, without its bias."""
     return call.rerun(dict.fromkeys(range(len(call.args))) | dict(enumerate(factors)))[0]
 
@@ -125,13 +125,13 @@ def convolution(call: Call) -> Estimate:
     channels = weights.shape[1] if call.op_type == "Conv" else len(weights) // call.named["group"]
     bias, error = (None if x is None else x.reshape(shape) for x in (call.arg(2), call.error(2)))
     count = channels * math.prod(weights.shape[2:])
-    return _sum_of_products(call, functools.partial(_rerun, call), 2, count, bias, error)
+    return _sum_of_products(call, functools.partial(without_bias, call), 2, count, bias, error)
 
 
 @rule("Einsum")
 @_for_floats
 def einsum(call: Call) -> Estimate:
-    linear = functools.partial(_rerun, call)
+    linear = functools.partial(without_bias, call)
     count = linear(*(np.ones(arg.shape) for arg in call.args))
     if len(call.args) == 1 and not call.inexact and np.max(count, initial=0) <= 1:
         return call.estimate(None)
@@ -149,7 +149,7 @@ def running_sum(call: Call) -> Estimate:
     if call.op_type == "Col2Im":
         return estimate
     # The results are the partial sums themselves, and these may stray far from the last.
-    strayed = call.rounding(_norm(linear, [magnitude(call.results[0])]), 3)
+    strayed = call.rounding(norm_of_terms(linear, [magnitude(call.results[0])]), 3)
     return call.estimate(np.maximum(estimate.radius, strayed))
 
 
@@ -159,7 +159,7 @@ def average_pool(call: Call) -> Estimate:
         return call.rerun({0: x})[0]
 
     x, count = call.args[0], math.prod(call.named["kernel_shape"])
-    norm = _norm(average, [magnitude(x)]) * math.sqrt(count)
+    norm = norm_of_terms(average, [magnitude(x)]) * math.sqrt(count)
     size = magnitude(call.results[0])
     own = from_moments(call.precision, count, size * count, norm, one_sign=_has_one_sign(x))
     carried = None if call.error(0) is None else average(call.error(0))

@@ -157,4 +157,4 @@ def _pooled(call: Call, index: int, move: Array, unit: float) -> Array:
         length = max(*size.shape, *call.args[0].shape)
         angles = min(call.precision.unit, precision_of(FLOAT32).unit) * length
         typical = max(typical, (_ROUNDINGS * unit + angles) * size.max(initial=0.0))
-    return _MARGIN * (own + typical) + precision_of(call.dtypes[index]).underflow * (size > 0)
+    return _MARGIN * (own + typical) + call.precision_of(call.dtypes[index]).underflow * (size > 0)

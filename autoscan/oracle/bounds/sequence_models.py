@@ -11,7 +11,6 @@ from autoscan.values import Array
 
 _SCORE_ROUNDINGS = 2
 _SCALE_ERROR = 6 * precision_of(FLOAT32).unit  # the function body computes the scale in float32
-_ACTIVATION_ROUNDINGS = 8
 
 
 def _widened(outputs: list[Datum], errors: list[Array | float]) -> list[Datum]:
@@ -48,7 +47,7 @@ def activations_are_approximated(call: Call) -> list[Datum]:
     """A saturated activation ignores its operand's error, but has its own for later steps."""
     if not call.kernel.corrections:
         return sampled(call)
-    size = call.precision.unit * (1 if call.precision.narrow else _ACTIVATION_ROUNDINGS)
+    size = call.precision.unit * (1 if call.precision.narrow else call.function_roundings / 4)
     random = np.random.default_rng(0)
     errors: list[Array | float] = [0.0] * len(call.results)
     for offset in (lambda shape: size, lambda shape: random.choice((-size, size), shape)):

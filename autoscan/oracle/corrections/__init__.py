@@ -32,7 +32,8 @@ A correction returns one value or a tuple; surplus outputs are dropped. It need 
 the oracle does that. It may return `NotImplemented` to leave a case to `onnx.reference`, and raise
 `Undefined`. `left_open` returns a mask that broadcasts to every output, or a tuple with a mask or
 None per output. `reference_fault` records a fault that has no correction: its function returns a
-sentence where the fault applies, and the check is then disputed.
+sentence where the fault applies, and the check is then disputed. `open_size` does the same where
+rounding decides a size, so that shape inference has no say either.
 
 Error bounds are not written here. `autoscan.oracle.bounds` derives them, for some operators by
 calling the correction again on other data.
@@ -42,8 +43,9 @@ from autoscan.oracle.corrections.registry import (
     Undefined,
     correction,
     left_open,
+    open_size,
     reference_fault,
     undefined,
 )
 
-__all__ = ["Undefined", "correction", "left_open", "reference_fault", "undefined"]
+__all__ = ["Undefined", "correction", "left_open", "open_size", "reference_fault", "undefined"]

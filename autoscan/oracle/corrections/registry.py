@@ -68,6 +68,7 @@ class Registry:
 correction = Registry()
 left_open = Registry()
 undefined = Registry()
+open_size = Registry()
 reference_fault = Registry()
 
 

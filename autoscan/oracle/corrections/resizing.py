@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import Undefined, correction, left_open, reference_fault
+from autoscan.oracle.corrections import Undefined, correction, left_open, open_size
 from autoscan.oracle.precision import FLOAT32, precision_of
 from autoscan.oracle.taps import Taps, Weigh, along, drift_of, filtered, nearest
 from autoscan.values import Array
@@ -101,7 +101,7 @@ def _targets(
     return [common] * len(extents), [math.floor(common * n + 0.5) for n in extents]
 
 
-@reference_fault("Resize", "Upsample", since=9)
+@open_size("Resize", "Upsample", since=9)
 def size_decided_by_rounding(
     x: Array, *operands: Array | None, attributes: dict[str, Any], opset: int
 ) -> str | None:

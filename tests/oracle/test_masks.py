@@ -1,0 +1,129 @@
+"""What is masked or NaN proves nothing, and a masked element cannot be just anything."""
+
+import numpy as np
+import pytest
+from oracle_support import expect, floats, model_of, normal, run_ort
+from support import recorded_case
+
+from autoscan import Place
+from autoscan.oracle import Reference, compare, step
+from autoscan.programs.retyping import retyped, retyped_inputs
+from autoscan.report.terminal import check_counts
+
+INF, NAN = np.inf, np.nan
+HOST = Place.parse("host-fp32-nchw-t1")
+
+
+def test_a_right_output_does_not_vouch_for_a_masked_one():
+    case, inputs = recorded_case("masked_output")
+    expectation, (y, shape) = case.expect(inputs), run_ort(case.model, inputs)
+    comparison = compare(expectation, [y, shape])
+    assert comparison.verdict == "disputed"
+    assert "every element of y is masked" in comparison.reason
+    assert "RandomNormalLike" in comparison.reason
+    assert compare(expectation, [np.full_like(y, 777), shape]).verdict == "mismatch"
+
+
+POOL = "p, y = MaxPool<kernel_shape=[2], strides=[2]>(x)"
+TIED = "r = Sqrt(x) s = Mul(r, r)"
+NEAREST = 'mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"'
+# The nodes, their inputs, the masked element, values that it may have, and values that it may not.
+MASKED = [
+    (POOL, {"x": floats([[1, 1, 1, 0]])}, 0, [0, 1], [2, 99, -1]),
+    ("y = MaxPool<kernel_shape=[2]>(x)", {"x": floats([[NAN, 1, 5]])}, 0, [NAN, 1], [5, 0.5]),
+    (
+        "y = Clip(x, a)",
+        {"x": floats(INF, 1), "a": np.float32(0)},
+        0,
+        [INF, 3.4028235e38],
+        [-5, NAN],
+    ),
+    (
+        "c = Clip(x, a) y = Transpose(c)",
+        {"x": floats([1, INF], [1, 1]), "a": np.float32(0)},
+        2,
+        [INF],
+        [-5],
+    ),
+    (f"{TIED} y = ArgMax<axis=1>(s)", {"x": floats([2, 2, 1], [1, 2, 3])}, 0, [0, 1], [2, 3, -1]),
+    (f"{TIED} v, y = TopK(s, k)", {"x": floats(9, 2, 2, 1), "k": np.array([2])}, 1, [1, 2], [0, 3]),
+    (f"{TIED} y = Cast<to=6>(s)", {"x": floats(2, 2.5)}, 0, [1, 2], [0, 77]),
+    (f"{TIED} c = Less(s, x) y = Where(c, x, r)", {"x": floats(4.5)}, 0, [4.5], [0, 9]),
+    ("y = Softmax(x)", {"x": floats([1, INF], [1, 2])}, 0, [0, NAN], [0.5]),
+    ("y = Gelu(x)", {"x": floats(-INF, 1)}, 0, [0, NAN], [3, -INF]),
+    (
+        "y = ScatterElements(x, i, u)",
+        {"x": floats(0, 0), "i": np.array([0, 0, 1]), "u": floats(1, 3, 9)},
+        0,
+        [1, 3],
+        [0, 2, 9],
+    ),
+    (
+        f"y = Resize<{NEAREST}>(x, , , n)",
+        {"x": np.arange(26, dtype=np.float32), "n": np.array([64])},
+        32,
+        [12, 13],
+        [12.5, 14, 777],
+    ),
+]
+
+
+@pytest.mark.parametrize(("body", "inputs", "at", "possible", "impossible"), MASKED)
+def test_a_masked_element_must_be_possible(body, inputs, at, possible, impossible):
+    expectation = expect(body, **{name: np.asarray(x) for name, x in inputs.items()})
+    assert expectation.masks[0].flat[at]
+    for value in (*possible, *impossible):
+        y = expectation.outputs[0].copy()
+        y.flat[at] = value
+        is_wrong = compare(expectation, [y]).verdict == "mismatch"
+        assert is_wrong == any(value is each for each in impossible), value
+
+
+def test_possible_values_survive_batches(monkeypatch):
+    monkeypatch.setattr(step, "BATCH_ELEMENTS", 4)
+    x = normal(4, 4)
+    x[1, 0] = INF
+    expectation = expect("y = Clip(x, a)", x=x, a=np.zeros((), np.float32))
+    assert compare(expectation, [np.maximum(x, 0)]).verdict == "match"
+    assert compare(expectation, [np.where(x == INF, -5, np.maximum(x, 0))]).verdict == "mismatch"
+
+
+def test_tied_indices_are_a_full_check():
+    x = np.ones((1, 1, 4), np.float32)
+    comparison = compare(expect(POOL, x=x), [np.array([[[1, 2]]])])
+    assert (comparison.verdict, comparison.compared, comparison.masked) == ("match", 2, 0)
+
+
+def test_the_share_compared_is_shown(engine):
+    case, inputs = recorded_case("resize_nearest_26_64")
+    check = engine.check(case, HOST, inputs)
+    assert (check.verdict, check.comparison.share) == ("match", "98.4% (1 masked)")
+    record = {"programs": 1, "checks": {"match": 1}, "elements": {"compared": 99_999, "masked": 1}}
+    assert check_counts([record]).endswith("99.9% (1 masked)")
+
+
+def test_only_nan_is_no_match_and_the_constant_that_overflows_is_named():
+    case, inputs = recorded_case("all_nan_fp16", mask=1)
+    model = retyped(case.model, np.dtype(np.float16))
+    expectation = Reference(model).expect(retyped_inputs(model, inputs))
+    comparison = compare(expectation, [np.full((2, 4), NAN, np.float16)])
+    assert comparison.verdict == "disputed"
+    assert "the constant 'big' is infinite: it overflows float16" in comparison.reason
+    difference = compare(expectation, [np.ones((2, 4), np.float16)]).difference
+    assert "the constant 'big'" in difference.message
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "origin"),
+    [
+        ("e = Exp(x) y = Sub(e, e)", [20, 30], "the node 'e' (Exp) overflows float16"),
+        ("l = Log(x) y = Neg(l)", [-1, -2], "the node 'l' (Log) gives NaN from finite operands"),
+        ("y = ReduceSum(x)", [1, NAN], "the input 'x' holds NaN"),
+    ],
+)
+def test_the_origin_of_nan_is_named_though_another_output_matches(body, x, origin):
+    inputs = {"x": np.array(x, np.float16)}
+    expectation = Reference(model_of(f"{body} s = Shape(x)", inputs, "s y")).expect(inputs)
+    comparison = compare(expectation, expectation.outputs)
+    assert (comparison.verdict, comparison.agrees) == ("disputed", True)
+    assert origin in comparison.reason
