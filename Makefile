@@ -54,4 +54,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 .PHONY: benchmark
 benchmark: setup
 	$(VENV)/bin/python benchmarks/false_alarms.py
+	$(VENV)/bin/python benchmarks/hidden_errors.py
 	$(VENV)/bin/python benchmarks/speed.py

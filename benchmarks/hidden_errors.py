@@ -22,7 +22,7 @@ MOST_HIDDEN = 0.05
 
 
 def spoilt(tensor: Array) -> Array:
-    """Off by 1000, or by 40% where that is more. A type too small for that gets its far end."""
+    """Off by 1000, or by 39% where that is more. A type too small for that gets its far end."""
     if tensor.dtype.kind == "b":
         return np.asarray(~tensor)
     if is_text(tensor.dtype):
@@ -30,7 +30,7 @@ def spoilt(tensor: Array) -> Array:
     limits = (ml_dtypes.finfo if is_real(tensor.dtype) else ml_dtypes.iinfo)(tensor.dtype)
     # Backends give the largest float for infinity.
     x = np.where(np.abs(real(tensor)) < 3e38, real(tensor), 0.0)
-    moved = np.where(magnitude(x) > 2000, 0.6 * x, x + 1000)
+    moved = np.where(magnitude(x) > 2000, 0.61 * x, x + 1000)
     far = 0.8 * np.where(x < (float(limits.min) + float(limits.max)) / 2, limits.max, limits.min)
     return np.where(moved <= float(limits.max), moved, real(far)).astype(tensor.dtype)
 

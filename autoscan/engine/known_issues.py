@@ -123,9 +123,10 @@ class IssueMatcher:
                 parts = ((kept, part(kept)) for kept in _neighbourhoods(view, position))
                 kept, first = next((p for p in parts if p[1].verdict in FAILURES), (None, check))
                 alike = self._alike(described, live, first, view.nodes[position])
-                is_all_its_own = len(candidates) == 1 and kept and _ends_graph(view, kept)
-                if alike and first is not check and is_all_its_own:
-                    alike = self._alike(described, alike, check, view.nodes[position])
+                if alike and kept and first is not check and len(candidates) == 1:
+                    # What these nodes gave within the whole graph must be no worse.
+                    own = {name for index in kept for name in view.nodes[index].proto.output}
+                    alike = self._alike(described, alike, check, view.nodes[position], own)
                 unlike += [] if alike else [issue.id for issue in live]
                 live = alike
             if live:
@@ -133,12 +134,17 @@ class IssueMatcher:
         return blamed, unlike
 
     def _alike(
-        self, described: list[Issue], live: list[Issue], check: Check, node: NodeView
+        self,
+        described: list[Issue],
+        live: list[Issue],
+        check: Check,
+        node: NodeView,
+        only: set[str] | None = None,
     ) -> list[Issue]:
         """Of the issues of one node, those that together account for every wrong element."""
         if not _has_wrong_values(check):
             return live
-        wrong = WrongValues(check, _view(check))
+        wrong = WrongValues(check, _view(check), only)
         left, alike = np.ones(wrong.got.shape, bool), []
         # One tensor may show a wrong value of one issue, and a lost NaN of another.
         others = (i for i in described if i not in live and i.symptoms & _WRONG_VALUES)
@@ -257,10 +263,3 @@ def _neighbourhoods(view: GraphView, position: int) -> Iterator[frozenset[int]]:
             yield frozenset(kept)
         read, written = (set[str]().union(*(side[i] for i in kept)) for side in (reads, writes))
         kept |= {i for i in range(len(reads)) if writes[i] & read or reads[i] & written}
-
-
-def _ends_graph(view: GraphView, kept: frozenset[int]) -> bool:
-    """Whether no other node reads what these give."""
-    written = {name for position in kept for name in view.nodes[position].proto.output}
-    others = (node for position, node in enumerate(view.nodes) if position not in kept)
-    return all(written.isdisjoint(names_read_by(node.proto)) for node in others)

@@ -1,7 +1,7 @@
 """Which wrong values a known issue excuses: those that look like its own."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -18,8 +18,8 @@ from autoscan.oracle.comparison import is_tensor, tensor_pairs
 from autoscan.oracle.precision import distance, is_real, is_text, magnitude, real
 from autoscan.values import Array, tensors_in
 
-LIMIT_KEYS = ("wrong_values", "max_error", "max_factor", "operand_errors")
-_WORDS = ("in_range", "operand", "float8_digits", "largest", "huge", "unwritten", "any")
+LIMIT_KEYS = ("wrong_values", "max_error", "max_factor", "operand_errors", "right_outputs")
+_WORDS = ("in_range", "operand", "shifted", "float8_digits", "largest", "huge", "unwritten", "any")
 _GIVE_INDICES = ("ArgMax", "ArgMin", "TopK", "MaxPool", "NonMaxSuppression", "NonZero", "Unique")
 _REACH = 2.0  # of "in_range", in multiples of the scale
 _OVER_REPRODUCER = 16.0  # a minimal program seldom shows a bug at its worst
@@ -31,9 +31,9 @@ _SAME = 1e-3  # a listed value may have been rounded to a narrow type
 class WrongValues:
     """The wrong elements of a mismatch, and the data among which they arose."""
 
-    def __init__(self, check: Check, view: GraphView) -> None:
+    def __init__(self, check: Check, view: GraphView, only: Container[str] | None = None) -> None:
         self.check, self.view = check, view
-        rows = list(_wrong_tensors(check))
+        rows = [row for row in _wrong_tensors(check) if only is None or row[0] in only]
         self.masks = {name: mask for name, mask, _, _ in rows}
         self._are_floats = all(is_real(got.dtype) for _, _, got, _ in rows)
         self.got = _joined([got[mask] for _, mask, got, _ in rows])
@@ -72,6 +72,9 @@ class WrongValues:
                 return marked(lambda got: _size(got) <= _REACH * self.scale) | special
             case "operand":
                 return np.isin(self.got, self.data) | np.isnan(self.got) & np.isnan(self.data).any()
+            case "shifted":
+                tensors = [t for value in self.view.trace.values() for t in tensors_in(value)]
+                return marked(lambda got: _is_shifted(got, tensors))
             case "float8_digits":
                 return np.asarray(np.frexp(self.got)[0] * 16 % 1 == 0)
             case "largest":
@@ -83,6 +86,10 @@ class WrongValues:
             case "any":
                 return np.ones(self.got.shape, bool)
         return np.isclose(np.abs(self.got), abs(float(value)), _SAME, 0.0, equal_nan=True)
+
+    def are_in(self, output: str) -> Array:
+        parts = [np.full(mask.sum(), name == output) for name, mask in self.masks.items()]
+        return _joined(parts) > 0
 
     def follow_from(self, errors: Mapping[str, float]) -> Array:
         """Those that lie within their bounds once these tensors are that inexact."""
@@ -104,6 +111,7 @@ class ErrorLimits:
     max_error: float = 0.0
     operand_errors: Mapping[str, float] = field(default_factory=dict)
     max_factor: float = 0.0
+    right_outputs: tuple[str, ...] = ()  # of the node, which the bug leaves alone
     absolute_error: float = 0.0
 
     def admit(self, wrong: WrongValues, node: NodeView | None) -> Array:
@@ -117,6 +125,9 @@ class ErrorLimits:
                 fits |= wrong.are(value)
             if self.operand_errors and node and not fits.all():
                 fits |= wrong.follow_from(self._errors_of(node))
+        for name in self.right_outputs:
+            if node and name in node.operands:
+                fits &= ~wrong.are_in(node.operands[name].name)
         return fits
 
     def _errors_of(self, node: NodeView) -> dict[str, float]:
@@ -159,7 +170,14 @@ def read_limits(entry: Mapping[str, Any]) -> ErrorLimits | None:
     for key, share in (shares | {f"operand_errors.{n}": s for n, s in operands.items()}).items():
         if type(share) not in (int, float) or not 0 <= share < math.inf:
             raise UsageError(f"{key} must be a number from 0 up, not {share!r}.")
-    return ErrorLimits(tuple(values), shares["max_error"], operands, shares["max_factor"])
+    right = entry.get("right_outputs", [])
+    if not isinstance(right, list) or not all(isinstance(name, str) for name in right):
+        raise UsageError('right_outputs must be a list of names, such as ["Y"].')
+    if entry.keys() & LIMIT_KEYS == {"right_outputs"}:
+        values = list(DEFAULT_LIMITS.wrong_values)
+    return ErrorLimits(
+        tuple(values), shares["max_error"], operands, shares["max_factor"], tuple(right)
+    )
 
 
 def _wrong_tensors(check: Check) -> Iterator[tuple[str, Array, Array, Array]]:
@@ -203,3 +221,11 @@ def _size(got: Array) -> Array:
 def _is_poison(got: Array) -> Array:
     raw = np.ascontiguousarray(got).view(np.uint8).reshape(-1, got.itemsize)
     return np.asarray((raw == _POISON).all(1))
+
+
+def _is_shifted(got: Array, tensors: list[Array]) -> Array:
+    found = np.zeros(got.shape, bool)
+    for tensor in (t for t in tensors if t.dtype == got.dtype and t.dtype.kind in "iu"):
+        amounts = np.arange(8 * got.itemsize, dtype=got.dtype)
+        found |= np.isin(got, np.unique(tensor)[:, None] << amounts)
+    return found

@@ -171,10 +171,10 @@ def _issue(entry: dict[str, Any]) -> Issue:
         if not isinstance(entry.get(key, {}), dict):
             raise UsageError(f"{key} must be a table of values by {key[:-1]} name.")
     limits = read_limits(entry)
-    if limits and limits.operand_errors:
+    if named := limits and {*limits.operand_errors, *limits.right_outputs}:
         formals = {"scalars", *formal_names(rule["ops"] or operator_names())}
-        for name in limits.operand_errors.keys() - formals:
-            raise UsageError(f"operand_errors: there is no {name!r}. {suggest(name, formals)}")
+        for name in named - formals:
+            raise UsageError(f"there is no {name!r} among its tensors. {suggest(name, formals)}")
     fixed_in = release_of(_text(entry, "fixed_in"))
     if "fixed_in" in entry and not fixed_in:
         raise UsageError('fixed_in must be one version, such as "0.28".')

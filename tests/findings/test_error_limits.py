@@ -81,6 +81,10 @@ def test_an_issue_keeps_to_its_own_limits(check):
     assert spoilt(check.engine, known, lambda y: y * 1.01).verdict == "mismatch"
 
 
+def test_an_issue_excuses_nothing_in_its_right_outputs(check):
+    assert check("off", 'right_outputs = ["Y"]').verdict == "mismatch"
+
+
 def test_in_a_graph_the_error_is_judged_at_its_node(check):
     """Whatever follows the node, its own result must be like the issue's."""
     assert check("777", "wrong_values = [777]", SQUASHED).verdict == "known"
