@@ -23,7 +23,7 @@ from autoscan.ops.registry import Spec, all_specs
 from autoscan.places import load_config
 
 # A build on x86 costs as much as a hundred checks, so there each one gets more data.
-DATA_SETS = {"host": 9, "x86": 24}
+DATA_SETS = {"host": 30, "x86": 60}
 _NEXT_TO_FP32 = 2  # every second program is in fp32, and the others take the types in turn
 
 
@@ -69,7 +69,8 @@ def main() -> int:
                 # Each round gives every table about as many checks.
                 programs = max(DATA_SETS.values()) // DATA_SETS.get(table, 9)
                 for place, trial in itertools.islice(stream, programs):
-                    for check in engine.checks(trial.case, place, trial.data_sets):
+                    (checks,) = engine.checks_of_each([trial], place, store=False)
+                    for check in checks:
                         counts[table]["false alarm" if is_alarm(check) else check.verdict] += 1
                         total += check.verdict is Verdict.MATCH or is_alarm(check)
                         if check.outputs is not None:
