@@ -12,6 +12,7 @@ FLAGS = (
     "--disable-component-update --disable-sync --remote-debugging-pipe"
 )
 PATIENCE_SECONDS = 120
+KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowUp": 38, "ArrowDown": 40}
 
 
 def find_chromium():
@@ -35,6 +36,14 @@ class Browser:
         self._session = self.send("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Runtime", "Log", "Network"):
             self.send(f"{domain}.enable")
+        self.send("Emulation.setFocusEmulationEnabled", enabled=True)
+        self.send(
+            "Browser.grantPermissions",
+            permissions=["clipboardReadWrite", "clipboardSanitizedWrite"],
+        )
+        self.resize(width, height)
+
+    def resize(self, width=1440, height=860):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.send("Emulation.setDeviceMetricsOverride", **size)
 
@@ -63,11 +72,29 @@ class Browser:
     def heard(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def open(self, path):
-        self.events.clear()
-        self.send("Page.navigate", url=path.absolute().as_uri())
-        while not self.heard("Page.loadEventFired"):
+    def wait_for(self, method):
+        while not self.heard(method):
             self.events.append(self._receive())
+
+    def open(self, path, fragment=""):
+        self.events.clear()
+        # Were only the fragment new, the page would not load again.
+        query = f"?{next(self._ids)}"
+        self.send("Page.navigate", url=f"{path.absolute().as_uri()}{query}#{fragment}")
+        self.wait_for("Page.loadEventFired")
+
+    def go(self, steps):
+        """Back or forward."""
+        self.evaluate(
+            "new Promise(done => { addEventListener('popstate', () => done(), {once: true});"
+            f"history.go({steps}) }})"
+        )
+
+    def press(self, *keys):
+        for key in keys:
+            event = {"key": key, "windowsVirtualKeyCode": KEY_CODES.get(key, 0)}
+            text = {"Enter": "\r"}.get(key, key if len(key) == 1 else "")
+            self.send("Input.dispatchKeyEvent", type="keyDown", text=text, **event)
 
     def evaluate(self, script):
         answer = self.send(
@@ -80,11 +107,22 @@ class Browser:
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.evaluate(f"{found}.map(element => element.textContent)")
 
+    def clipboard(self):
+        return self.evaluate("navigator.clipboard.readText()")
+
+    def is_in_view(self, selector):
+        """On the screen, with nothing over it."""
+        return self.evaluate(
+            f"{{ const element = document.querySelector({json.dumps(selector)});"
+            "const box = element.getBoundingClientRect();"
+            "element.contains(document.elementFromPoint(box.x + 4, box.y + box.height / 2)) }"
+        )
+
     def click(self, selector):
         """With the mouse, so that it fails where something else covers the element."""
         x, y = self.evaluate(
             f"{{ const element = document.querySelector({json.dumps(selector)});"
-            "element.scrollIntoView({block: 'nearest', inline: 'nearest'});"
+            "element.scrollIntoView({block: 'center', inline: 'center'});"
             "const box = element.getBoundingClientRect();"
             "[box.x + box.width / 2, box.y + box.height / 2] }"
         )

@@ -42,7 +42,7 @@ def write_run(folder, *records, **run):
     return folder
 
 
-def write_failure(folder, message="y is wrong", wrong=None, input_name="x"):
+def write_failure(folder, message="y is wrong", wrong=None, input_name="x", **more):
     folder.mkdir(parents=True)
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["" : 21]> g (float[2,3] x) => (float[2,3] y)'
@@ -51,7 +51,7 @@ def write_failure(folder, message="y is wrong", wrong=None, input_name="x"):
     model.graph.input[0].name = model.graph.node[0].input[0] = input_name
     onnx.save(model, folder / "model.onnx")
     facts = {"format": 1, "place": HOST, "verdict": "mismatch", "message": message}
-    (folder / "failure.json").write_text(json.dumps(facts))
+    (folder / "failure.json").write_text(json.dumps(facts | more))
     if wrong is not None:
         np.savez(folder / "wrong.npz", wrong=wrong)
     return folder

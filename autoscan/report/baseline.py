@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from autoscan.findings.checks import FAILURES, Verdict
+from autoscan.report.causes import signature_in
 from autoscan.report.grid import state_of
 from autoscan.report.results import Part, Record
 from autoscan.triage.dedup import Seen
@@ -35,6 +36,7 @@ class Side:
 class Change:
     record: Record  # the baseline's, if this run lacks the item
     what: str
+    new_paths: tuple[str, ...] = ()  # those of its failures that the baseline lacks
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,15 @@ def compare(baseline: Side, run: Side) -> Changes:
         was, state = (state_of(record) if record else "absent" for record in (old, now))
         change = Change(now or before[key], f"{was} → {state}")
         if state == "failed" and was != "failed":
-            changes.new_failures.append(change)
+            changes.new_failures.append(replace(change, new_paths=tuple(change.record["failures"])))
         elif old and now and state == "failed":
+            paths = _new_paths(old, now, baseline.facts_of(old), run.facts_of(now))
             if kinds := _failing_verdicts(now) - _failing_verdicts(old):
                 changes.new_failures.append(
-                    Change(now, f"failed → also {', '.join(sorted(kinds))}")
+                    Change(now, f"failed → also {', '.join(sorted(kinds))}", paths)
                 )
             elif _has_new_cause(old, now, baseline.facts_of(old), run.facts_of(now)):
-                changes.new_failures.append(Change(now, "failed → fails in another way"))
+                changes.new_failures.append(Change(now, "failed → fails in another way", paths))
             elif _ran(old) and not _ran(now):
                 changes.no_longer_checked.append(Change(now, "failed → nothing ran"))
         elif old and now and (was, state) == ("checked", "checked"):
@@ -113,6 +116,18 @@ def _has_new_cause(old: Record, now: Record, old_facts: list[Facts], facts: list
     return bool(old_facts) and not all(
         any(_may_be_the_same(each, new, is_worded) for each in old_facts) for new in facts
     )
+
+
+def _new_paths(
+    old: Record, now: Record, old_facts: list[Facts], facts: list[Facts]
+) -> tuple[str, ...]:
+    def is_new(each: Facts) -> bool:
+        signatures = [signature.to_json()] if (signature := signature_in(each)) else []
+        return each.get("verdict") in _failing_verdicts(now) - _failing_verdicts(old) or (
+            _has_new_cause(old, {"signatures": signatures}, old_facts, [each])
+        )
+
+    return tuple(path for path, each in zip(now["failures"], facts, strict=True) if is_new(each))
 
 
 def _may_be_the_same(old: Facts, new: Facts, is_worded: bool) -> bool:

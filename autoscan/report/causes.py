@@ -42,7 +42,7 @@ def by_cause(records: Iterable[Record], failures: Mapping[str, Facts]) -> list[G
     for record in records:
         for path in filter(failures.__contains__, record["failures"]):
             places.setdefault(path, {})[record["place"]] = None
-    signatures = {path: _signature(failures[path]) for path in places}
+    signatures = {path: signature_in(failures[path]) for path in places}
 
     def order(path: str) -> tuple[int, bool, int, str]:
         """The failure that needs least explains the others."""
@@ -72,7 +72,7 @@ def facts_in(out: Path, records: Sequence[Record]) -> dict[str, Facts]:
     return found
 
 
-def _signature(facts: Facts) -> Signature | None:
+def signature_in(facts: Facts) -> Signature | None:
     """Older folders have none."""
     try:
         return Signature.from_json(facts["signature"])

@@ -13,11 +13,13 @@ from typing import Any
 
 from autoscan import limits
 from autoscan.errors import UsageError
+from autoscan.report.grid import row_name
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
 
 # Before the folder, the failure's own command names autoscan or the pytest item; after it, options.
 _REPLAY_LINE = re.compile(r"^Replay: ((?:autoscan replay|pytest .* --scan-reproduce) .*)$", re.M)
+_is_file = os.path.isfile  # unlike Path.is_file, it raises for no path of another machine
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,26 @@ class FiledFailure:
 
     def fact(self, key: str) -> str:
         return str(self.facts.get(key) or "")
+
+    def listed(self, key: str) -> list[str]:
+        return list(map(str, value)) if isinstance(value := self.facts.get(key), list) else []
+
+    def is_borrowed_by(self, record: Record) -> bool:
+        """It is another operator's. A campaign files one folder for all that share its cause."""
+        ops = self.listed("ops")
+        return bool(ops) and self.fact("test") != record["test"] and row_name(record) not in ops
+
+    def replay_around_folder(self) -> tuple[list[str], list[str]]:
+        """The words before and after it, for a command that runs from any working folder."""
+        before, after = _around_folder(shlex.split(self.replay))
+        is_pytest = before[0] == "pytest"
+        if is_pytest and _is_file(self.fact("item").partition("::")[0]):
+            before[1] = self.fact("item")
+        if _is_file(config := self.fact("config")):
+            option = "--scan-config" if is_pytest else "--config"
+            at = after.index(option) if option in after else len(after)
+            after[at : at + 2] = [option, config]
+        return before, after
 
 
 class FailureStore:
@@ -129,27 +151,30 @@ def _identity(folder: Path, files: list[Path], facts: dict[str, Any]) -> str:
     return digest.hexdigest()
 
 
-def screen_of(folder: Path) -> str:
-    """report.txt, which a failure need not have."""
+def text_in(folder: Path, name: str) -> str:
+    """A file that a failure need not have."""
     try:
-        return limits.read_text(own_file(folder, "report.txt"))
+        return limits.read_text(own_file(folder, name))
     except UsageError:
         return ""
+
+
+def _around_folder(words: list[str]) -> tuple[list[str], list[str]]:
+    position = 2 if words[0] == "autoscan" else words.index("--scan-reproduce") + 1
+    return words[:position], words[position + 1 :]
 
 
 def _redirect_replay(folder: Path) -> str:
     """The command that replays the copy, which also replaces the one in its report.txt."""
     path = folder.absolute()
     shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
-    screen = screen_of(folder)
+    screen = text_in(folder, "report.txt")
     found = _REPLAY_LINE.search(screen)
     try:
-        words = shlex.split(found[1]) if found else []
-        position = 2 if words[0] == "autoscan" else words.index("--scan-reproduce") + 1
+        before, after = _around_folder(shlex.split(found[1]) if found else [])
     except (ValueError, IndexError):
-        words, position = ["autoscan", "replay"], 2
-    words[position : position + 1] = [f"./{shown}" if shown[0] == "-" else shown]
-    command = shlex.join(words)
+        before, after = ["autoscan", "replay"], []
+    command = shlex.join([*before, f"./{shown}" if shown[0] == "-" else shown, *after])
     if found:
         text = screen[: found.start(1)] + command + screen[found.end(1) :]
         (folder / "report.txt").write_text(text, "utf-8", errors="replace")

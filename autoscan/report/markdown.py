@@ -12,6 +12,7 @@ _MAX_ROWS, _MAX_REPLAYS, _MAX_CELL = 50, 20, 4000
 
 def markdown(report: Report) -> str:
     blocks = [f"# autoscan: {escaped(report.conclusion[1])}", escaped(report.settings())]
+    blocks += [escaped(report.against())] if report.baseline else []
     notices = [*report.holes, *report.warnings][:_MAX_ROWS]
     blocks += [f"> **Note:** {escaped(notice)}" for notice in notices]
     if report.records:

@@ -40,6 +40,8 @@ def _combined(records: list[Record]) -> Record:
             record[key] = dict(grid.total(records, key))
         elif key in ("ops", "failures", "notes", "remarks", "covered"):
             record[key] = list(dict.fromkeys(text for value in values for text in value))
+        elif key == "known_titles":
+            record[key] = {id: title for value in values for id, title in value.items()}
         elif key == "signatures":
             record[key] = list({repr(each): each for value in values for each in value}.values())
     if missed := grid.features(records)[1]:

@@ -57,21 +57,30 @@ def _wrong(record: Record) -> list[str]:
     return [f"  Outside their own bounds: the segments that end in {names}{more}.{ending}"]
 
 
+def _levels(layers: list[dict[str, Any]]) -> list[float]:
+    return [-999.0 if layer["snr_db"] is None else layer["snr_db"] for layer in layers]
+
+
+def steepest_falls(layers: list[dict[str, Any]]) -> dict[int, float]:
+    """By index: how far those layers take the SNR below its lowest so far."""
+    lowest = list(itertools.accumulate(_levels(layers), min))
+    falls = {index: lowest[index - 1] - lowest[index] for index in range(1, len(layers))}
+    steepest = sorted((i for i in falls if falls[i] >= 3), key=falls.__getitem__)[-3:]
+    return {index: falls[index] for index in steepest}
+
+
 def _growth(layers: list[dict[str, Any]]) -> list[str]:
     """Some evenly spaced layers, and those at which the SNR falls most."""
     if len(layers) < 2:
         return []
-    levels = [-999.0 if layer["snr_db"] is None else layer["snr_db"] for layer in layers]
-    lowest = list(itertools.accumulate(levels, min))
-    falls = {index: lowest[index - 1] - lowest[index] for index in range(1, len(layers))}
-    steepest = sorted((i for i in falls if falls[i] >= 3), key=falls.__getitem__)[-3:]
+    levels, steepest = _levels(layers), steepest_falls(layers)
     count = _MAX_LAYERS - len(steepest)
     shown = {*steepest, *(round(n * (len(layers) - 1) / (count - 1)) for n in range(count))}
     rows = [["SNR", "", "layer", ""]]
     for index in sorted(shown):
         layer, level = layers[index], levels[index]
         is_finite = layer["snr_db"] is not None
-        fall = f"falls by {falls[index]:.0f} dB" if is_finite and index in steepest else ""
+        fall = f"falls by {steepest[index]:.0f} dB" if is_finite and index in steepest else ""
         bar = "#" * min(32, max(0, round(level / _DECIBELS_PER_MARK)))
         snr = f"{level:5.1f} dB" if is_finite else "not finite"
         rows.append([snr, bar, f"{layer['name']} ({layer['op']})", fall])

@@ -1,7 +1,7 @@
 """Everything that a report says, in whichever form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from autoscan.report.merging import holes, merged
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
 from autoscan.text import counted, first_line
+from autoscan.triage.severity import Severity
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Report:
     holes: list[str]
     warnings: list[str]
     changes: Changes | None
+    baseline: Side | None = None
+    baseline_folder: Path | None = None
 
     @cached_property
     def failed(self) -> list[Record]:
@@ -56,8 +59,11 @@ class Report:
         lists = {title: [(c.record, c.what) for c in each] for title, each in found.items()}
         new = {id(record) for record, _ in lists.get("New failures", ())}
         if new:
-            lists["New failures"] = [(r, f"{w}: {self.why(r)}") for r, w in lists["New failures"]]
-        old = [(record, self.why(record)) for record in self.failed if id(record) not in new]
+            lists["New failures"] = [
+                (c.record, f"{c.what}: {self.why(c.record, c.new_paths)}")
+                for c in found["New failures"]
+            ]
+        old = [(r, self.why(r, r["failures"])) for r in self.failed if id(r) not in new]
         return lists | {"Failed as before" if self.changes else "Failures": old}
 
     def tables(self) -> dict[str, list[list[str]]]:
@@ -67,21 +73,38 @@ class Report:
             for title, entries in self.lists().items()
         }
 
-    def why(self, record: Record) -> str:
-        if not record["failures"]:
+    def why(self, record: Record, paths: Sequence[str]) -> str:
+        """By the most severe of these failures of the item."""
+        if not paths:
             counts = ", ".join(f"{count} {name}" for name, count in record["checks"].items())
             return first_line(record.get("reason") or counts or "no reason was recorded", 160)
-        failure = self.failures[record["failures"][0]]
-        return first_line(": ".join(filter(None, map(failure.fact, ("verdict", "message")))), 160)
+        failure = min(
+            (self.failures[path] for path in paths),
+            key=lambda each: (Severity.of_facts(each.facts).rank, each.is_borrowed_by(record)),
+        )
+        words = [failure.fact("verdict"), failure.fact("message")]
+        if failure.is_borrowed_by(record):
+            words.insert(0, f"same cause as {'+'.join(failure.listed('ops'))}")
+        return first_line(": ".join(filter(None, words)), 160)
 
     def settings(self) -> str:
-        words = [counted(len(self.parts), "run")]
-        for key in ("profile", "seed"):
-            if values := sorted({str(p[key]) for p in self.parts if p.get(key) is not None}):
-                words.append(f"{key} {', '.join(values[:4])}{', …' if values[4:] else ''}")
-        if off := sum(part.get("use_known") is False for part in self.parts):
-            words.append("known issues off" + (f" in {off}" if off < len(self.parts) else ""))
-        return " · ".join(words)
+        return _settings(self.parts)
+
+    def against(self) -> str:
+        """Which baseline, if there is one."""
+        if not self.baseline:
+            return ""
+        return f"Baseline: {self.baseline_folder} ({_settings(self.baseline.parts)})"
+
+
+def _settings(parts: Sequence[dict[str, Any]]) -> str:
+    words = [counted(len(parts), "run")]
+    for key in ("profile", "seed"):
+        if values := sorted({str(p[key]) for p in parts if p.get(key) is not None}):
+            words.append(f"{key} {', '.join(values[:4])}{', …' if values[4:] else ''}")
+    if off := sum(part.get("use_known") is False for part in parts):
+        words.append("known issues off" + (f" in {off}" if off < len(parts) else ""))
+    return " · ".join(words)
 
 
 def gather(runs: Sequence[Run], baseline: Run | None, out: Path) -> Report:
@@ -94,15 +117,15 @@ def gather(runs: Sequence[Run], baseline: Run | None, out: Path) -> Report:
     for part in (part for run in runs for part in run.parts):
         if part not in parts:
             parts.append(part)
-    changes = None
-    if baseline:
-        changes = compare(
-            Side(
-                baseline.parts,
-                merged(baseline.records),
-                lambda record: [earlier[path] for path in record["failures"] if path in earlier],
-            ),
-            Side(parts, records, lambda record: [store.filed[p].facts for p in record["failures"]]),
-        )
     warnings = list(dict.fromkeys(store.warnings))
-    return Report(parts, records, store.filed, holes(parts), warnings, changes)
+    report = Report(parts, records, store.filed, holes(parts), warnings, None)
+    if not baseline:
+        return report
+    before = Side(
+        baseline.parts,
+        merged(baseline.records),
+        lambda record: [earlier[path] for path in record["failures"] if path in earlier],
+    )
+    now = Side(parts, records, lambda record: [store.filed[p].facts for p in record["failures"]])
+    changes = compare(before, now)
+    return replace(report, changes=changes, baseline=before, baseline_folder=baseline.folder)

@@ -50,6 +50,21 @@ def _are_signatures(value: Any) -> bool:
         return False
 
 
+def _is_level(value: Any) -> bool:
+    return value is None or (type(value) in (int, float) and abs(value) < _MAX_NUMBER)
+
+
+def _nodes_with(**more: Kind) -> Kind:
+    kinds = {"name": _TEXT, "op": _TEXT, "position": _COUNT, **more}
+
+    def is_node(node: Any) -> bool:
+        return isinstance(node, dict) and all(k in node and kinds[k][1](node[k]) for k in kinds)
+
+    words = f"a list of nodes, each with {', '.join(kinds)}"
+    return words, lambda v: isinstance(v, list) and all(map(is_node, v))
+
+
+_LEVEL: Kind = ("a number", _is_level)
 _TEXT: Kind = ("text", lambda v: isinstance(v, str))
 _TEXTS: Kind = ("a list of texts", lambda v: isinstance(v, list) and set(map(type, v)) <= {str})
 _TABLE: Kind = ("an object", lambda v: isinstance(v, dict))
@@ -71,9 +86,14 @@ _KINDS: dict[str, Kind] = {
     **_REQUIRED,
     **dict.fromkeys(("reason", "subject"), _TEXT),
     **dict.fromkeys(("notes", "remarks", "covered", "not_covered"), _TEXTS),
-    **dict.fromkeys(("known", "not_applicable", "elements"), _COUNTS),
+    **dict.fromkeys(("known", "not_applicable", "elements", "nodes"), _COUNTS),
     **dict.fromkeys(("reasons", "evidence"), _TABLE),
+    **dict.fromkeys(("wrong_nodes", "wrong_segments"), _nodes_with()),
+    "unchecked_nodes": _nodes_with(kind=_TEXT, reason=_TEXT, advice=_TEXT),
+    "layers": _nodes_with(snr_db=_LEVEL),
+    "output_snr_db": _LEVEL,
     "matched_programs": _COUNT,
+    "known_titles": ("texts by name", lambda v: isinstance(v, dict) and _TEXTS[1]([*v.values()])),
     "signatures": ("a list of signatures", _are_signatures),
     "timing": ("an object with seconds from 0 up", _is_timing),
 }

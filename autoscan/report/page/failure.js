@@ -1,125 +1,101 @@
-// A failure: its message, its graph, where the wrong elements lie, and how to replay it.
+// A failure: what it needs, its pictures, and all that it takes to file it.
 
-const BOX = { height: 36, gap: 10, step: 56, letter: 6.6, letters: 48 };
-const PICTURE_WIDTH = 440;
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+const isLocal = location.protocol === "file:" && !location.host;
+
+/** A local page knows where it lies, so the command runs from any folder, even after a move. */
+function replayCommand({ id, replay: [before, after] }) {
+  const home = isLocal ? decodeURIComponent(location.pathname.replace(/[^/]*$/, "")) : "";
+  return [...before, `${home}failures/${id}`, ...after].map(quoted).join(" ");
+}
+
+function filesView(failure) {
+  const { id, issue, screen, script, model } = failure;
+  const link = (name, href) =>
+    html("a", { class: "plain", href: href ?? `failures/${id}/${name}`, download: href && name }, name);
+  const inline = (positions) => positions && `data:application/octet-stream,${encodeURIComponent(`${lines(positions)}\n`)}`;
+  const sources = { "issue.md": inline(issue), "repro.py": inline(script), "model.onnx": model && `data:application/octet-stream;base64,${model}` };
+  return html(
+    "div",
+    { class: "files" },
+    (issue ?? screen) && copyButton("Copy report", lines(issue ?? screen)),
+    script && copyButton("Copy script", lines(script)),
+    failure.files.map((name) => link(name, sources[name])),
+    isLocal && html("a", { class: "plain", href: `failures/${id}/` }, "Folder"),
+  );
+}
 
 function failureView(failure) {
-  const copy = (event) => {
-    const button = event.currentTarget;
-    getSelection().selectAllChildren(button.previousSibling);
-    navigator.clipboard?.writeText(failure.replay).then(
-      () => (button.textContent = "Copied"),
-      () => (button.textContent = "Selected"),
-    );
-  };
+  const folding = (name, positions, isOpen) =>
+    positions && html("details", { open: isOpen ? "" : undefined }, html("summary", {}, name), html("pre", {}, lines(positions)));
+  const command = replayCommand(failure);
   return html(
     "div",
     { class: "failure" },
     html("div", { class: "message" }, html("b", {}, failure.verdict), " ", failure.message),
+    filesView(failure),
+    definitions([
+      ["flaky", failure.marks.includes("flaky") && "It passed when it was run again."],
+      ["varies", failure.marks.includes("varies") && "Runs on the same inputs gave different results."],
+      ["fails", failure.fails],
+      ["needs", failure.needs.join("\n")],
+      ["does not need", failure.not_needed.join(", ")],
+      ["culprit", failure.culprit],
+      ["note", failure.note],
+    ]),
     failure.graph && html("div", { class: "graph" }, graphView(failure.graph)),
     failure.wrong && wrongView(failure.wrong),
-    html("h3", {}, "Replay"),
-    html(
-      "div",
-      { class: "replay" },
-      html("pre", {}, failure.replay),
-      html("button", { class: "plain", click: copy }, "Copy"),
-    ),
-    failure.screen && [html("h3", {}, "Bug report"), html("pre", {}, failure.screen)],
-    failure.trace && html("details", {}, html("summary", {}, "Traceback"), html("pre", {}, failure.trace)),
+    html("h3", {}, isLocal ? "Replay" : "Replay, from the report's folder"),
+    html("div", { class: "replay" }, html("pre", {}, command), copyButton("Copy", command)),
+    folding("issue.md", failure.issue, true),
+    folding("report.txt", failure.screen, !failure.issue),
+    folding("repro.py", failure.script),
+    folding("Traceback", failure.trace),
   );
 }
 
-/** Boxes in layers. An input or a constant stands just above the first node that reads it. */
-function layersOf(boxes) {
-  const depths = [];
-  for (const box of boxes) depths.push(Math.max(-1, ...box.from.map((source) => depths[source])) + 1);
-  const layers = [];
-  boxes.forEach((box, index) => {
-    const readers = depths.filter((_, reader) => boxes[reader].from.includes(index));
-    const depth = !box.from.length && readers.length ? Math.min(...readers) - 1 : depths[index];
-    (layers[depth] ??= []).push(box);
-  });
-  const isConstant = (box) => Number(box.kind === "constant");
-  return layers.filter(Boolean).map((layer) => layer.sort((a, b) => isConstant(a) - isConstant(b)));
-}
+const failureLine = (failure, isNew) => [
+  badge(failure.severity),
+  " ",
+  isNew && [badge("new"), " "],
+  marksOf(failure),
+  html("code", {}, failure.id),
+];
 
-function graphView(graph) {
-  const cut = (text) => (text.length > BOX.letters ? `${text.slice(0, BOX.letters - 1)}…` : text);
-  const boxes = graph.map((box) => ({
-    ...box,
-    width: 18 + BOX.letter * Math.max(cut(box.name).length * 1.06, cut(box.detail).length * 0.92),
-  }));
-  const layers = layersOf(boxes);
-  const widthOf = (layer) => layer.reduce((sum, box) => sum + box.width + BOX.gap, 0);
-  const width = Math.max(...layers.map(widthOf));
-  layers.forEach((layer, depth) => {
-    let left = (width - widthOf(layer) + BOX.gap) / 2;
-    for (const box of layer) {
-      Object.assign(box, { x: left + box.width / 2, y: 1 + depth * BOX.step });
-      left += box.width + BOX.gap;
-    }
-  });
-  const edge = (from, to) => {
-    const top = from.y + BOX.height;
-    // An edge that skips a layer bows out, or it would hide behind the boxes between.
-    const bow = to.y - from.y > BOX.step ? (from.x > width / 2 ? 90 : -90) : 0;
-    const middle = (top + to.y) / 2;
-    return svg("path", { d: `M${from.x},${top} C${from.x + bow},${middle} ${to.x + bow},${middle} ${to.x},${to.y}` });
-  };
-  const drawn = (box) =>
-    svg(
-      "g",
-      { class: box.kind, transform: `translate(${box.x},${box.y})` },
-      svg("title", {}, `${box.kind} ${box.name} ${box.detail}`),
-      svg("rect", { x: -box.width / 2, width: box.width, height: BOX.height, rx: box.kind === "node" ? 4 : 12 }),
-      svg("text", { y: box.detail ? 15 : 22 }, cut(box.name)),
-      svg("text", { y: 28 }, cut(box.detail)),
-    );
-  const full = Math.max(width, 200);
-  const height = (layers.length - 1) * BOX.step + BOX.height + 2;
-  return svg(
-    "svg",
-    {
-      viewBox: `${(width - full) / 2} 0 ${full} ${height}`,
-      width: Math.max(Math.min(full, PICTURE_WIDTH), full * 0.75),
-      role: "img",
-      "aria-label": "The failing graph",
-    },
-    boxes.flatMap((box) => box.from.map((source) => edge(boxes[source], box))),
-    boxes.map(drawn),
-  );
-}
-
-function wrongView({ shape, count, pooled, planes, axes }) {
-  const [height, width] = [planes[0].length, planes[0][0].length];
-  const fitting = Math.sqrt((PICTURE_WIDTH * 130) / (planes.length * height * width));
-  const side = Math.max(3, Math.floor(Math.min(16, PICTURE_WIDTH / width, fitting)));
-  const squares = (plane, digit) =>
-    plane
-      .flatMap((line, y) =>
-        [...line].map((each, x) =>
-          each === digit ? `M${x * side},${y * side}h${side - 1}v${side - 1}h${1 - side}z` : "",
-        ),
-      )
-      .join("");
-  const drawn = (plane) =>
-    svg(
-      "svg",
-      { width: width * side, height: height * side },
-      svg("path", { class: "right", d: squares(plane, "0") }),
-      svg("path", { class: "wrong", d: squares(plane, "1") }),
-    );
-  const size = shape.reduce((product, each) => product * each, 1);
-  const caption = [
-    `${number(count)} of ${number(size)}`,
-    shape.length ? `, within [${axes.join(", ")}] of shape [${shape.join(", ")}].` : ".",
-    planes.length > 1 ? " Each tile is the last two axes." : "",
-    pooled ? " A square covers several elements." : "",
-  ];
+function failurePanel(failure) {
+  const kin = causes.get(failure.cause);
+  const hit = distinct(kin.flatMap((each) => each.items)).filter((item) => shown.places.includes(item.place));
+  const other = (each) => entry(each.title, each.place, each.message, () => openFailure(each));
   return [
-    html("h3", {}, "Wrong elements"),
-    html("div", { class: "planes" }, planes.map(drawn)),
-    html("p", { class: "faint" }, caption.join("")),
+    heading(failure.title),
+    html("p", {}, failureLine(failure, failure.items.some((item) => isNewIn(item, failure))), ` on ${failure.place}`),
+    failureView(failure),
+    section("Items with this cause", hit, (item) => entry(item.row.name, item.place.id, "", () => openItem(item))),
+    section("Other failures with this cause", kin.filter((each) => each !== failure), other),
   ];
+}
+
+/** A campaign files one folder for a cause, in whichever item meets it first. */
+function failureInItem(item, failure) {
+  const [lead] = causes.get(failure.cause);
+  const subject = (each) => abridged(each.ops, 3) || each.title;
+  const sameCause = (each, text) => entry(`Same cause as ${subject(each)}`, each.place, text, () => openFailure(each));
+  const line = html("p", {}, failureLine(failure, isNewIn(item, failure)));
+  if (item.failures.indexOf(failure) >= item.ownFailures) {
+    return html(
+      "div",
+      { class: "filed borrowed" },
+      line,
+      sameCause(failure, failure.title),
+      faint(`${item.row.name} failed in the same way, so it has no folder of its own.`),
+    );
+  }
+  return html(
+    "div",
+    { class: "filed" },
+    line,
+    failure.place && failure.place !== item.place.id && faint(`It failed here as on ${failure.place}, where this was filed.`),
+    lead !== failure && sameCause(lead, lead.title),
+    failureView(failure),
+  );
 }

@@ -1,42 +1,43 @@
-// The side panel: the overview, an operator, or a cell.
+// The side panel: the overview, or the details of a choice. All of it follows the filters.
 
-function showPanel(...children) {
-  byId("panel").replaceChildren(html("div", {}, ...children));
-  byId("panel").scrollTop = 0;
+function panelView() {
+  const { row, place, failure } = chosen();
+  if (failure) return failurePanel(failure);
+  if (row) return place ? cellPanel(row, place) : rowPanel(row);
+  return address.has("issue") ? issuePanel(address.get("issue")) : overview();
 }
 
 function heading(title, subtitle) {
   return html(
     "div",
     { class: "top" },
-    html("h2", {}, title, " ", html("small", {}, subtitle)),
-    html("button", { class: "plain", click: () => choose(null) }, "Overview"),
+    html("h2", { tabindex: -1 }, title, subtitle && [" ", html("small", {}, subtitle)]),
+    html("button", { id: "close", class: "plain", title: "Escape", click: closeDetails }, "Close"),
   );
 }
 
-function section(title, entries, draw, size) {
-  if (!entries.length) return null;
-  return html("section", {}, html("h3", {}, `${title} (${number(entries.length)})`), paged(entries, draw, size));
-}
-
-function entry(name, aside, text, click) {
-  return html(
-    click ? "button" : "div",
-    { class: "entry", title: text, ...(click && { click }) },
-    html("b", {}, name),
-    " ",
-    html("small", {}, aside),
-    html("div", {}, text),
-  );
-}
+const line = (text) => html("p", {}, text);
+const onShownPlaces = (row) => shown.places.flatMap((place) => row.cells.get(place) ?? []);
 
 function knownIssues(among) {
   const issues = new Map();
   for (const item of among) {
     for (const [id, count] of Object.entries(item.known)) issues.set(id, (issues.get(id) ?? 0) + count);
   }
-  const sorted = [...issues].sort((a, b) => b[1] - a[1]);
-  return section("Known issues met", sorted, ([id, count]) => entry(id, counted(count, "check"), "", () => search(id)), 10);
+  const draw = ([id, count]) => {
+    const title = knownTitles.get(id);
+    return entry(title ?? id, `${title ? `${id} · ` : ""}${counted(count, "check")}`, "", () => openDetails({ issue: id }));
+  };
+  return section("Known issues met", [...issues].sort((a, b) => b[1] - a[1]), draw);
+}
+
+function issuePanel(id) {
+  const met = shown.items.filter((item) => Object.hasOwn(item.known, id));
+  const draw = (item) => entry(item.row.name, `${item.place.id} · ${counted(item.known[id], "check")}`, "", () => openItem(item));
+  return [
+    heading(knownTitles.get(id) ?? id, knownTitles.has(id) && id),
+    section("Items that met it", met, draw, 25) ?? faint("None of the chosen items met it."),
+  ];
 }
 
 function targetView([target, own]) {
@@ -51,74 +52,85 @@ function targetView([target, own]) {
   ];
 }
 
-function showOverview() {
-  const byTarget = new Map([...places.values()].map((place) => [place.target, []]));
-  for (const item of items) byTarget.get(item.place.target).push(item);
-  const listed = ([name, place, what, index]) =>
-    entry(name, place, what, index !== null && (() => reveal(items[index])));
-  const lacking = [...rows.values()].filter((row) => row.missed.length).sort((a, b) => b.missed.length - a.missed.length);
-  const features = (row) =>
-    entry(row.name, `${row.missed.length} of ${row.covered + row.missed.length} features`, "", () => choose({ row }));
-  showPanel(
+function overview() {
+  const byTarget = new Map(shown.places.map((place) => [place.target, []]));
+  for (const item of shown.items) byTarget.get(item.place.target).push(item);
+  const changed = ({ item, what }) => entry(item.row.name, item.place.id, what, () => openItem(item));
+  const lacking = distinct(shown.items.map((item) => item.row))
+    .map((row) => ({ row, ...featuresOf(row, onShownPlaces(row)) }))
+    .filter(({ missed }) => missed.length)
+    .sort((a, b) => b.missed.length - a.missed.length);
+  const features = ({ row, missed, total }) => entry(row.name, `${missed.length} of ${total} features`, "", () => openRow(row));
+  return [
     html("h2", {}, "Overview ", html("small", {}, data.settings)),
-    html(
-      "p",
-      { class: "faint" },
-      "An item is one test on one place. A blank cell has none, and an amber corner means that some programs met a known issue. ",
-      "Choose a cell or an operator for its details.",
-    ),
-    html("div", { class: "targets" }, [...byTarget].map(targetView)),
-    data.lists.map(([title, entries]) => section(title, entries, listed, 10)),
-    section("Remarks", data.remarks, (text) => html("p", {}, text), 10),
-    knownIssues(items),
-    section("Operators with features that matched nowhere", lacking, features, 10),
-  );
+    viewName() === "map" &&
+      faint("An item is one test on one place. A blank cell has none, and an amber corner means that some programs met a known issue."),
+    html("div", { class: "targets" }, [...byTarget].filter(([, own]) => own.length).map(targetView)),
+    changeLists.map(({ title, changes }) => section(title, changes.filter(({ item }) => shown.passing.has(item)), changed)),
+    viewName() !== "failures" && [section("Failures by cause", causesShown(), causeEntry), !data.baseline && folderlessSection()],
+    knownIssues(shown.items),
+    section(`Operators with features that matched on no ${shown.places.length < places.length ? "chosen " : ""}place`, lacking, features),
+    section("Remarks on the whole run", data.remarks, line),
+  ];
 }
 
-function showRow(row) {
-  const own = [...row.cells.values()].flat();
-  const unchecked = own
-    .filter((item) => item.state !== "checked")
-    .sort((a, b) => data.states.indexOf(a.state) - data.states.indexOf(b.state));
-  const total = row.covered + row.missed.length;
-  showPanel(
+function rowPanel(row) {
+  const all = onShownPlaces(row);
+  const own = all.filter((item) => shown.passing.has(item));
+  const unchecked = own.filter((item) => item.state !== "checked").sort((a, b) => stateRank(a) - stateRank(b));
+  const { missed, total } = featuresOf(row, all);
+  const gaps = shown.places
+    .map((place) => ({ place, ...featuresOf(row, row.cells.get(place) ?? []) }))
+    .filter((each) => each.missed.length > missed.length);
+  const gap = ({ place, missed, total }) =>
+    entry(place.id, `${missed.length} of ${total} did not match`, "", () => openDetails({ op: row.name, place: place.id }));
+  const isOwn = ({ items }) => items.some((item) => item.row === row);
+  return [
     heading(row.name, `${number(own.length - unchecked.length)} of ${counted(own.length, "item")} checked`),
-    total && html("p", {}, `${number(row.covered)} of ${counted(total, "feature")} matched on some place.`),
-    section("Other items", unchecked, (item) => entry(item.state, item.place.id, "", () => reveal(item)), 10),
+    total && line(`${number(total - missed.length)} of ${counted(total, "feature")} matched on ${placesText(all)}.`),
+    section("Failures by cause", causesShown().filter(isOwn), causeEntry),
+    section("Features that did not match", missed, line, 50),
+    section("Places where more features did not match", gaps, gap),
+    section("Items that were not checked", unchecked, (item) => entry(item.state, item.place.id, "", () => openItem(item))),
     knownIssues(own),
-    section("Features that matched nowhere", row.missed, (text) => html("p", {}, text)),
-  );
+  ];
+}
+
+const countsOf = (item) => [
+  counted(item.programs, "program"),
+  ...Object.entries(item.checks).map(([verdict, count]) => `${number(count)} ${verdict}`),
+];
+
+function stateView(item) {
+  const counts = item.state === "absent" ? [] : countsOf(item).map((text) => html("span", { class: "count" }, text));
+  return html("div", { class: "counts" }, swatch(item.state), html("b", {}, item.state), counts);
 }
 
 function itemView(item) {
-  const facts = Object.entries(item.known).map(([id, count]) => ["known issue", `${id} (${counted(count, "check")})`]);
-  for (let at = 0; at < item.facts.length; at += 2) {
-    facts.push([data.texts[item.facts[at]], data.texts[item.facts[at + 1]]]);
-  }
-  const counts = Object.entries(item.checks).map(([verdict, count]) => `${number(count)} ${verdict}`);
+  const rank = (failure) => Number(!shown.hits.has(failure)) * 2 + Number(!isNewIn(item, failure));
+  const sorted = item.failures.toSorted((a, b) => rank(a) - rank(b));
   return html(
     "article",
     {},
-    html(
-      "div",
-      { class: "counts" },
-      swatch(item.state),
-      html("b", {}, item.state),
-      [counted(item.programs, "program"), ...counts].map((text) => html("span", { class: "count" }, text)),
-    ),
-    html("p", { class: "faint" }, item.test),
-    paged(item.failures, (path) => failureView(data.failures[path]), 5),
-    html("dl", {}, facts.map(([label, text]) => [html("dt", {}, label), html("dd", {}, text)])),
+    stateView(item),
+    faint(item.test),
+    item.changes.map(({ word, what }) => html("p", { class: "change" }, badge(word), " ", what)),
+    paged(sorted, (failure) => failureInItem(item, failure), 5),
+    item.model && modelView(item.model),
+    definitions(factsOf(item)),
+    knownIssues([item]),
+    section("Features that did not match here", featuresOf(item.row, [item]).missed, line, 50),
+    item.was &&
+      html("section", { class: "was" }, html("h3", {}, "In the baseline"), stateView(item.was), definitions(factsOf(item.was)), knownIssues([item.was])),
   );
 }
 
-function showCell({ row, place, item }) {
-  const rank = (each) => (each === item ? -1 : data.states.indexOf(each.state));
-  const own = [...(row.cells.get(place) ?? [])].sort((a, b) => rank(a) - rank(b));
-  showPanel(
+function cellPanel(row, place) {
+  const rank = (item) => (item.test === address.get("test") ? -1 : stateRank(item) + (shown.passing.has(item) ? 0 : data.states.length));
+  const own = (row.cells.get(place) ?? []).toSorted((a, b) => rank(a) - rank(b));
+  return [
     heading(row.name, place.id),
-    own.length
-      ? paged(own, itemView, 10)
-      : html("p", { class: "faint" }, "No item: no test declares this place, or the run left it out."),
-  );
+    own.length ? paged(own, itemView, 10) : faint("No item: no test declares this place, or the profile or the run's options left it out."),
+    html("p", {}, html("button", { class: "plain", click: () => openRow(row) }, "On all places")),
+  ];
 }

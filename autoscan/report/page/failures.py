@@ -1,0 +1,77 @@
+"""The page's data on failures."""
+
+import base64
+from typing import Any
+
+from autoscan import limits
+from autoscan.errors import UsageError
+from autoscan.report.causes import by_cause
+from autoscan.report.failures import FiledFailure, own_file, text_in
+from autoscan.report.outcome import Report
+from autoscan.report.page.texts import Texts
+from autoscan.report.pictures import graph_in, wrong_elements_in
+from autoscan.text import first_line
+from autoscan.triage.severity import Severity
+
+# Past these, the page links to the folder's files and does not hold them.
+_MAX_HELD_FAILURES, _MAX_FILE_CHARACTERS, _MAX_MODEL_BYTES = 1000, 100_000, 16_000
+_MAX_LINE, _MAX_SCREEN = 1000, 6000
+_FILES = ("issue.md", "repro.py", "model.onnx")
+
+
+def packed_failures(report: Report, texts: Texts) -> dict[str, dict[str, Any]]:
+    """By path. Those of one cause are together, and the most severe cause is first."""
+    groups = by_cause(report.records, {path: each.facts for path, each in report.failures.items()})
+    packed = {
+        path: {"cause": cause, **_summary(report.failures[path])}
+        for cause, group in enumerate(groups)
+        for path in group.paths
+    }
+    leads_first = dict.fromkeys([*(group.paths[0] for group in groups), *packed])
+    for path in list(leads_first)[:_MAX_HELD_FAILURES]:
+        packed[path] |= _contents(report.failures[path], texts)
+    return packed
+
+
+def _summary(failure: FiledFailure) -> dict[str, Any]:
+    keys = ("verdict", "message", "place", "fails", "note")
+    culprit, folder = failure.facts.get("culprit"), failure.folder
+    subject = " + ".join(failure.listed("ops")) or failure.fact("verdict")
+    return {
+        "id": folder.name,
+        "title": first_line(failure.fact("title") or f"{subject}: {failure.fact('message')}"),
+        "severity": Severity.of_facts(failure.facts),
+        **{key: failure.fact(key)[:_MAX_LINE] for key in keys},
+        **{key: failure.listed(key) for key in ("ops", "needs", "not_needed")},
+        "culprit": f"{culprit.get('name')} ({culprit.get('kind')})"
+        if isinstance(culprit, dict)
+        else "",
+        "marks": [key for key in ("flaky", "varies") if failure.facts.get(key)],
+        "files": [n for n in _FILES if (folder / n).is_file() and not (folder / n).is_symlink()],
+        "replay": failure.replay_around_folder(),
+    }
+
+
+def _contents(failure: FiledFailure, texts: Texts) -> dict[str, Any]:
+    folder = failure.folder
+
+    def whole(name: str) -> list[int] | None:
+        """What is copied must not be cut short."""
+        text = text_in(folder, name)
+        return texts.add_lines(text) if len(text) <= _MAX_FILE_CHARACTERS else None
+
+    screen, _, rest = text_in(folder, "report.txt").partition("\nReplay: ")
+    is_cut = len(screen) > _MAX_SCREEN
+    try:
+        model = limits.read_bytes(own_file(folder, "model.onnx"), _MAX_MODEL_BYTES)
+    except UsageError:
+        model = b""
+    return {
+        "issue": whole("issue.md"),
+        "script": whole("repro.py"),
+        "model": base64.b64encode(model).decode() or None,
+        "screen": texts.add_lines(screen[:_MAX_SCREEN] + "\n… report.txt has the rest." * is_cut),
+        "trace": texts.add_lines(rest.partition("\n")[2].strip()[-_MAX_SCREEN:]),
+        "graph": graph_in(folder),
+        "wrong": wrong_elements_in(folder),
+    }
