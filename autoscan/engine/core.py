@@ -25,6 +25,7 @@ from autoscan.generate.recent import RecentTrials
 from autoscan.generate.trials import Trial
 from autoscan.oracle import Limits
 from autoscan.places import Config, Place
+from autoscan.text import first_line
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool, Repeats
 from autoscan.workers.process import RequestFailed
@@ -183,7 +184,7 @@ class Engine:
         runs = [first.run, *(each.outcome for each in later)]
         for run in (run for run in runs if isinstance(run, Run)):
             other = self.judge(case, place, inputs, replace(first, run=run, later=()))
-            if other.message != check.message:
+            if first_line(other.message) != first_line(check.message):  # the rest are remarks
                 how = "another wrong" if other.failed else "the right"
                 return replace(check, varies=f"{VARIES}the same inputs also gave {how} result.")
         return check

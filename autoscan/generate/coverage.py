@@ -148,8 +148,11 @@ class Cover:
         rules_for: RulesFor,
         spec: Spec,
         obstacles: Obstacles,
+        *,
+        asks: bool,
     ) -> None:
-        self._candidates, self._rules_for = list(candidates), rules_for
+        """Unless it `asks` the reference, it takes every feature to matter."""
+        self._candidates, self._rules_for, self._asks = list(candidates), rules_for, asks
         self._features = sorted({f for c in candidates for f in c.features}, key=str)
         number = {feature: index for index, feature in enumerate(self._features)}
         # For each candidate and feature: 1 if it matters, 0 if not or absent, NaN if not asked.
@@ -161,7 +164,7 @@ class Cover:
                 counts = candidate.is_rich or feature not in may_be_rich
                 self._has[index, number[feature]] = True
                 self._matters[index, number[feature]] = (
-                    np.nan if counts and feature in candidate.probes else counts
+                    np.nan if asks and counts and feature in candidate.probes else counts
                 )
         self._is_rich = np.array([candidate.is_rich for candidate in candidates])
         self._is_left = np.ones(len(candidates), bool)
@@ -256,7 +259,9 @@ class Cover:
         if not matching:
             return
         columns = np.flatnonzero(self._matters[index])
-        covered = [c for c in columns if candidate.matters(self._features[c], matching)]
+        covered = [
+            c for c in columns if not self._asks or candidate.matters(self._features[c], matching)
+        ]
         self._worth[covered] = 0
         self._is_unseen &= ~self._has[index]
         if candidate.is_rich:

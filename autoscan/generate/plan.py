@@ -62,13 +62,13 @@ class Plan:
         """`candidates` takes the flags of the data seeds. `wanted` gets the features sought."""
         obstacles, stream, matched = Obstacles(), candidates(AIMED), 0
 
-        def cover(pool: Iterable[Candidate]) -> Cover:
-            return Cover(list(pool), rules_for, self.spec, obstacles)
+        def cover(pool: Iterable[Candidate], *, asks: bool = False) -> Cover:
+            return Cover(list(pool), rules_for, self.spec, obstacles, asks=asks)
 
         if self.depth is Depth.FULL:
             pool = until_saturated(stream, _FEWEST_DRAWS, _MOST_DRAWS)
             wanted.update(*(candidate.features for candidate in pool))
-            count = (full := cover(pool)).essential_features
+            count = (full := cover(pool, asks=True)).essential_features
             quota = max(min(count**2 // (count + 70), MAX_PROGRAMS), 3, at_least)
             cap = max(min(2 * quota + 4, MAX_PROGRAMS), at_least)
             matched = yield from _covered(full, quota, cap)

@@ -1,29 +1,41 @@
 """Measuring a process against `memory_mb`."""
 
 import contextlib
+import math
 import resource
 import sys
+import time
 
 import psutil
 
 from autoscan.places import Table
 
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
+_LISTING_SECONDS = 1.0  # finding its children reads every process of the machine
 
 
 def limit_mb(table: Table) -> float:
     return float(table.memory_mb or psutil.virtual_memory().total / 2**21)
 
 
-def resident_mb(pid: int) -> float:
-    """What it holds now, with its descendants."""
-    total = 0
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        for member in (process, *process.children(recursive=True)):
+class Family:
+    """A process and its descendants."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._listed_at = pid, -math.inf
+        self._members: list[psutil.Process] = []
+
+    def resident_mb(self) -> float:
+        total = 0
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if time.monotonic() - self._listed_at > _LISTING_SECONDS:
+                process = psutil.Process(self._pid)
+                self._members = [process, *process.children(recursive=True)]
+                self._listed_at = time.monotonic()
+        for member in self._members:
             with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 total += member.memory_info().rss
-    return total / 2**20
+        return total / 2**20
 
 
 def peak_mb() -> float:

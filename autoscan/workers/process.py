@@ -52,6 +52,7 @@ class _Watch:
         self._pid, self._logs = pid, logs
         self._memory_mb = memory.limit_mb(table)
         self._measured_at = time.monotonic()
+        self._family = memory.Family(pid)
         self._answer, self._anything = select.poll(), select.poll()
         self._answer.register(channel, select.POLLIN)
         for source in (channel, *(log.fileno() for log in logs)):
@@ -82,7 +83,7 @@ class _Watch:
         with contextlib.suppress(psutil.NoSuchProcess):
             if psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE and not self.has_answer():
                 raise EOFError  # a child of it holds the channel open
-        if excess := memory.over_limit(memory.resident_mb(self._pid), self._memory_mb):
+        if excess := memory.over_limit(self._family.resident_mb(), self._memory_mb):
             raise RequestFailed(Verdict.CRASH, excess)
 
     def _late(self, what: str, timeout: float) -> RequestFailed:
