@@ -33,8 +33,8 @@ class Plan:
         settings = len(set().union(*map(features_in_schema, self.spec.schemas.values())))
         counts = {
             Depth.FULL: min(2 + settings**2 // 24, MAX_PROGRAMS),
-            Depth.SHARED: 1 + settings // 10,
-            Depth.BRIEF: 1 + settings // 18,
+            Depth.SHARED: 1 + settings // 20,
+            Depth.BRIEF: 1 + settings // 30,
             Depth.THREADS: 0 if self.large_programs else 1,
         }
         return counts[self.depth]

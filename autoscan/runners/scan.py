@@ -25,6 +25,7 @@ from autoscan.generate.trials import LARGE, Recipe, Trial
 from autoscan.ops.choices import Draw
 from autoscan.ops.large import draw_large_program
 from autoscan.ops.registry import Spec
+from autoscan.places.sampling import Depth
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
@@ -153,10 +154,17 @@ class Scan:
         with suppress(StopIteration):
             candidate = next(programs)
             result.features_wanted |= labels(wanted)
-            while not result.checks[Verdict.COMPILED]:  # more would compare nothing either
+            while not self._is_pointless(plan):
                 self._matching = []
                 yield [candidate]
                 candidate = programs.send(self._matching)
+
+    def _is_pointless(self, plan: Plan) -> bool:
+        """Whether more programs would compare nothing either."""
+        checks = self.result.checks
+        refused = checks[Verdict.UNSUPPORTED] + checks[Verdict.FALLBACK]
+        is_refused = self.result.programs >= 2 and refused == checks.total()
+        return bool(checks[Verdict.COMPILED]) or (is_refused and plan.depth is not Depth.FULL)
 
     def _candidates(self, flags: int) -> Iterator[Candidate]:
         """Each place has its own, so that tables which share an importer meet other programs."""
