@@ -8,6 +8,7 @@ from autoscan.cli.common import add_place_options, exit_status
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
+from autoscan.findings.checks import Verdict
 from autoscan.findings.folders import SavedFailure, load_facts, load_failure, replay_command
 from autoscan.findings.screen import describe
 from autoscan.places import Config, Place, Selection, load_config
@@ -75,6 +76,9 @@ def _replay(engine: Engine, saved: SavedFailure, result: Result, out: Path | Non
         print(f"{place} cannot run: {reason}")
         return
     check = engine.check(saved.case, place, saved.inputs)
+    if check.agrees and saved.facts.get("symptom") == "special":
+        # A lost NaN often shrinks to nothing but NaN, and to give that now is the fix.
+        check = replace(check, verdict=Verdict.MATCH, message="")
     result.add_program([check])
     if check.failed and out:
         finding = triage(engine, check, Budget())

@@ -2,7 +2,7 @@
 
 import pytest
 from planted.programs import PROGRAMS
-from support import device
+from support import case_of, device
 
 from autoscan import Place, PrecisionType, TargetType
 from autoscan.engine.core import Engine
@@ -43,3 +43,13 @@ def test_a_planted_fault_is_caught(faulty, fault, program, precision):
     trial = recipe.trial(recipe.instance(PROGRAMS[program], seed=1))
     check = faulty.check(trial.case, place, trial.data_sets[0])
     assert (check.verdict, check.symptom) == EXPECTED[fault]
+
+
+def test_a_device_that_flushes_subnormals_is_told_of_allow(engine_with):
+    engine = engine_with(
+        '[nnadapter.a]\nonnx_backend = "planted.liberal"\noptions = {way = "flush"}'
+    )
+    case, inputs = case_of("g (float[2] x) => (float[2] y) { y = Abs(x) }", x=[1e-40, 1])
+    check = engine.check(case, Place.parse("nnadapter.a-fp32-nchw-t1"), inputs)
+    assert check.verdict == "mismatch"
+    assert 'allow = ["flush_to_zero"] in [nnadapter.a] explains this' in check.message

@@ -40,6 +40,7 @@ def check(engine_with, tmp_path):
     [
         (ABS, device("bad", "last"), ISSUE, "known"),
         (ABS, device("bad", "none"), ISSUE, "match"),
+        (ABS, device("bad", "worse"), ISSUE, "mismatch"),
         (ABS, device("bad", "shape"), ISSUE, "mismatch"),
         (ABS, device("bad", "exception"), ISSUE, "error"),
         (ABS.replace("[5]", "[5,1]"), device("bad", "last"), ISSUE, "mismatch"),
@@ -51,6 +52,7 @@ def check(engine_with, tmp_path):
     ids=[
         "described",
         "passing",
+        "gross error",
         "symptom",
         "kind",
         "predicate",

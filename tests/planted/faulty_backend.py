@@ -65,6 +65,7 @@ FAULTS = {
     "off": slightly_off,
     "nan": lambda y: np.full_like(y, np.nan),
     "zeros": np.zeros_like,
+    "worse": lambda y: y + 1000 if y.size > 4 else slightly_off(y),
     "777": lambda y: np.full_like(y, 777),
     "shape": lambda y: y[np.newaxis],
     "dtype": lambda y: y.astype(np.float64),
