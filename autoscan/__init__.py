@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from autoscan.programs.config import OpConfig as OpConfig
     from autoscan.programs.config import ProgramConfig as ProgramConfig
     from autoscan.programs.config import TensorConfig as TensorConfig
+    from autoscan.programs.custom import custom_operator as custom_operator
     from autoscan.programs.data import Values as Values
     from autoscan.programs.ir import Ir as Ir
     from autoscan.testing.base import AutoScanTest as AutoScanTest
@@ -55,6 +56,7 @@ _MODULE_OF = {
     "TvmPassTest": "testing.passes",
     "UsageError": "errors",
     "Values": "programs.data",
+    "custom_operator": "programs.custom",
     "operator_programs": "ops",
     "random_graphs": "generate.graphs",
 }

@@ -53,6 +53,8 @@ class Evidence:
     # The operators left after optimisation, by ONNX's names and the backend's own, if it can tell.
     onnx_ops: tuple[str, ...] | None = None
     native_ops: tuple[str, ...] | None = None
+    # An optimiser's model, serialised. The engine runs that, and ignores the run's outputs.
+    rewritten: bytes | None = None
 
 
 @dataclass(frozen=True)

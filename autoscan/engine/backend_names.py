@@ -13,6 +13,7 @@ from autoscan.workers.pool import Pool
 
 
 def known_issues_of(config: Config) -> KnownIssues:
+    config.import_custom_operators()  # a campaign's workers get the config ready-made
     known, packaged = load_known_issues(config.known_issue_files), load_known_issues()
     if not config.known_issue_files:
         return known

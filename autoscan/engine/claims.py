@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from hypothesis import reject
 
 from autoscan.findings.checks import UNCLAIMED, Case
+from autoscan.generate.drawing import Unwanted
 from autoscan.generate.novelty import Sample
 from autoscan.ops import Spec
 from autoscan.ops.choices import Draw, drawing_within
@@ -45,7 +45,7 @@ class ClaimedSample:
             instance = self._sample(draw, seed)
         if reason := why_unclaimed(self._claims, Case(instance.model()), instance.data_set(0)):
             self.rejected[reason] += 1
-            reject()
+            raise Unwanted(reason)
         return instance
 
 

@@ -131,5 +131,11 @@ class Check:
         return self.verdict is Verdict.MATCH
 
     @property
+    def rewritten(self) -> onnx.ModelProto | None:
+        """What an optimiser made of the model."""
+        serialised = self.evidence.rewritten if self.evidence else None
+        return None if serialised is None else onnx.ModelProto.FromString(serialised)
+
+    @property
     def failed(self) -> bool:
         return self.verdict in FAILURES or self.lost_coverage

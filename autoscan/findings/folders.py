@@ -1,5 +1,6 @@
 """A failure's folder, in ONNX's test-data convention."""
 
+import itertools
 import json
 import os
 import shlex
@@ -7,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,12 @@ from autoscan.backends.protocol import BuildOptions
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, EarlierRun, ExpectedOps
 from autoscan.findings.screen import has_special_values
-from autoscan.oracle import Tolerance
+from autoscan.oracle import Expectation, Tolerance
+from autoscan.oracle.results import Expected
 from autoscan.oracle.stored import stored_expectation
 from autoscan.places import Place, Table
-from autoscan.programs.loading import load_model
+from autoscan.programs.custom import lacks_a_reference
+from autoscan.programs.loading import load_arrays, load_model
 from autoscan.programs.models import lacks_rank, operators_in, runtime_inputs
 from autoscan.programs.testdata import read_inputs, read_values, write_values
 from autoscan.values import Feeds, tensors_in
@@ -87,6 +90,8 @@ def write_data(folder: Path, check: Check, table: Table) -> None:
     data = folder / DATA_SET
     data.mkdir(parents=True)
     (folder / "model.onnx").write_bytes(_self_describing(check).SerializeToString())
+    if check.rewritten is not None:
+        (folder / "rewritten.onnx").write_bytes(check.rewritten.SerializeToString())
     write_values(data, "input", {i.name: check.inputs[i.name] for i in runtime_inputs(model)})
     _write_earlier_runs(folder, check.case)
     names = [output.name for output in model.graph.output]
@@ -217,10 +222,32 @@ def load_failure(folder: Path) -> SavedFailure:
     model = load_model(folder / "model.onnx")
     inputs = read_inputs(folder / DATA_SET, model)
     given = None
-    if facts.get("stored_outputs"):
+    # A custom operator's reference may be in the test's file, which a replay does not import.
+    is_bounded = lacks_a_reference(model) and (folder / DATA_SET / "output_0.pb").exists()
+    if facts.get("stored_outputs") or is_bounded:
         outputs = read_values(folder / DATA_SET, "output", model.graph.output)
         given = stored_expectation(list(outputs), list(outputs.values()))
+        given = _with_stored_bounds(given, folder / "bounds.npz") if is_bounded else given
     case = Case(
         model, options, tolerance, ops, stored=given, earlier=_read_earlier_runs(folder, model)
     )
     return SavedFailure(case, place, inputs, facts)
+
+
+def _with_stored_bounds(expectation: Expectation, path: Path) -> Expectation:
+    arrays, index = load_arrays(path), itertools.count()
+
+    def bounded(tensor: Expected) -> Expected:
+        number = next(index)
+        try:
+            bound, mask = (arrays[f"{name}_{number}"] for name in ("bound", "open"))
+            shape = tensor.value.shape
+            return replace(tensor, bound=bound.reshape(shape), mask=mask.reshape(shape))
+        except (KeyError, ValueError):
+            raise UsageError(f"{path} does not fit the folder's expected outputs.") from None
+
+    entries = [
+        list(map(bounded, entry)) if isinstance(entry, list) else entry and bounded(entry)
+        for entry in expectation.expected
+    ]
+    return replace(expectation, expected=entries)

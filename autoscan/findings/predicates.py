@@ -12,8 +12,9 @@ import simpleeval
 
 from autoscan.errors import UsageError, suggest
 from autoscan.places import Place
+from autoscan.programs.custom import custom_named, find_custom
 from autoscan.programs.models import names_read_by, opset_in, subgraphs
-from autoscan.programs.schemas import operator_names, schema_of, versions_of
+from autoscan.programs.schemas import custom_schema, operator_names, schema_of, versions_of
 from autoscan.programs.surgery import constant_names
 from autoscan.values import Array, Value, is_float, tensors_in
 
@@ -143,6 +144,8 @@ class NodeView:
         self._graph = graph
         self.op, self.opset = proto.op_type, graph.opset
         self._schema = schema_of(self.op, self.opset)
+        if custom := find_custom(proto.domain, self.op):
+            self._schema = custom_schema(custom, (each.name for each in proto.attribute))
         self.version = self._schema.version if self._schema else self.opset
 
     @cached_property
@@ -233,5 +236,7 @@ class Predicate:
 
 
 def formal_names(ops: Iterable[str]) -> set[str]:
-    schemas = (schema_of(op, version) for op in ops for version in versions_of(op))
+    ops = list(ops)
+    schemas = [schema_of(op, version) for op in ops for version in versions_of(op)]
+    schemas += map(custom_schema, filter(None, map(custom_named, ops)))
     return {f.name for schema in schemas if schema for f in (*schema.inputs, *schema.outputs)}

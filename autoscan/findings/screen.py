@@ -27,6 +27,8 @@ def describe(check: Check, backend: str) -> str:
     if has_special_values(check):
         kind += " (NaN, infinity or signed zero)"
     lines = [f"{kind} on {check.place} ({backend})", "", to_text(check.case.model), ""]
+    if check.rewritten is not None:
+        lines += ["It is rewritten to:", to_text(check.rewritten), ""]
     lines += shown_values(check)
     lines += [line[:_WIDTH] for line in check.message.splitlines()[:_MAX_MESSAGE_LINES]]
     if check.varies:

@@ -24,6 +24,7 @@ from autoscan.findings.checks import Case
 from autoscan.generate.drawing import ChoiceSequence
 from autoscan.generate.novelty import Chosen, Sample, chosen_again, chosen_programs
 from autoscan.oracle import Expectation
+from autoscan.programs.custom import may_have_custom
 from autoscan.programs.models import digest_of_data
 from autoscan.values import Feeds
 
@@ -52,6 +53,8 @@ def remembered(what: str, compute: Callable[[], T]) -> T:
 
 
 def expectations_of(case: Case, data_sets: Sequence[Feeds]) -> list[Expectation]:
+    if may_have_custom(case.model):  # its reference may have changed
+        return list(map(case.expect, data_sets))
     expectations = remembered(
         " ".join(["results", case.digest, *map(digest_of_data, data_sets)]),
         lambda: [replace(case.expect(inputs), infer=list) for inputs in data_sets],
@@ -75,7 +78,7 @@ def recalled_programs(sample: Sample, seed: int, occasion: str) -> Generator[Cho
         yield chosen
     records: list[_Record] = []
     try:
-        for chosen in chosen_programs(sample, seed):
+        for chosen in chosen_programs(sample, seed, persistent=True):
             records.append((chosen.instance.seed, chosen.choices, _fingerprint(chosen)))
             if len(records) > recalled:
                 yield chosen

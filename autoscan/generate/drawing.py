@@ -7,7 +7,7 @@ generator and shrinker directly.
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, Generic, TypeVar
@@ -25,8 +25,12 @@ from autoscan.ops.choices import Draw
 
 T = TypeVar("T")
 ChoiceSequence = tuple[Any, ...]
-_UNIFORM_SPAN = 1024
-_BOLD_CHANCE = 0.35
+_UNIFORM_SPAN, _FEW_OPTIONS = 1024, 8
+_BOLD_CHANCE, _REDRAWN_SHARE = 0.35, 0.3
+
+
+class Unwanted(UnsatisfiedAssumption):
+    """Our own rejection of a whole draw, which the test's strategy accepted."""
 
 
 class _RepeatableProvider(HypothesisProvider):
@@ -55,6 +59,19 @@ class _BoldProvider(_RepeatableProvider):
         return super().draw_boolean(max(p, _BOLD_CHANCE) if p else p)
 
 
+class _SmallProvider(_RepeatableProvider):
+    """Sizes that are drawn apart, and then assumed to be equal, mostly meet at small numbers."""
+
+    def draw_integer(
+        self, min_value: int | None = None, max_value: int | None = None, **options: Any
+    ) -> int:
+        if self._random is not None and min_value is not None and max_value is not None:
+            span = max_value - min_value
+            if span > _FEW_OPTIONS:
+                return min(min_value - 1 + int((span + 2) ** self._random.random()), max_value)
+        return super().draw_integer(min_value, max_value, **options)
+
+
 @dataclass(frozen=True)
 class Drawn(Generic[T]):
     value: T
@@ -68,6 +85,22 @@ def draw_random(
     """None if the draw was rejected, by `assume` or a filter."""
     provider = _BoldProvider if bold else _RepeatableProvider
     return _run(sample, ConjectureData(random=random, provider=provider))
+
+
+def draw_small(sample: Callable[[Draw], T], random: Random) -> Drawn[T] | None:
+    return _run(sample, ConjectureData(random=random, provider=_SmallProvider))
+
+
+def draw_near(sample: Callable[[Draw], T], random: Random, nodes: Sequence[Any]) -> Drawn[T] | None:
+    """The draw that had these nodes, with some of its choices made anew."""
+    provider = ConjectureData(random=random, provider=_RepeatableProvider).provider
+    prefix = [
+        getattr(provider, f"draw_{node.type}")(**node.constraints)
+        if not node.was_forced and random.random() < _REDRAWN_SHARE
+        else node.value
+        for node in nodes
+    ]
+    return _run(sample, ConjectureData(random=random, provider=_RepeatableProvider, prefix=prefix))
 
 
 def draw_again(sample: Callable[[Draw], T], choices: ChoiceSequence) -> Drawn[T] | None:

@@ -10,7 +10,7 @@ import numpy as np
 from autoscan.programs.config import OpConfig, TensorConfig
 from autoscan.programs.data import LARGE_ELEMENTS, Fill
 from autoscan.programs.instance import Instance
-from autoscan.programs.nodes import operand_names, required_schema
+from autoscan.programs.nodes import operand_names, schema_for
 from autoscan.programs.schemas import Schema
 
 LONG_AXIS = 64
@@ -102,7 +102,7 @@ def features_in_schema(schema: Schema) -> set[Feature]:
 
 
 def _of_node(op: OpConfig, instance: Instance) -> Iterator[tuple[str, str | int]]:
-    schema = required_schema(op.type, instance.opset)
+    schema = schema_for(op, instance.opset)
     program = instance.program
     yield "version", schema.version
     for name in schema.attributes:

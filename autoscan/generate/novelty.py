@@ -1,5 +1,6 @@
 """Drawing many programs, and choosing the ones that add features and pairs of features."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -12,6 +13,7 @@ from typing import Any
 
 from autoscan.generate.drawing import ChoiceSequence, Drawn, draw_again, draw_random
 from autoscan.generate.features import Features, features_of, labels
+from autoscan.generate.scarce import ScarceDraws
 from autoscan.ops.choices import Draw
 from autoscan.programs.instance import Instance
 
@@ -74,27 +76,34 @@ def chosen_programs(
     seen: Mapping[str, int] | None = None,
     among: int = _CANDIDATES,
     bold_share: float = 0.0,
+    *,
+    persistent: bool = False,
 ) -> Iterator[Chosen]:
     """The sequence depends on the arguments alone, not on how much of it is taken.
 
     Each is the most novel `among` so many. `seen` counts the features of earlier sequences.
-    In `bold_share` of the draws, rare turns are common.
+    In `bold_share` of the draws, rare turns are common. If `persistent`, it goes on with a
+    strategy that rejects nearly every draw.
     """
     random = Random(seed)
     taken: set[int] = set()
     novelty = Novelty(seen, recent=())
+    scarce = ScarceDraws(random)
 
     def candidate() -> Chosen | None:
         for _ in range(_PATIENCE):
             data_seed = random.getrandbits(32)
-            bold = data_seed < bold_share * 2**32
-            drawn = draw_random(lambda draw: sample(draw, data_seed), random, bold=bold)  # noqa: B023
+            seeded = functools.partial(_with_seed, sample, data_seed)
+            if not persistent:
+                drawn = draw_random(seeded, random, bold=data_seed < bold_share * 2**32)
+            elif (drawn := scarce.draw(seeded)) is None and scarce.is_hopeless:
+                break
             if drawn and hash(repr(drawn.choices)) not in taken:
                 return Chosen.of(drawn)
         return None
 
     while True:
-        count = among if novelty.counts else _FIRST_CANDIDATES
+        count = (1 if scarce.is_scarce else among) if novelty.counts else _FIRST_CANDIDATES
         candidates = list(itertools.islice(iter(candidate, None), count))
         if not candidates:
             return
@@ -115,6 +124,10 @@ def random_programs(sample: Sample, seed: int, flags: int) -> Iterator[Chosen]:
             taken.add(key)
             barren = 0
             yield Chosen.of(drawn)
+
+
+def _with_seed(sample: Sample, data_seed: int, draw: Draw) -> Instance:
+    return sample(draw, data_seed)
 
 
 def _pairs(features: frozenset[str]) -> set[int]:

@@ -23,7 +23,7 @@ from autoscan.ops import all_specs
 from autoscan.oracle import Expectation, Reference, compare
 from autoscan.programs.config import OpConfig, ProgramConfig
 from autoscan.programs.instance import Instance
-from autoscan.programs.nodes import attribute_of, operand_names, required_schema
+from autoscan.programs.nodes import attribute_of, operand_names, required_schema, schema_for
 from autoscan.programs.schemas import Schema
 from autoscan.values import Feeds
 
@@ -52,7 +52,7 @@ def probes_of(instance: Instance) -> dict[Feature, Probe]:
     probes: dict[Feature, Probe] = {}
     ops = instance.program.ops
     for position, op in reversed(list(enumerate(ops))):
-        schema = required_schema(op.type, instance.opset)
+        schema = schema_for(op, instance.opset)
         occurrence = sum(earlier.type == op.type for earlier in ops[:position])
         found = (*_of_attributes(op, schema), *_of_operands(op, schema, instance.program))
         for aspect, value, setting, misreadings in found:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.findings.checks import Case
-from autoscan.generate.cache import remembered
+from autoscan.generate.cache import remembered, users_code
 from autoscan.ops.edges import around, edges_of
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.oracle import Reference
@@ -18,7 +18,7 @@ from autoscan.programs.config import ProgramConfig, as_dtype
 from autoscan.programs.dynamic import MAX_ELEMENTS, Sizes, free_dimensions, with_dimensions
 from autoscan.programs.instance import FILLS, Instance
 from autoscan.programs.models import digest_of
-from autoscan.programs.nodes import operand_names, required_schema
+from autoscan.programs.nodes import operand_names, schema_for
 from autoscan.programs.quantise import quantised
 from autoscan.values import Feeds, tensors_in
 
@@ -150,7 +150,7 @@ def _aimed(instance: Instance, plain: Feeds) -> Feeds:
     """Other data for the first node's first operand, and for those that it may tie with."""
     program, rng = instance.program, np.random.default_rng(instance.seed)
     op = program.ops[0]
-    names = operand_names(op.inputs, required_schema(op.type, instance.opset).inputs, op.type)
+    names = operand_names(op.inputs, schema_for(op, instance.opset).inputs, op.type)
     known: dict[str, Any] = plain | {name: instance.weight(name) for name in program.weights}
     operands = [known.get(name) for name in names]
     aimed: Feeds = {}
@@ -166,7 +166,7 @@ def _aimed(instance: Instance, plain: Feeds) -> Feeds:
 
 def _lacks_int8(instance: Instance) -> bool:
     """Whether some operator is defined for no int8 operand or result at all."""
-    schemas = (required_schema(op.type, instance.opset) for op in instance.program.ops)
+    schemas = (schema_for(op, instance.opset) for op in instance.program.ops)
     return any(
         all(np.int8 not in formal.dtypes for formal in (*schema.inputs, *schema.outputs))
         for schema in schemas
@@ -177,8 +177,9 @@ def _with_free_dimensions(
     instance: Instance, count: int, max_elements: float = MAX_ELEMENTS
 ) -> tuple[Instance, list[Sizes]]:
     program = digest_of(instance.model(), instance.data_set(0))
+    references = users_code() if any(op.domain for op in instance.program.ops) else ""
     symbols, sizes = remembered(
-        f"sizes {program} {instance.seed} {count} {max_elements}",
+        f"sizes {program} {instance.seed} {count} {max_elements}{references}",
         lambda: free_dimensions(instance, count, _is_sound, max_elements),
     )
     return with_dimensions(instance, symbols), sizes

@@ -6,21 +6,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from autoscan.oracle.corrections import registry
 from autoscan.oracle.errors import OverLimit, ReferenceFailure, failure_of
 from autoscan.oracle.inference import tensor_type
+from autoscan.programs.custom import attribute_value, find_custom
 from autoscan.values import Value
-
-
-def _attribute(proto: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(proto)
-    if proto.type == proto.STRING:
-        return value.decode(errors="replace")
-    if proto.type == proto.STRINGS:
-        return [item.decode(errors="replace") for item in value]
-    return numpy_helper.to_array(value) if proto.type == proto.TENSOR else value
 
 
 @functools.cache
@@ -31,7 +23,7 @@ def _schema(op_type: str, opset: int, domain: str) -> tuple[Any, dict[str, Any]]
     except onnx.defs.SchemaError:
         return None, {}
     defaults = {name: formal.default_value for name, formal in schema.attributes.items()}
-    return schema, {name: _attribute(value) for name, value in defaults.items() if value.type}
+    return schema, {name: attribute_value(value) for name, value in defaults.items() if value.type}
 
 
 def _as_value(result: Any) -> Value:
@@ -48,17 +40,22 @@ class Kernel:
         self.opset = opsets.get(domain, 1)
         self.op_type = f"{domain}.{node.op_type}" if domain else node.op_type
         self.schema, defaults = _schema(node.op_type, self.opset, domain)
-        self.attributes = defaults | {proto.name: _attribute(proto) for proto in node.attribute}
+        self.attributes = defaults | {
+            proto.name: attribute_value(proto) for proto in node.attribute
+        }
         self.corrections = registry.correction.find(self.op_type, self.opset)
         self.open_masks = registry.left_open.find(self.op_type, self.opset)
         self.undefined = registry.undefined.find(self.op_type, self.opset)
         self.faults = registry.reference_fault.find(self.op_type, self.opset)
         self.open_sizes = registry.open_size.find(self.op_type, self.opset)
+        self.custom = find_custom(domain, node.op_type)
         self._stock: Any = None
 
     def run(self, args: Sequence[Value], named: dict[str, Any]) -> tuple[list[Value], bool]:
         """The outputs, and whether a correction gave them."""
         count = len(self.node.output)
+        if self.custom:
+            return list(self.custom.results(args, self.attributes, count)), True
         for entry in self.corrections:
             result = entry(args, named)
             if result is not NotImplemented:

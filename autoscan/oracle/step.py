@@ -20,6 +20,7 @@ from autoscan.oracle.inference import Inferred, infer_node, inference_refuses, i
 from autoscan.oracle.kernel import Kernel
 from autoscan.oracle.possible import with_possible_values
 from autoscan.oracle.precision import FLOAT64, DType, is_real, is_text, wide_type
+from autoscan.programs.custom import FaultyReference, result_type
 from autoscan.values import Array, Value, tensors_in
 
 BATCH_ELEMENTS = 1 << 18
@@ -61,7 +62,7 @@ class Step:
             return self._rounded(operands, run, inferred)
         except Undefined as error:
             raise Undefined(f"{op_type}: {error}") from None
-        except ReferenceFailure:
+        except (ReferenceFailure, FaultyReference):
             raise
         except MemoryError as error:
             raise OverLimit(f"the reference has no memory for {op_type}: {error}") from None
@@ -167,10 +168,9 @@ def _signature(operand: Datum, index: int) -> object:
 
 
 def _guess_dtype(result: Value, input_dtypes: list[DType | None]) -> DType:
-    """For where inference is silent: a float64 result has the type of the first float input."""
+    """For where inference is silent."""
     own = next((tensor.dtype for tensor in tensors_in(result)), FLOAT64)
-    floats = (dtype for dtype in input_dtypes if dtype is not None and is_real(dtype))
-    return next(floats, own) if own == FLOAT64 else own
+    return result_type(own, input_dtypes)
 
 
 def _conform(result: Value, dtype: DType) -> Value:

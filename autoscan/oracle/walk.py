@@ -18,6 +18,7 @@ from autoscan.oracle.origins import Origins
 from autoscan.oracle.reference import evaluating, expected_of, opsets_of
 from autoscan.oracle.results import Expectation
 from autoscan.oracle.step import Run
+from autoscan.programs.custom import find_custom
 from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.weights import array_of
 from autoscan.values import Feeds, Value
@@ -27,6 +28,8 @@ _LARGE_WEIGHT = 1 << 22  # elements; a larger one is never held in float64 as a 
 
 def has_reference(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
     domain = "" if node.domain == "ai.onnx" else node.domain
+    if find_custom(domain, node.op_type):
+        return True
     return onnx.defs.has(node.op_type, opsets.get(domain, 1), domain) or has_body(node, opsets)
 
 

@@ -1,8 +1,10 @@
 """places.toml: the packaged defaults, with the user's file laid over them."""
 
+import importlib
 import itertools
 import math
 import re
+import sys
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -87,6 +89,20 @@ class Config:
     tables: Mapping[str, Table]
     known_issue_files: tuple[Path, ...] = ()
     path: Path | None = None
+    custom_operators: tuple[str, ...] = ()  # the modules that define them
+
+    def import_custom_operators(self) -> None:
+        for module in self.custom_operators:
+            if self.path and str(self.path.parent) not in sys.path:
+                sys.path.append(str(self.path.parent))
+            try:
+                importlib.import_module(module)
+            except Exception as error:
+                hint = ' Give its name as for import, with no ".py".' * module.endswith(".py")
+                raise UsageError(
+                    f"{self.path}: custom_operators: cannot import {module}: "
+                    f"{type(error).__name__}: {error}.{hint}"
+                ) from None
 
     @property
     def accepted_file(self) -> Path:
@@ -97,6 +113,12 @@ class Config:
         file, files = self.accepted_file, self.known_issue_files
         is_new = file.exists() and file.resolve() not in map(Path.resolve, files)
         return replace(self, known_issue_files=(*files, file)) if is_new else self
+
+    @property
+    def optimizers(self) -> list[Place]:
+        """The first place of each device that is an ONNX-to-ONNX rewrite."""
+        tables = self.tables.values()
+        return [next(table.places()) for table in tables if table.settings.get("optimizer")]
 
     def why_unlisted(self, place: Place) -> str | None:
         if place.table in self.tables:
@@ -123,10 +145,13 @@ def load_config(path: Path | str | None = None, *, search: tuple[Path, ...] = ()
         if (version := document.pop("format", FORMAT)) != FORMAT:
             raise UsageError(f"format = {version!r}, and this autoscan reads format {FORMAT}.")
         files = _keyed("known_issues", _list_of(_text), document.pop("known_issues", []))
+        modules = _keyed("custom_operators", _list_of(_text), document.pop("custom_operators", []))
         tables = _tables(packaged, _flatten(document, packaged), path.parent)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Config(tables, tuple(path.parent / file for file in files), path).with_accepted()
+    config = Config(tables, tuple(path.parent / file for file in files), path, modules)
+    config.import_custom_operators()
+    return config.with_accepted()
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -155,7 +180,7 @@ def _flatten(document: Mapping[str, Any], packaged: Mapping[str, Any]) -> dict[s
     for name, keys in document.items():
         target = name.partition(".")[0]
         if target not in targets or not isinstance(keys, dict):
-            choices = [*targets, "known_issues", "format"]
+            choices = [*targets, "known_issues", "custom_operators", "format"]
             raise UsageError(f"{name!r} is not a target's table. {suggest(name, choices)}")
         own = flat.setdefault(name, {})
         for key, value in _lower_keys(keys).items():
@@ -177,6 +202,8 @@ def _tables(packaged: dict[str, Any], user: dict[str, Any], folder: Path) -> dic
         inherited = packaged[target] | user.get(target, {})
         inherited.pop("enabled", None)
         keys = inherited | packaged.get(name, {}) | user.get(name, {})
+        if keys.get("optimizer"):  # it takes any type, and runs nothing
+            keys = {"precisions": packaged["host"]["precisions"], "threads": [1]} | keys
         if "precisions" in user.get(name, {}) and "optional_precisions" not in user[name]:
             keys.pop("optional_precisions", None)
         if "enabled" in user.get(name, {}) and "with_suites" not in user[name]:
@@ -202,7 +229,9 @@ def _table(name: str, keys: dict[str, Any], defaults: dict[str, Any], folder: Pa
     if not common.get("backend"):
         implied = [backend for key, backend in _IMPLIED_BACKENDS.items() if settings.get(key)]
         if not implied and "." in name:
-            raise UsageError(f"[{name}] needs one of the keys onnx_backend, provider or backend.")
+            raise UsageError(
+                f"[{name}] needs one of the keys onnx_backend, provider, optimizer or backend."
+            )
         common["backend"] = implied[0] if implied else ""
     claimed = {key: common.pop(key) for key in (*CLAIM_KEYS, "empty_tensors") if key in common}
     table = Table(name, settings=settings, folder=folder, claims=Claims(**claimed), **common)
@@ -282,4 +311,8 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "empty_tensors": _flag,
     "pythonpath": _list_of(_text),
 }
-_IMPLIED_BACKENDS = {"onnx_backend": "onnx_backend", "provider": "onnxruntime"}
+_IMPLIED_BACKENDS = {
+    "onnx_backend": "onnx_backend",
+    "provider": "onnxruntime",
+    "optimizer": "autoscan.backends.optimizer:OptimizerBackend",
+}

@@ -87,14 +87,18 @@ def _checked_shape(shape: Any) -> list[int | str]:
 
 @dataclass(eq=False)
 class OpConfig:
-    """One ONNX operator. An attribute whose value is None is left out."""
+    """One operator: ONNX's, or a custom one of `domain`. An attribute that is None is left out."""
 
     type: str
     inputs: Operands = ()
     outputs: Operands = ()
     attrs: dict[str, Any] = field(default_factory=dict)
+    domain: str = ""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.domain, str):
+            raise UsageError(f"domain must be text, such as 'my.ops', not {self.domain!r}.")
+        self.domain = "" if self.domain == "ai.onnx" else self.domain
         self.attrs = dict(self.attrs or {})
         if isinstance(self.inputs, str):
             self.inputs = [self.inputs]
@@ -114,6 +118,7 @@ class ProgramConfig:
     _: KW_ONLY
     # What is notable about it, beyond what its nodes show. Programs with new tags are preferred.
     tags: tuple[str, ...] = ()
+    drawn: Any = field(default=None, init=False, repr=False)  # see testing/drawn.py
 
     def __post_init__(self) -> None:
         self.weights, self.inputs = dict(self.weights or {}), dict(self.inputs or {})

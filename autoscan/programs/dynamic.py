@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from autoscan.programs.config import TensorConfig
+from autoscan.programs.custom import FaultyReference
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import InvalidProgram
 
@@ -32,7 +33,7 @@ def free_dimensions(
         shapes = (tensor.shape for tensor in candidate.program.inputs.values())
         try:
             return max(map(math.prod, shapes)) <= max_elements and is_sound(candidate)
-        except InvalidProgram:
+        except (InvalidProgram, FaultyReference):
             return False
 
     symbols: dict[Dimension, str] = {}

@@ -10,6 +10,8 @@ import onnx
 from onnx import helper
 
 from autoscan.errors import UsageError
+from autoscan.programs.custom import custom_imports, may_have_custom
+from autoscan.programs.custom_types import declare_custom_results
 from autoscan.values import Feeds, Value, tensors_in
 
 _OLDEST_IR = 7  # before 4, every weight had to be an input too
@@ -41,7 +43,7 @@ def make_model(
     imports = [helper.make_opsetid("", opset)]
     return helper.make_model(
         helper.make_graph(nodes, "program", inputs, untyped, weights),
-        opset_imports=imports,
+        opset_imports=[*imports, *custom_imports(nodes)],
         ir_version=max(_OLDEST_IR, helper.find_min_ir_version_for(imports)),
     )
 
@@ -55,6 +57,7 @@ def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
             # Alone, a subgraph would not find the outer names.
             if not any(subgraphs(node)) and not is_runtime_operator(node, opset_in(model)):
                 onnx.checker.check_node(node, context)
+        custom = declare_custom_results(model) if may_have_custom(model) else []
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         cause = " ".join(str(error).split())
@@ -69,6 +72,7 @@ def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
         if output.name in given:
             output.CopyFrom(given[output.name])
     del graph.value_info[:]
+    graph.value_info.extend(custom)
     return inferred
 
 

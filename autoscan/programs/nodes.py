@@ -9,11 +9,12 @@ import onnx
 from autoscan.errors import UsageError, suggest
 from autoscan.places import PrecisionType
 from autoscan.programs.config import OpConfig, Operands, ProgramConfig, as_dtype
+from autoscan.programs.custom import custom_named, require_custom
 from autoscan.programs.schemas import (
     NEWEST_OPSET,
     Parameter,
     Schema,
-    require_operator,
+    custom_schema,
     schema_of,
     versions_of,
 )
@@ -25,21 +26,29 @@ _Kind = onnx.AttributeProto
 
 def opset_of(program: ProgramConfig, precision: PrecisionType) -> int:
     """The program's own opset, else the nearest to the default that has all that it uses."""
-    for op in program.ops:
-        require_operator(op.type)
+    standard = [op for op in program.ops if not op.domain]
+    for op in standard:
+        if not versions_of(op.type) and (custom := custom_named(op.type)):
+            raise UsageError(f"{op.type} is not ONNX's: give OpConfig domain={custom.domain!r}.")
     if program.opset is not None:
         if not isinstance(program.opset, int) or not 1 <= program.opset <= NEWEST_OPSET:
             raise UsageError(f"opset must be from 1 to {NEWEST_OPSET}, not {program.opset!r}.")
         return program.opset
     default = _BFLOAT16_OPSET if precision is PrecisionType.BF16 else DEFAULT_OPSET
     for opset in (*range(default, NEWEST_OPSET + 1), *range(default - 1, 8, -1)):
-        if all(_fits(op, schema_of(op.type, opset)) for op in program.ops):
+        if all(_fits(op, schema_of(op.type, opset)) for op in standard):
             return opset
     return default
 
 
 def _fits(op: OpConfig, schema: Schema | None) -> bool:
     return schema is not None and op.attrs.keys() <= schema.attributes.keys()
+
+
+def schema_for(op: OpConfig, opset: int) -> Schema:
+    if op.domain:
+        return custom_schema(require_custom(op.domain, op.type), op.attrs)
+    return required_schema(op.type, opset)
 
 
 def required_schema(op: str, opset: int) -> Schema:
@@ -91,13 +100,19 @@ def to_nodes(program: ProgramConfig, opset: int, given: Iterable[str]) -> list[o
 
 
 def to_node(op: OpConfig, opset: int) -> onnx.NodeProto:
-    schema = required_schema(op.type, opset)
+    schema = schema_for(op, opset)
     inputs = operand_names(op.inputs, schema.inputs, op.type)
     outputs = operand_names(op.outputs, schema.outputs, op.type)
     attributes = [
         attribute_of(schema, name, value) for name, value in op.attrs.items() if value is not None
     ]
-    return onnx.NodeProto(op_type=op.type, input=inputs, output=outputs, attribute=attributes)
+    return onnx.NodeProto(
+        op_type=op.type,
+        input=inputs,
+        output=outputs,
+        attribute=attributes,
+        domain=op.domain or None,
+    )
 
 
 def attribute_of(schema: Schema, name: str, value: Any) -> onnx.AttributeProto:
@@ -106,12 +121,21 @@ def attribute_of(schema: Schema, name: str, value: Any) -> onnx.AttributeProto:
         hint = "In this opset it is an input." if is_input else suggest(name, schema.attributes)
         raise UsageError(f"{schema.op}-{schema.version} has no attribute {name!r}. {hint}")
     declared: Any = schema.attributes[name].type
-    kind: Any = int(declared)
+    kind: Any = int(declared) or _kind_of(value)
     try:
-        return onnx.helper.make_attribute(name, _coerced(value, kind), attr_type=kind)
+        return onnx.helper.make_attribute(name, _coerced(value, kind), attr_type=kind or None)
     except (TypeError, ValueError, AssertionError):
-        wanted = _Kind.AttributeType.Name(kind).lower()
+        wanted = _Kind.AttributeType.Name(kind).lower() if kind else "numbers, text or an array"
         raise UsageError(f"{schema.op}'s {name} takes {wanted}, not {value!r}.") from None
+
+
+def _kind_of(value: Any) -> int:
+    """For an attribute of a custom operator, where ONNX would not guess it."""
+    if isinstance(value, np.dtype | type | PrecisionType | bool | np.bool_):
+        return _Kind.INT
+    if isinstance(value, list | tuple) and not value:
+        return _Kind.INTS
+    return _Kind.TENSOR if isinstance(value, np.ndarray) else _Kind.UNDEFINED
 
 
 def _coerced(value: Any, kind: int) -> Any:

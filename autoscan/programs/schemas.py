@@ -1,6 +1,8 @@
-"""What onnx.defs says of an operator, in a form that is quick to ask."""
+"""What onnx.defs, or a custom operator's signature, says of it, in a form that is quick to ask."""
 
-from collections.abc import Mapping
+import enum
+import inspect
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,8 +11,10 @@ import numpy as np
 import onnx
 
 from autoscan.errors import UsageError, suggest
+from autoscan.programs.custom import CustomOperator, custom_named
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
+_ANY_TYPE = tuple(map(onnx.helper.tensor_dtype_to_np_dtype, onnx.helper.get_all_tensor_dtypes()))
 _Option = onnx.defs.OpSchema.FormalParameterOption
 
 
@@ -23,13 +27,27 @@ class Parameter:
     variadic: bool
 
 
+class _CustomType(enum.IntEnum):
+    OF_ITS_VALUE = onnx.AttributeProto.UNDEFINED
+    FLOAT = onnx.AttributeProto.FLOAT
+
+
+@dataclass(frozen=True)
+class CustomAttribute:
+    """What we read of ONNX's own class, which cannot leave the type open."""
+
+    type: _CustomType
+    required: bool
+    default_value: onnx.AttributeProto
+
+
 @dataclass(frozen=True)
 class Schema:
     op: str
     version: int
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
-    attributes: Mapping[str, onnx.defs.OpSchema.Attribute]
+    attributes: Mapping[str, onnx.defs.OpSchema.Attribute | CustomAttribute]
 
     def input_at(self, position: int) -> Parameter:
         return self.inputs[min(position, len(self.inputs) - 1)]
@@ -49,14 +67,15 @@ def operator_names() -> list[str]:
 
 
 def require_operator(op: str) -> None:
-    if not isinstance(op, str) or op not in _history():
+    """One of ONNX's, or a custom one."""
+    if not isinstance(op, str) or (op not in _history() and not custom_named(op)):
         raise UsageError(f"ONNX has no operator {op!r}. {suggest(op, operator_names())}")
 
 
 def versions_of(op: str) -> list[int]:
     """The opsets in which the operator changed."""
     require_operator(op)
-    return [raw.since_version for raw in _history()[op]]
+    return [raw.since_version for raw in _history().get(op, [])]
 
 
 @cache
@@ -70,6 +89,38 @@ def schema_of(op: str, opset: int) -> Schema | None:
         return schema_of(op, raw.since_version)
     inputs, outputs = (tuple(map(_parameter, side)) for side in (raw.inputs, raw.outputs))
     return Schema(op, raw.since_version, inputs, outputs, dict(raw.attributes))
+
+
+def custom_schema(operator: CustomOperator, given: Iterable[str] = ()) -> Schema:
+    """A parameter is an attribute if it is keyword-only, has a default but None, or is `given`."""
+    try:
+        parameters = list(inspect.signature(operator.reference).parameters.values())
+    except ValueError:  # written in C
+        parameters = list(inspect.signature(lambda *inputs, **attributes: 0).parameters.values())
+    inputs, attributes, given = [], {}, list(given)
+    for each in parameters:
+        has_default = each.default is not each.empty
+        if each.kind is each.VAR_KEYWORD:
+            attributes = {name: _custom_attribute(None, False) for name in given} | attributes
+        elif each.kind is each.VAR_POSITIONAL:
+            inputs.append(Parameter(each.name, "T", _ANY_TYPE, optional=False, variadic=True))
+        elif each.kind is each.KEYWORD_ONLY or (
+            each.kind is not each.POSITIONAL_ONLY
+            and ((has_default and each.default is not None) or each.name in given)
+        ):
+            attributes[each.name] = _custom_attribute(each.default, not has_default)
+        else:
+            inputs.append(Parameter(each.name, "T", _ANY_TYPE, has_default, variadic=False))
+    outputs = (Parameter("outputs", "T", _ANY_TYPE, optional=False, variadic=True),)
+    return Schema(operator.name, operator.version, tuple(inputs), outputs, attributes)
+
+
+def _custom_attribute(default: Any, required: bool) -> CustomAttribute:
+    is_plain = isinstance(default, int | float | str)
+    value = onnx.helper.make_attribute("", default) if is_plain else onnx.AttributeProto()
+    # A default of 1 does not rule out 1.5, but one of 1.0 makes 2 a float.
+    kind = _CustomType.FLOAT if isinstance(default, float) else _CustomType.OF_ITS_VALUE
+    return CustomAttribute(kind, required, value)
 
 
 def _parameter(raw: onnx.defs.OpSchema.FormalParameter) -> Parameter:

@@ -21,6 +21,7 @@ from autoscan.generate.coverage import Candidate
 from autoscan.generate.features import Feature, features_in_schema, features_of, labels
 from autoscan.generate.novelty import Chosen, chosen_again, random_programs, seed_from
 from autoscan.generate.plan import Plan
+from autoscan.generate.scarce import MAX_REJECTED
 from autoscan.generate.trials import LARGE, Recipe, Trial
 from autoscan.ops.choices import Draw
 from autoscan.ops.large import draw_large_program
@@ -29,7 +30,7 @@ from autoscan.places.sampling import Depth
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
-from autoscan.programs.nodes import required_schema
+from autoscan.programs.nodes import schema_for
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.dedup import Seen
 from autoscan.triage.pipeline import Budget, triage
@@ -38,7 +39,7 @@ from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws, stored_draws
 DEFAULT_SHRINK_SECONDS = 20.0
 # While too few programs have matched, a few more than were asked for may run.
 _SPARE_PROGRAMS, _SPARE_WHEN_DISPUTED = 2, 8
-_BATCH_PROGRAMS, _MAX_INVALID = 25, 5000
+_BATCH_PROGRAMS, _MAX_INVALID, _MAX_INVALID_AT_FIRST = 25, 5000, 1000
 _INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 30, 8
 
 
@@ -98,7 +99,21 @@ class Scan:
             self.result.remarks |= self.engine.take_remarks()
         if self._sample.rejected and not self.result.checks:
             self._leave_out(self._sample.rejected.most_common(1)[0][0])
+        elif self.subject.programs and not self.result.programs:
+            raise UsageError(self._why_nothing_ran())
         return None
+
+    def _why_nothing_ran(self) -> str:
+        if invalid := self.result.checks[Verdict.INVALID]:
+            return (
+                f"Nothing was compared: is_program_valid rejected all {invalid:,} programs on "
+                f"{self.place}. If none is meant to run there, leave that place out of "
+                "enable_testing_on_place. Otherwise draw for it: self.place says which one runs."
+            )
+        return (
+            f"Nothing was compared: assume() or a filter rejected {MAX_REJECTED:,} draws in a row. "
+            "Compute the values that depend on others, in place of drawing them and assuming."
+        )
 
     def _leave_out(self, reason: str) -> None:
         self.result.unavailable = self.result.extra["unclaimed"] = reason
@@ -133,6 +148,8 @@ class Scan:
         draws_left = (subject.programs + _SPARE_WHEN_DISPUTED) * _INVALID_PER_PROGRAM
         with closing(recalled_programs(self._sample, seed, occasion)) as stream:
             while draws_left and not self._has_run_enough(wanted):
+                if not result.programs and result.checks[Verdict.INVALID] >= _MAX_INVALID_AT_FIRST:
+                    return
                 count = min(max(wanted - result.programs, 1), _BATCH_PROGRAMS, draws_left)
                 draws_left -= count
                 if batch := _take(stream, count):
@@ -270,9 +287,7 @@ class Scan:
         result.timings += self.engine.timings(checks[0])
         result.features_wanted |= labels(candidate.features)
         if len(ops := instance.program.ops) == 1:
-            result.features_wanted |= labels(
-                features_in_schema(required_schema(ops[0].type, instance.opset))
-            )
+            result.features_wanted |= labels(features_in_schema(schema_for(ops[0], instance.opset)))
         if checks[-1].failed and len(self._seen) < _MAX_DISTINCT_FAILURES:
             self._file(candidate.chosen, checks[-1])
 

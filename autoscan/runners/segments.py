@@ -39,7 +39,10 @@ ADVICE = {
     "unsupported": "Replace the node, or use a backend that has it.",
     "known": "The known issue has the details.",
     "failed": "See the failure.",
-    "no reference": "Give the model's expected outputs, as output_N.pb in a test-data folder.",
+    "no reference": (
+        "Write one with @custom_operator, and name its module under custom_operators in "
+        "places.toml. Or give the expected outputs, as output_N.pb in a test-data folder."
+    ),
     "open": "Give other inputs, with --inputs or --range.",
     "not reached": "It is checked once the nodes around it are.",
     "unused": "Remove it from the model.",

@@ -25,9 +25,10 @@ from autoscan.programs.config import ProgramConfig
 from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, ModelScan
 from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
 from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
+from autoscan.testing.drawn import DrawState, predictors_before_any_draw
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
 from autoscan.testing.models import model_of, program_of
-from autoscan.testing.predictors import for_target, predictor_for, read_predictors
+from autoscan.testing.predictors import for_target
 from autoscan.workers.remote_call import remotely_callable
 
 Teller = Callable[[ProgramConfig, CxxConfig], bool]
@@ -171,9 +172,10 @@ class AutoScanTest:
     # What the plugin calls.
 
     def collect_places(self, config: Config) -> list[Place]:
+        advice = "Places are needed before any draw: call enable_testing_on_place in __init__."
         declared = self._declared() or [
             place
-            for predictor in read_predictors(self.sample_predictor_configs())
+            for predictor in predictors_before_any_draw(self, advice)
             for place in predictor.places
         ]
         if not declared:
@@ -274,13 +276,17 @@ class AutoScanTest:
 
     def _scan(self, subject: Subject) -> None:
         item = self._running()
-        Scan(item.engine, item.settings, subject, item.result).run()
+        recording = replace(subject, sample=self._draw_state.recording(subject.sample))
+        Scan(item.engine, item.settings, recording, item.result).run()
 
     def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
         place, config = self.place, CxxConfig(self.place)
-        predictor = predictor_for(read_predictors(self.sample_predictor_configs()), place)
-        expected_ops = predictor.expected_ops(place.target)
+        state = self._draw_state = DrawState(self, place)
         options = BuildOptions(passes=passes)
+
+        def is_valid(program: ProgramConfig) -> bool:
+            with state.as_after(program):
+                return bool(self.is_program_valid(program, config))
 
         def complete(case: Case, program: ProgramConfig) -> Case:
             def excuse(check: Check) -> str | None:
@@ -288,8 +294,11 @@ class AutoScanTest:
                 fitting = (
                     (teller, note) for teller, reason, note in self._ignored if reason is needed
                 )
-                return next((note for teller, note in fitting if teller(program, config)), None)
+                with state.as_after(program):
+                    return next((note for teller, note in fitting if teller(program, config)), None)
 
+            predictor = state.predictor_of(program)
+            expected_ops = predictor.expected_ops(place.target)
             return Case(case.model, options, predictor.tolerance, expected_ops, excuse)
 
         item = self._running()
@@ -300,7 +309,7 @@ class AutoScanTest:
             sample=self.sample_program_configs,
             recipe=Recipe(place, table.special_values, bool(quant), self.dynamic_shapes, data_sets),
             programs=programs,
-            is_valid=lambda program: bool(self.is_program_valid(program, config)),
+            is_valid=is_valid,
             complete=complete,
             item="" if all(isinstance(each, str) for each in passes) else item.address,
         )

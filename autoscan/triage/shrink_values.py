@@ -9,6 +9,7 @@ import onnx
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check
+from autoscan.programs.custom import FaultyReference
 from autoscan.triage.signature import fails_alike
 from autoscan.values import Array, is_float
 
@@ -24,11 +25,14 @@ def shrink_values(engine: Engine, check: Check, deadline: float) -> Check:
         attempts += 1
         if attempts > _MAX_ATTEMPTS or time.monotonic() > deadline:
             return False
-        if name in check.inputs:
-            candidate = engine.check(check.case, check.place, check.inputs | {name: array})
-        else:
-            case = replace(check.case, model=_with_weight(check.case.model, name, array))
-            candidate = engine.check(case, check.place, check.inputs)
+        try:
+            if name in check.inputs:
+                candidate = engine.check(check.case, check.place, check.inputs | {name: array})
+            else:
+                case = replace(check.case, model=_with_weight(check.case.model, name, array))
+                candidate = engine.check(case, check.place, check.inputs)
+        except FaultyReference:  # these values are ours, and it need not take them
+            return False
         # Every part of a graph must stay, or its inputs would no longer be these.
         if (
             accepted := fails_alike(candidate, check)

@@ -14,7 +14,7 @@ from autoscan.places import PrecisionType
 from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import make_model, names_read_by, tensor_info
-from autoscan.programs.nodes import operand_names, required_schema, to_node
+from autoscan.programs.nodes import operand_names, schema_for, to_node
 from autoscan.programs.schemas import Schema
 
 BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Pow", "Sum", "Mean", "Max", "Min", "Where"})
@@ -47,10 +47,10 @@ class Draft:
         program, opset = instance.program, instance.opset
         ops = []
         for op in program.ops:
-            schema = required_schema(op.type, opset)
+            schema = schema_for(op, opset)
             inputs = operand_names(op.inputs, schema.inputs, op.type)
             outputs = operand_names(op.outputs, schema.outputs, op.type)
-            ops.append(OpConfig(op.type, inputs, outputs, op.attrs))
+            ops.append(replace(op, inputs=inputs, outputs=outputs))
         names = list(program.outputs)
         draft = cls(ops, program.inputs, program.weights, names, opset, within, fixed)
         try:
@@ -64,7 +64,7 @@ class Draft:
             raise DoesNotFit("its shapes are not static")
         return replace(
             self,
-            ops=[OpConfig(op.type, list(op.inputs), op.outputs, op.attrs) for op in self.ops],
+            ops=[replace(op, inputs=list(op.inputs)) for op in self.ops],
             inputs={name: copy.copy(tensor) for name, tensor in self.inputs.items()},
             weights={name: copy.copy(tensor) for name, tensor in self.weights.items()},
             outputs=list(self.outputs),
@@ -81,7 +81,7 @@ class Draft:
         return [name for op in self.ops for name in op.outputs if name]
 
     def schema(self, op: OpConfig) -> Schema:
-        return required_schema(op.type, self.opset)
+        return schema_for(op, self.opset)
 
     def readers(self, name: str) -> list[tuple[OpConfig, int]]:
         return [(op, i) for op in self.ops for i, read in enumerate(op.inputs) if read == name]

@@ -13,6 +13,7 @@ from autoscan.oracle.errors import ReferenceFailure
 from autoscan.oracle.estimate import Datum, Estimate, exact, is_exact
 from autoscan.oracle.kernel import Kernel
 from autoscan.oracle.step import Run, Step
+from autoscan.programs.custom import find_custom
 from autoscan.values import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,8 +31,9 @@ def body(*op_types: str) -> Callable[[Function], Function]:
 
 
 def has_body(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
-    if node.domain:
-        return f"{node.domain}.{node.op_type}" in _BODIES
+    if node.domain:  # the user's own reference comes first
+        is_custom = find_custom(node.domain, node.op_type) is not None
+        return not is_custom and f"{node.domain}.{node.op_type}" in _BODIES
     return node.op_type in _BODIES and not onnx.defs.has(node.op_type, opsets.get("", 1))
 
 
