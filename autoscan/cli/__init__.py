@@ -15,6 +15,7 @@ COMMANDS = (
     "setup",
     "places",
     "scan",
+    "accept",
     "check",
     "replay",
     "bisect",

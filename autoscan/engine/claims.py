@@ -19,14 +19,14 @@ from autoscan.places import Place
 from autoscan.places.claims import Claims
 from autoscan.programs.config import as_dtype
 from autoscan.programs.instance import Instance
-from autoscan.programs.models import opset_in, subgraphs
+from autoscan.programs.models import InvalidProgram, opset_in, subgraphs
 from autoscan.values import Feeds, tensors_in
 
 Shape = Sequence[int] | None  # None if it depends on the data
 
 
-def why_unclaimed(claims: Claims, case: Case, inputs: Feeds) -> str | None:
-    """Every tensor counts: inputs, constants, intermediates and results."""
+def why_unclaimed(claims: Claims, case: Case, inputs: Feeds | None = None) -> str | None:
+    """Every tensor counts. Without `inputs`, only as far as the model tells their shapes."""
     reason = next(_violations(claims, case, inputs), None) if claims else None
     return reason and f"{UNCLAIMED}: {reason}"
 
@@ -43,7 +43,12 @@ class ClaimedSample:
             return self._sample(draw, seed)
         with drawing_within(self._claims):
             instance = self._sample(draw, seed)
-        if reason := why_unclaimed(self._claims, Case(instance.model()), instance.data_set(0)):
+        try:
+            case = Case(instance.model())
+        except InvalidProgram:  # the caller's to report, if it gets that far
+            return instance
+        inputs = instance.data_set(0) if self._claims.limits_shapes else None
+        if reason := why_unclaimed(self._claims, case, inputs):
             self.rejected[reason] += 1
             raise Unwanted(reason)
         return instance
@@ -61,7 +66,7 @@ def why_operator_is_unclaimed(claims: Claims, spec: Spec, place: Place) -> str |
     return None
 
 
-def _violations(claims: Claims, case: Case, inputs: Feeds) -> Iterator[str]:
+def _violations(claims: Claims, case: Case, inputs: Feeds | None) -> Iterator[str]:
     model = case.model
     functions = {(function.domain, function.name) for function in model.functions}
     for node in (*all_nodes(model.graph), *(n for f in model.functions for n in f.node)):
@@ -70,11 +75,14 @@ def _violations(claims: Claims, case: Case, inputs: Feeds) -> Iterator[str]:
             yield f"the operator {node.op_type}"
     if claims.nearest_opsets([opset := opset_in(model)]) != [opset]:
         yield f"opset {opset}"
-    if claims == Claims(claims.operators, claims.opsets):
+    if claims.dtypes is None and not claims.limits_shapes:
         return
     tensors = list(_declared(onnx.shape_inference.infer_shapes(model, data_prop=True).graph))
     yield from _beyond(claims, tensors)
-    if any(shape is None for _, shape in tensors):
+    is_open = any(
+        dtype is None or (claims.limits_shapes and shape is None) for dtype, shape in tensors
+    )
+    if is_open and inputs is not None:
         values = case.reference.trace(inputs).values()
         yield from _beyond(claims, [(t.dtype, t.shape) for v in values for t in tensors_in(v)])
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 from autoscan.backends.protocol import Run
 from autoscan.engine.allowances import with_hint
 from autoscan.engine.backend_names import known_issues_of
+from autoscan.engine.claims import why_unclaimed
 from autoscan.engine.execution import Execution, Job, execute, execute_together, repeated
 from autoscan.engine.known_issues import IssueMatcher
 from autoscan.engine.repeats import VARIES, repeats_alone, repeats_in_a_scan, worst_run
@@ -75,6 +76,10 @@ class Engine:
                 result.checks[failure.verdict] += 1
                 result.failed_checks += 1
                 result.unavailable = f"{reason}\n{failure.detail}".strip()
+        else:
+            result.extra["backend"] = str(self.pool.info(result.place))
+            if left_out := self.config.tables[result.place.table].claims.left_out():
+                result.extra["left_out_by_claims"] = left_out
         return reason
 
     def check(
@@ -136,6 +141,8 @@ class Engine:
             if (size := size + trial.nbytes) > BATCH_BYTES:
                 break
             case, data = trial.case, trial.data_sets
+            if any(self._why_unclaimed(case, place, inputs) for inputs in data):
+                break
             case.reference.limits = Limits.of(self.config.tables[place.table])
             expectations = expectations_of(case, data) if store else list(map(case.expect, data))
             repeats = [self._in_a_scan(case, place, data, index) for index in range(len(data))]
@@ -147,6 +154,8 @@ class Engine:
 
     def fails_screening(self, case: Case, place: Place) -> bool:
         """Whether the backend's cheap first steps show a failure already."""
+        if why_unclaimed(self.config.tables[place.table].claims, case):
+            return False
         return any(self.pool.screen(place, [case.model.SerializeToString()]))
 
     def take_remarks(self) -> dict[str, None]:
@@ -157,7 +166,12 @@ class Engine:
 
     def _execute(self, case: Case, place: Place, inputs: Feeds) -> Execution:
         case.reference.limits = Limits.of(self.config.tables[place.table])
+        if reason := self._why_unclaimed(case, place, inputs):
+            return Execution(failure=RequestFailed(Verdict.UNSUPPORTED, reason))
         return execute(self.pool, case, place, inputs)
+
+    def _why_unclaimed(self, case: Case, place: Place, inputs: Feeds) -> str | None:
+        return why_unclaimed(self.config.tables[place.table].claims, case, inputs)
 
     def _in_a_scan(self, case: Case, place: Place, data: Sequence[Feeds], index: int) -> Repeats:
         if not self._repeats:

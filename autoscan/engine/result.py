@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from autoscan.engine.support import Fact, nested, support_facts
 from autoscan.engine.timing import Timing, summarised
 from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import Failure
@@ -43,6 +44,7 @@ class Result:
     worst_error: float = 0.0
     features_covered: set[str] = field(default_factory=set)
     features_wanted: set[str] = field(default_factory=set)
+    support: Counter[Fact] = field(default_factory=Counter)
     timings: list[Timing] = field(default_factory=list)
     # Further keys for results.json.
     extra: dict[str, Any] = field(default_factory=dict)
@@ -54,6 +56,7 @@ class Result:
         self.ops |= dict.fromkeys(operators_in(checks[0].case.model))
         for check in checks:
             self._add(check)
+        self.support.update(support_facts(checks, self.extra.get("subject")))
         verdicts = {check.verdict for check in checks}
         matched = Verdict.MATCH in verdicts and not any(check.failed for check in checks)
         self.matched_programs += matched
@@ -153,6 +156,7 @@ class Result:
             "worst_error": self.worst_error,
             "covered": sorted(self.features_covered),
             "not_covered": sorted(self.features_wanted - self.features_covered),
+            "support": nested(self.support),
             "timing": summarised(self.timings) if self.timings else {},
             **self.extra,
         }

@@ -22,6 +22,10 @@ class Claims:
     def __bool__(self) -> bool:
         return self != NO_CLAIMS
 
+    @property
+    def limits_shapes(self) -> bool:
+        return (self.max_rank, self.max_elements, self.empty_tensors) != (None, None, True)
+
     def has_operator(self, op: str, domain: str = "") -> bool:
         return self.operators is None or op in self.operators or f"{domain}.{op}" in self.operators
 

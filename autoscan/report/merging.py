@@ -42,6 +42,8 @@ def _combined(records: list[Record]) -> Record:
             record[key] = list(dict.fromkeys(text for value in values for text in value))
         elif key == "known_titles":
             record[key] = {id: title for value in values for id, title in value.items()}
+        elif key == "support":
+            record[key] = _summed(values)
         elif key == "signatures":
             record[key] = list({repr(each): each for value in values for each in value}.values())
     if missed := grid.features(records)[1]:
@@ -49,6 +51,14 @@ def _combined(records: list[Record]) -> Record:
     else:
         record.pop("not_covered", None)
     return record
+
+
+def _summed(values: list[Any]) -> Any:
+    """Counts, in tables of any depth."""
+    if not isinstance(values[0], dict):
+        return sum(values)
+    keys = sorted({key for value in values for key in value})
+    return {key: _summed([value[key] for value in values if key in value]) for key in keys}
 
 
 def holes(parts: Sequence[dict[str, Any]]) -> list[str]:

@@ -43,6 +43,13 @@ def _is_shard(value: Any) -> bool:
     return value is None or (is_pair and 1 <= value[0] <= value[1] <= _MAX_SHARDS)
 
 
+def _is_support(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(aspects, dict) and all(map(_COUNTS[1], aspects.values()))
+        for aspects in value.values()
+    )
+
+
 def _are_signatures(value: Any) -> bool:
     try:
         return isinstance(value, list) and all(map(Signature.from_json, value))
@@ -93,6 +100,9 @@ _KINDS: dict[str, Kind] = {
     "layers": _nodes_with(snr_db=_LEVEL),
     "output_snr_db": _LEVEL,
     "matched_programs": _COUNT,
+    "support": ("counts by operator, aspect and value", _is_support),
+    **dict.fromkeys(("backend", "unclaimed"), _TEXT),
+    "left_out_by_claims": _TEXTS,
     "known_titles": ("texts by name", lambda v: isinstance(v, dict) and _TEXTS[1]([*v.values()])),
     "signatures": ("a list of signatures", _are_signatures),
     "timing": ("an object with seconds from 0 up", _is_timing),

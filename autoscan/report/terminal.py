@@ -59,7 +59,7 @@ def totals(records: Sequence[Record]) -> list[str]:
             f"Features: {len(covered):,} matched on some place; {len(missed):,} did not "
             "(autoscan report lists them)"
         )
-    lines += _tested(records)
+    lines += _tested(records) + _left_out_by_claims(records)
     if known := grid.total(records, "known"):
         names = f" ({', '.join(sorted(known))})" if len(known) <= 3 else ""
         lines.append(f"Known issues met: {len(known)}{names}")
@@ -67,6 +67,21 @@ def totals(records: Sequence[Record]) -> list[str]:
     if len(said) > _MAX_REMARKS:
         said[_MAX_REMARKS:] = [f"… and {counted(len(said) - _MAX_REMARKS, 'more remark')}"]
     return lines + said
+
+
+def _left_out_by_claims(records: Sequence[Record]) -> list[str]:
+    tables: dict[str, list[Record]] = {}
+    for record in filter(lambda record: "left_out_by_claims" in record, records):
+        tables.setdefault(grid.axes_of(record["place"]).table, []).append(record)
+    lines = []
+    for table, own in tables.items():
+        lines.append(f"The claims of {table} left out {'; '.join(own[0]['left_out_by_claims'])}.")
+        skipped = [record for record in own if "unclaimed" in record]
+        ran = {grid.row_name(record) for record in own if record["programs"]}
+        if names := sorted(set(map(grid.row_name, skipped)) - ran):
+            more = f" and {len(names) - _MAX_REMARKS} more" * (len(names) > _MAX_REMARKS)
+            lines.append(f"  No program was left for {', '.join(names[:_MAX_REMARKS])}{more}.")
+    return lines
 
 
 def _tested(records: Sequence[Record]) -> list[str]:

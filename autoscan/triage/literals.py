@@ -16,16 +16,27 @@ def model_source(model: onnx.ModelProto) -> str | None:
     """An expression. None if the model is too large for one."""
     if model.ByteSize() > _MAX_MODEL_BYTES:
         return None
-    plain = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
-    plain.graph.CopyFrom(model.graph)
-    plain.functions.extend(model.functions)
+    text = model_text(model)
+    if text and "'''" not in text and "\\" not in text and text.isascii():
+        return f"onnx.parser.parse_model('''\n{text}''')"
+    encoded = base64.b64encode(_plain(model).SerializeToString()).decode()
+    return f'onnx.load_from_string(base64.b64decode(\n    "{encoded}"))'
+
+
+def model_text(model: onnx.ModelProto) -> str | None:
+    """In ONNX's text form. None if that cannot hold it."""
+    plain = _plain(model)
     header, _, body = onnx.printer.to_text(plain).partition("\n>\n")
     body = "\n".join(filter(None, map(str.rstrip, body.replace(" =  {", " = {").splitlines())))
     text = f"<{' '.join(header[1:].split())}>\n{body}".replace("\n{\n", " {\n")
-    if "'''" not in text and "\\" not in text and text.isascii() and _parses_to(text, plain):
-        return f"onnx.parser.parse_model('''\n{text}''')"
-    encoded = base64.b64encode(plain.SerializeToString()).decode()
-    return f'onnx.load_from_string(base64.b64decode(\n    "{encoded}"))'
+    return text if _parses_to(text, plain) else None
+
+
+def _plain(model: onnx.ModelProto) -> onnx.ModelProto:
+    plain = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    plain.graph.CopyFrom(model.graph)
+    plain.functions.extend(model.functions)
+    return plain
 
 
 def _parses_to(text: str, model: onnx.ModelProto) -> bool:

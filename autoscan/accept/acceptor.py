@@ -1,0 +1,193 @@
+"""From a failing check to the entries that explain it, and no more than it."""
+
+import math
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from autoscan.accept.conditions import narrowest_condition
+from autoscan.accept.entries import gap_keys, issue_keys, reproducers
+from autoscan.accept.experiments import Experiments, Observation
+from autoscan.accept.file import AcceptedFile, Entry
+from autoscan.engine.core import Engine
+from autoscan.findings.checks import GAPS, Check, Verdict
+from autoscan.findings.known import Issue, KnownIssues, Rule
+from autoscan.findings.predicates import NodeView
+from autoscan.places import Place
+from autoscan.triage.canonicalize import canonical_form
+from autoscan.triage.pipeline import PATIENCE_SECONDS
+from autoscan.triage.reduce_nodes import fewest_nodes
+from autoscan.triage.severity import Severity, severity_of
+from autoscan.triage.shrink_values import shrink_values
+from autoscan.triage.signature import Signature
+
+_MOST_CAUSES, _CUTTING_SECONDS, _SMALL = 12, 60.0, 64
+_NO_OTHER_GAP = "Nothing else is lacking, so a refusal is lost coverage"
+
+
+class CannotAccept(Exception):
+    """The message says why."""
+
+
+@dataclass(frozen=True)
+class Accepted:
+    entry: Entry
+    severity: Severity
+    failures: list[Observation]  # all that were seen of it
+
+
+class Acceptor:
+    def __init__(self, engine: Engine, file: AcceptedFile) -> None:
+        self.engine, self.file = engine, file
+        self.accepted: list[Accepted] = []
+        self.working: set[tuple[str, str]] = set()  # tables, with operators that matched there
+        self.changed: set[tuple[str, str]] = set()  # the same, with those whose entries changed
+        self._experiments = Experiments(engine)
+
+    def accept(self, check: Check, subject: str = "") -> None:
+        """Each cause that its program meets, one behind the other."""
+        with self._experimenting(check):
+            for _ in range(_MOST_CAUSES):
+                left = self.engine.check(check.case, check.place, check.inputs)
+                if not left.failed:
+                    return
+                self._accept_first_cause(left, subject)
+        raise CannotAccept(f"it still fails after {_MOST_CAUSES} causes")
+
+    def accept_refusals(self, op: str, place: Place) -> None:
+        """Those of the operator's own programs. A run keeps none while it has no list of gaps."""
+        with self._experimenting():
+            is_known_to_work = (place.table, op) in self.working
+            drawn = self._experiments.draw(op, place, is_known_to_work=is_known_to_work)
+        refused = (each for each in drawn if each.check.verdict in GAPS)
+        for each in sorted(refused, key=lambda each: each.size):
+            if self.engine.matcher.with_gaps_applied(each.check).failed:
+                self.accept(each.check, op)
+
+    def close_gaps(self, place: Place) -> bool:
+        """Makes sure that its table has a list of gaps. False if it had one."""
+        names = place.table, self.engine.pool.info(place).name
+        has_list = any(gap.backend in names for gap in self.engine.known.gaps)
+        if has_list or self.engine.config.tables[place.table].gaps is not None:
+            return False
+        keys = {"title": _NO_OTHER_GAP, "backend": place.table, "message": "(?!)"}
+        self._add(Entry.of("gap", keys))
+        return True
+
+    def remove(self, entry: Entry) -> None:
+        self.file.entries.remove(entry)
+        known, rule = self.engine.known, entry.rule
+        self.engine.known = KnownIssues(
+            tuple(issue for issue in known.issues if issue.id != getattr(rule, "id", None)),
+            tuple(gap for gap in known.gaps if _identity(gap) != _identity(rule)),
+        )
+        self.changed |= {(rule.backend, op) for op in rule.ops}
+
+    def _add(self, entry: Entry) -> None:
+        self.file.entries.append(entry)
+        known, rule = self.engine.known, entry.rule
+        if isinstance(rule, Issue):
+            self.engine.known = KnownIssues((*known.issues, rule), known.gaps)
+        else:
+            self.engine.known = KnownIssues(known.issues, (*known.gaps, rule))
+        self.changed |= {(rule.backend, op) for op in rule.ops}
+
+    @contextmanager
+    def _experimenting(self, check: Check | None = None) -> Iterator[None]:
+        usual = check.compile_seconds + check.run_seconds if check else 0.0
+        with (
+            self.engine.pool.waiting_at_most(2 * PATIENCE_SECONDS + 10 * usual),
+            self.engine.repeating(bool(check and check.varies)),
+        ):
+            yield
+
+    def _accept_first_cause(self, whole: Check, subject: str) -> None:
+        if whole.symptom == "ops":
+            raise CannotAccept("only its test knows which operators must be left")
+        if whole.case.earlier:
+            raise CannotAccept("it needs earlier runs, and a reproducer is one run")
+        small = fewest_nodes(
+            self.engine, whole, time.monotonic() + _CUTTING_SECONDS, lambda _: None
+        )
+        failure = Observation(small)
+        node = _culprit(failure.view.nodes, subject)
+        if node.proto.domain:
+            raise CannotAccept(f"{node.op} is no operator of ONNX's own domain")
+        works = (small.place.table, node.op) in self.working
+        variants = self._experiments.around(failure, node.op, is_known_to_work=works)
+        seen = self._experiments.of(node.op, small)
+        when = narrowest_condition(failure, node, variants, seen, is_known_to_work=works)
+        is_gap = small.verdict in GAPS
+        rule = Entry.of("gap", {"title": "-", "backend": "-", "ops": [node.op], "when": when}).rule
+        alike = [failure] + [
+            each
+            for each in seen
+            if each is not failure and each.outcome == failure.outcome and _holds(rule, each)
+        ]
+        if is_gap:
+            entry, severity = (
+                Entry.of("gap", gap_keys(small, node.op, when, alike)),
+                Severity.REFUSAL,
+            )
+        else:
+            entry = self._issue(whole, node.op, when, alike)
+            severity = self._severity(small)
+        if entry in self.file.entries:
+            raise CannotAccept("an entry describes it, and yet does not excuse it")
+        self._add(entry)
+        # What it covers whole was written with less evidence.
+        for earlier in [a for a in self.accepted if set(a.failures) <= set(alike)]:
+            self.accepted.remove(earlier)
+            self.remove(earlier.entry)
+        self.accepted.append(Accepted(entry, severity, alike))
+
+    def _issue(self, whole: Check, op: str, when: str, alike: list[Observation]) -> Entry:
+        engine, own = self.engine, alike[0]
+        # No spec vouches for a variant, so none becomes the reproducer.
+        drawn = sorted((each for each in alike if each.is_drawn), key=lambda each: each.size)[:1]
+        smaller = [each.check for each in drawn if own.size > max(each.size, _SMALL)]
+        for check in (*smaller, own.check, *(each.check for each in drawn), whole):
+            if not all(isinstance(value, np.ndarray) for value in check.inputs.values()):
+                continue  # a reproducer's inputs are tensors
+            for form in _plainest_first(engine, check):
+                keys = issue_keys(form, op, when, alike, str(engine.pool.info(form.place)))
+                for reproducer in reproducers(form):
+                    if self._is_checked(entry := Entry.of("issue", keys | reproducer), form.place):
+                        return entry
+        raise CannotAccept("its reproducer does not fail in the same way each time")
+
+    def _is_checked(self, entry: Entry, place: Place) -> bool:
+        """As `autoscan known` checks it."""
+        issue, matcher = entry.rule, self.engine.matcher
+        assert isinstance(issue, Issue)
+        check = matcher.reproduce(issue, place)
+        return matcher.describes(check, [issue]) and matcher.has_its_own_errors(issue, check)
+
+    def _severity(self, check: Check) -> Severity:
+        if check.verdict is not Verdict.MISMATCH:
+            return Severity.of_verdict(check.verdict)
+        plain = canonical_form(self.engine, check, math.inf)
+        return severity_of(plain, Signature.of(plain, ""))
+
+
+def _plainest_first(engine: Engine, check: Check) -> Iterator[Check]:
+    if check.symptom and Observation(check).size > _SMALL // 8:
+        yield shrink_values(engine, check, time.monotonic() + 1)
+    yield check
+
+
+def _culprit(nodes: Collection[NodeView], subject: str) -> NodeView:
+    """Each of several nodes is needed, so any will do to hang the condition on."""
+    return max(reversed(list(nodes)), key=lambda node: (node.op == subject, not node.is_idle))
+
+
+def _holds(rule: Rule, observation: Observation) -> bool:
+    place = observation.check.place
+    return any(rule.covers_node(node, place) for node in observation.view.nodes)
+
+
+def _identity(rule: Rule) -> tuple[object, ...]:
+    return rule.title, rule.backend, rule.ops, rule.message, rule.when and rule.when.text

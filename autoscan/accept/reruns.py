@@ -1,0 +1,80 @@
+"""Running a run's items again, to see what the accepted bugs were hiding."""
+
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autoscan.errors import UsageError
+from autoscan.folders import SUITES, suites_folder
+from autoscan.places import Config, Place, Selection
+from autoscan.report.reading import Run, load_run
+from autoscan.report.results import Record
+
+_SHRINK_SECONDS = 1  # experiments follow, so a failure need not be the very smallest
+_ITEMS_PER_JOB = 8  # fewer do not pay for a process's start
+
+
+def root_of(record: Record) -> Path | None:
+    """The folder that its test's name starts from. None if it is no test, or not found here."""
+    name, is_a_test, _ = record["test"].partition(".py::")
+    path = Path(f"{name}.py")
+    if not is_a_test or path.is_absolute() or ".." in path.parts:
+        return None
+    roots = [Path.cwd(), *[suites_folder()] * (path.parts[0] in SUITES), *Path.cwd().parents]
+    return next((root for root in roots if (root / path).is_file()), None)
+
+
+def run_again(
+    run: Run, records: Sequence[Record], config: Config, scratch: Path, jobs: int
+) -> Iterator[Run]:
+    """With the same programs as the next run will have: those of its seed and profile."""
+    by_root: dict[Path | None, list[Record]] = defaultdict(list)
+    for record in records:
+        by_root[root_of(record)].append(record)
+    for root, own in by_root.items():
+        for number, options in enumerate(_settings(run, own, config) if root else ()):
+            out = scratch / f"{list(by_root).index(root)}-{number}"
+            options += [f"--scan-out={out}", f"--scan-shrink-seconds={_SHRINK_SECONDS}"]
+            options += [f"--scan-config={config.path}"] * bool(config.path)
+            count = min(jobs, len(own) // _ITEMS_PER_JOB)
+            options.append(f"--numprocesses={count if count > 1 else 0}")
+            ids = list(dict.fromkeys(map(_item_id, own)))
+            if root == suites_folder() != Path.cwd():
+                command = ["autoscan", "scan", *ids]
+            else:
+                command = ["pytest", f"--rootdir={root}", *(f"{root}/{each}" for each in ids)]
+            done = subprocess.run(
+                [sys.executable, "-m", *command, *options, "--scan-keep-going", "-q", "--tb=no"],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+            again = load_run(out) if (out / "results.json").exists() else None
+            if not again or not again.records or any(p.get("unfinished") for p in again.parts):
+                ending = "\n".join(done.stdout.splitlines()[-12:])
+                raise UsageError(f"The tests could not be run again:\n{ending}")
+            yield again
+
+
+def _settings(run: Run, records: Sequence[Record], config: Config) -> list[list[str]]:
+    """The options of each of its parts, of which shards have the same."""
+    tests = {record["test"] for record in records}
+    places = [Place.parse(record["place"]) for record in run.records if record["test"] in tests]
+    found: list[list[str]] = []
+    for part in (part for part in run.parts if "profile" in part):
+        options = [f"--scan-{k}={part[k]}" for k in ("seed", "profile", "examples") if part.get(k)]
+        patterns = part.get("places", ())
+        used = [p for p in patterns if any(map(Selection(config, [p]).selects, places))]
+        options += [f"--place={pattern}" for pattern in used]
+        if options not in found and (used or not patterns):
+            found.append(options)
+    return found
+
+
+def _item_id(record: Record) -> str:
+    test, place = record["test"], record["place"]
+    return f"{test[:-1]}-{place}]" if test.endswith("]") else f"{test}[{place}]"

@@ -1,0 +1,170 @@
+"""Accepting a whole run: its failures, its refusals, and what they hide."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from autoscan.accept.acceptor import Acceptor, CannotAccept
+from autoscan.accept.file import Entry
+from autoscan.accept.reruns import root_of, run_again
+from autoscan.errors import UsageError, suggest
+from autoscan.findings.checks import GAPS, Check, Verdict
+from autoscan.findings.folders import load_facts, load_failure
+from autoscan.findings.known import Issue
+from autoscan.places import Place
+from autoscan.report.grid import axes_of, row_name
+from autoscan.report.reading import Run
+from autoscan.report.results import Record
+from autoscan.text import counted, first_line
+from autoscan.triage.severity import Severity
+
+_MOST_RERUNS = 12
+Item = tuple[str, str]  # a test and a place
+
+
+@dataclass
+class Session:
+    acceptor: Acceptor
+    only: Sequence[str] = ()
+    jobs: int = 1
+    say: Callable[[str], None] = print
+    # The items that stay red, and why.
+    left: dict[Item, str] = field(default_factory=dict)
+    _used: set[str] = field(default_factory=set)
+
+    def accept(self, run: Run, *, reruns: bool = True) -> None:
+        self._require_patterns_used(run)
+        again = self._accept_refusals(run) | self._accept_failures(run)
+        latest = {_item(record): record for record in run.records}
+        for _ in range(_MOST_RERUNS if reruns else 0):
+            # An entry steers the choice of programs, so a test that passed may meet a bug now.
+            changed, self.acceptor.changed = self.acceptor.changed, set()
+            again |= {item for item, record in latest.items() if changed & _operators(record)}
+            if not (records := [latest[i] for i in sorted(again) if self._may_run(latest[i])]):
+                return
+            self.say(f"Looking behind them: {counted(len(records), 'item')} run again.")
+            again = set()
+            with tempfile.TemporaryDirectory(prefix="autoscan-accept-") as scratch:
+                config = self.acceptor.engine.config
+                for record in records:
+                    self.left.pop(_item(record), None)
+                for rerun in run_again(run, records, config, Path(scratch), self.jobs):
+                    latest |= {_item(record): record for record in rerun.records}
+                    again |= self._accept_failures(rerun)
+        for item in again if reruns else ():
+            self.left.setdefault(item, "it may hide more bugs: scan and accept again")
+
+    def remove_fixed(self, run: Run | None) -> Iterator[Entry]:
+        """Issues whose reproducer passes, and gaps of a whole operator that matched in `run`."""
+        acceptor, engine = self.acceptor, self.acceptor.engine
+        working = {pair for record in (run.records if run else ()) for pair in _matched(record)}
+        for entry in list(acceptor.file.entries):
+            rule = entry.rule
+            if isinstance(rule, Issue):
+                tables = engine.config.tables.values()
+                own = [p for table in tables if table.name == rule.backend for p in table.places()]
+                place = engine.home_of(rule, [rule.place] if rule.place else own)
+                is_fixed = bool(place and engine.matcher.reproduce(rule, place).agrees)
+            else:
+                is_whole = len(rule.ops) == 1 and not rule.when and not rule.message
+                is_fixed = is_whole and (rule.backend, *rule.ops) in working
+            if is_fixed:
+                acceptor.remove(entry)
+                yield entry
+        acceptor.file.save()
+
+    def _accept_refusals(self, run: Run) -> set[Item]:
+        """Without a list of gaps they did not fail. With one, each must be on it."""
+        self.acceptor.working.update(*map(_matched, run.records))
+        ran = [r for r in run.records if r["programs"] and not self.only and self._is_available(r)]
+        places = {axes_of(record["place"]).table: Place.parse(record["place"]) for record in ran}
+        closed = {table for table, place in places.items() if self.acceptor.close_gaps(place)}
+        refusing = [
+            record
+            for record in ran
+            if axes_of(record["place"]).table in closed and record["checks"].keys() & GAPS
+        ]
+        if refusing:
+            self.say(f"Finding the gaps behind {counted(len(refusing), 'item')} with refusals.")
+        for record in refusing:
+            with contextlib.suppress(CannotAccept):  # the rerun tells
+                if "subject" in record:
+                    self.acceptor.accept_refusals(record["subject"], Place.parse(record["place"]))
+        return set(map(_item, refusing))
+
+    def _accept_failures(self, run: Run) -> set[Item]:
+        """Returns the items that may have more to show."""
+        self.acceptor.working.update(*map(_matched, run.records))
+        failed = [record for record in run.records if record["status"] == "failed"]
+        if count := sum(len(record["failures"]) for record in failed):
+            self.say(f"Experimenting on {counted(count, 'failure')}.")
+        again = set()
+        try:
+            for record in failed:
+                if not record["failures"] and not self.only:
+                    self.left[_item(record)] = first_line(record.get("reason", "it has no folder"))
+                for path in record["failures"]:
+                    try:
+                        if self._is_chosen(run.folder / path):
+                            self._accept_folder(run.folder / path, record)
+                            again.add(_item(record))
+                    except (CannotAccept, UsageError) as error:
+                        self.left[_item(record)] = first_line(str(error))
+        finally:
+            self.acceptor.file.save()
+        return again - self.left.keys()
+
+    def _accept_folder(self, folder: Path, record: Record) -> None:
+        if load_facts(folder).get("item"):
+            raise CannotAccept("it needs the test's own code: see add_ignore_check_case")
+        saved, acceptor = load_failure(folder), self.acceptor
+        if reason := acceptor.engine.pool.why_unavailable(saved.place):
+            raise CannotAccept(f"its place cannot run here: {reason}")
+        if saved.facts.get("flaky"):
+            raise CannotAccept("it is flaky, so no reproducer can be checked to fail")
+        varies = "it varies" * bool(saved.facts.get("varies"))
+        check = Check(saved.case, saved.place, saved.inputs, Verdict.ERROR, varies=varies)
+        acceptor.accept(check, record.get("subject", ""))
+
+    def _is_chosen(self, folder: Path) -> bool:
+        facts = load_facts(folder)
+        names = [folder.name, str(Severity.of_facts(facts)), *map(str, facts.get("ops", ()))]
+        pairs = itertools.product(self.only, names)
+        chosen = {p for p, name in pairs if fnmatchcase(name.lower(), Path(p).name.lower())}
+        self._used |= chosen
+        return bool(chosen) or not self.only
+
+    def _require_patterns_used(self, run: Run) -> None:
+        failed = [record for record in run.records if record["failures"] and self.only]
+        for path in (path for record in failed for path in record["failures"]):
+            with contextlib.suppress(UsageError):
+                self._is_chosen(run.folder / path)
+        for pattern in (pattern for pattern in self.only if pattern not in self._used):
+            choices = [*Severity, *map(row_name, failed)]
+            raise UsageError(f"--only {pattern} selects no failure. {suggest(pattern, choices)}")
+
+    def _is_available(self, record: Record) -> bool:
+        return not self.acceptor.engine.pool.why_unavailable(Place.parse(record["place"]))
+
+    def _may_run(self, record: Record) -> bool:
+        return bool(root_of(record)) and self._is_available(record)
+
+
+def _item(record: Record) -> Item:
+    return record["test"], record["place"]
+
+
+def _operators(record: Record) -> set[tuple[str, str]]:
+    return {(axes_of(record["place"]).table, op) for op in record["ops"] if record["programs"]}
+
+
+def _matched(record: Record) -> set[tuple[str, str]]:
+    support = record.get("support", {})
+    ops = [op for op, aspects in support.items() if "matched" in aspects.get("programs", ())]
+    if record.get("matched_programs") and (record.get("subject") or len(record["ops"]) == 1):
+        ops.append(row_name(record))  # older runs have no support data
+    return {(axes_of(record["place"]).table, op) for op in ops}

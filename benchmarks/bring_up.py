@@ -1,0 +1,140 @@
+"""From no known issue to a green scan by `autoscan accept`; then, which regressions turn it red.
+
+python benchmarks/bring_up.py tract
+python benchmarks/bring_up.py intel_openvino --shard 1/8
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from planted_device import FAULTS, VARIABLE
+
+from autoscan.findings.known import load_known_issues
+from autoscan.places.config import ACCEPTED
+
+BACKENDS = {"tract": "Tract", "intel_openvino": "OpenVino"}
+ROUNDS, REGRESSIONS, WANTED_SHARE = 2, 40, 0.95
+
+
+def cpu_seconds():
+    """Of the commands. A backend's workers outlive them by a moment, and are not counted."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def autoscan(folder, label, *words, planted=None):
+    started, cpu = time.monotonic(), cpu_seconds()
+    with (folder / f"{label}.log").open("w") as log:
+        status = subprocess.run(
+            [sys.executable, "-m", "autoscan", *words],
+            cwd=folder,
+            env=os.environ | {VARIABLE: json.dumps(planted or {})},
+            stdout=log,
+            stderr=log,
+            check=False,
+        ).returncode
+    if status not in (0, 1):
+        sys.exit((folder / f"{label}.log").read_text()[-3000:])
+    seconds = f"{time.monotonic() - started:.0f} s, {cpu_seconds() - cpu:.0f} CPU s"
+    print(f"{label}: exit status {status}, {seconds}", flush=True)
+    return status
+
+
+def records_in(out):
+    return json.loads((out / "results.json").read_text())["results"]
+
+
+def bring_up(folder, scan, jobs):
+    for number in range(ROUNDS + 1):
+        status = autoscan(folder, f"scan-{number}", *scan)
+        records = records_in(folder / "autoscan-out")
+        print(f"  {sum(r['status'] == 'failed' for r in records)} of {len(records)} items failed")
+        if status == 0 or number == ROUNDS:
+            return status == 0
+        autoscan(folder, f"accept-{number + 1}", "accept", "autoscan-out", f"--jobs={jobs}")
+    return False
+
+
+def regressions(records, with_issues):
+    """Half of them in operators with an accepted issue. Only what worked can regress."""
+    working = sorted({r["subject"] for r in records if r.get("matched_programs")})
+    rng, faults = random.Random(0), itertools.cycle(FAULTS)
+    for has_issue in (True, False):
+        ops = [op for op in working if (op in with_issues) == has_issue]
+        rng.shuffle(ops)
+        chosen = set()
+        for op in itertools.islice(itertools.cycle(ops), REGRESSIONS // 2):
+            unused = (f for f in itertools.islice(faults, len(FAULTS)) if (op, f) not in chosen)
+            if fault := next(unused, None):
+                chosen.add((op, fault))
+                yield op, fault
+
+
+def batches(planned, records):
+    """Regressions that share a scan: none is in an operator that another's test uses."""
+    used = {
+        op: {o for r in records if r.get("subject") == op for o in r["ops"]} for op, _ in planned
+    }
+    groups = []
+    for op, fault in planned:
+        free = (g for g in groups if not any(op in used[o] or o in used[op] for o in g))
+        if (group := next(free, None)) is None:
+            groups.append(group := {})
+        group[op] = fault
+    return groups
+
+
+def plant(folder, scan, table):
+    records = records_in(folder / "autoscan-out")
+    known = load_known_issues([folder / ACCEPTED])
+    issues, gaps = (
+        [r for r in rules if r.backend == table] for rules in (known.issues, known.gaps)
+    )
+    print(f"Accepted: {len(issues)} issues, {len(gaps)} gaps")
+    with_issues = {op for issue in issues for op in issue.ops}
+    planned, missed = list(regressions(records, with_issues)), []
+    for number, group in enumerate(batches(planned, records)):
+        tests = {r["test"] for r in records if r.get("subject") in group}
+        out = f"planted-{number}"
+        options = [f"--out={out}", "--scan-shrink-seconds=0", "-p", "no:cacheprovider"]
+        autoscan(folder, out, *scan, *sorted(tests), *options, planted=group)
+        red = {r["subject"] for r in records_in(folder / out) if r["status"] == "failed"}
+        missed += [(op, fault) for op, fault in group.items() if op not in red]
+    for has_issue, words in ((True, "with"), (False, "without")):
+        own = [each for each in planned if (each[0] in with_issues) == has_issue]
+        red = len(own) - len(set(own) & set(missed))
+        print(f"In operators {words} an accepted issue: {red} of {len(own)} turned it red")
+    print(*(f"  missed: {fault} in {op}" for op, fault in missed), sep="\n")
+    return len(planned) - len(missed) >= WANTED_SHARE * REGRESSIONS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("device", choices=BACKENDS)
+    parser.add_argument("--shard", default="1/1", metavar="I/N", help="a sample of the items")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and keep the logs")
+    arguments = parser.parse_args()
+    table, jobs = f"nnadapter.{arguments.device}", arguments.jobs
+    scan = ["scan", f"--place={table}", f"--scan-shard={arguments.shard}", "-q", "--tb=no"]
+    scan.append(f"--numprocesses={jobs if jobs > 1 else 0}")
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        (folder / "places.toml").write_text(
+            f'[{table}]\nbackend = "planted_device:{BACKENDS[arguments.device]}"\n'
+            f"pythonpath = [{json.dumps(str(Path(__file__).absolute().parent))}]\n"
+        )
+        return 0 if bring_up(folder, scan, jobs) and plant(folder, scan, table) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

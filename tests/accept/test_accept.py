@@ -1,0 +1,64 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+from support import case_of, device
+
+from autoscan import Place
+from autoscan.accept.acceptor import Acceptor, CannotAccept
+from autoscan.accept.file import AcceptedFile, Entry
+from autoscan.cli import main
+
+PLACE = Place.parse("nnadapter.d-fp32-nchw-t1")
+NEG = "g (float[{0}] x) => (float[{0}] y) {{ y = Neg(x) }}"
+
+
+def check(engine, size):
+    case, inputs = case_of(NEG.format(size))
+    return engine.check(case, PLACE, inputs)
+
+
+def accepted(engine, size):
+    acceptor = Acceptor(engine, AcceptedFile(engine.config.accepted_file))
+    acceptor.accept(check(engine, size))
+    return [tomllib.loads(entry.text) for entry in acceptor.file.entries]
+
+
+def test_an_issue_covers_only_the_sizes_and_values_that_were_seen_to_fail(engine_with):
+    engine = engine_with(device("d", "zeros", extra="max_elements = 64", min_size=9))
+    ((issue,),) = (entry["issue"] for entry in accepted(engine, 10))
+    assert issue["when"].startswith("X.size >= 9")
+    assert issue["wrong_values"] == [0]
+    assert [check(engine, size).verdict for size in (8, 30)] == ["match", "known"]
+
+
+def test_an_operator_that_never_works_is_one_gap(engine_with):
+    engine = engine_with(device("d", "unsupported", extra="gaps = []", min_size=0))
+    gap = {"title": "It lacks Neg", "backend": "nnadapter.d", "ops": ["Neg"]}
+    assert accepted(engine, 3) == [{"gap": [gap]}]
+
+
+def test_no_entry_is_written_whose_reproducer_passes(engine_with, monkeypatch):
+    engine = engine_with(device("d", "zeros", extra="max_elements = 16", min_size=9))
+    too_small = f'<ir_version: 10, opset_import: ["" : 21]> {NEG.format(1)}'
+    monkeypatch.setattr(
+        "autoscan.accept.acceptor.reproducers", lambda _: [{"reproducer": too_small}]
+    )
+    with pytest.raises(CannotAccept, match="its reproducer"):
+        accepted(engine, 10)
+
+
+@pytest.mark.parametrize("text", ['a "b" \\d', "it's\n'''", "x\n[[gap]]\ny", "\x00\x7f é😀"])
+def test_any_text_survives_the_file(tmp_path, text):
+    file = AcceptedFile(tmp_path / "a.toml")
+    file.entries.append(Entry.of("gap", {"title": text, "backend": "d"}))
+    file.save()
+    assert [entry.rule.title for entry in AcceptedFile(file.path).entries] == [text]
+
+
+def test_a_wrong_call_writes_nothing(project, capsys):
+    Path("results.json").write_text('{"format": 1, "results": []}')
+    for words in ([], ["nowhere"], [".", "--only", "Conv"]):
+        assert main(["accept", *words]) == 2
+    assert "--only Conv selects no failure" in capsys.readouterr().err
+    assert not Path("autoscan-accepted.toml").exists()
