@@ -17,6 +17,7 @@ COMMANDS = (
     "scan",
     "accept",
     "check",
+    "precision",
     "replay",
     "bisect",
     "fuzz",

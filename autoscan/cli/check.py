@@ -51,7 +51,6 @@ def run(arguments: argparse.Namespace) -> int:
     model = _load(arguments)
     print(headline(model), flush=True)
     results = [Result(str(arguments.model), place) for place in places]
-    rows = []
     with (
         Engine(config, use_known=not arguments.no_known, timed=arguments.timing) as engine,
         ResultsFile(arguments.out, {"command": "check", "seed": arguments.seed}) as file,
@@ -60,28 +59,27 @@ def run(arguments: argparse.Namespace) -> int:
         scan = ModelScan(
             engine, arguments.out, arguments.seed, arguments.reduce_seconds, say=progress.say
         )
-        for result in results:
-            rows.append(_row(result, scan.run(model, result), arguments.timing))
-            file.add(record := result.record())
-            if result.failures:
-                print(f"\n{result.conclusion()[1]}", flush=True)
-            for line in model_summary(record):
-                print(line, flush=True)
-    times = ["compile", "run"] if arguments.timing else []
-    header = [
-        "place",
-        "verdict",
-        "worst error",
-        "of its bound",
-        "nodes",
-        "elements",
-        "SNR",
-        *times,
-        "",
-    ]
-    remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
-    print("", *aligned([header, *rows]), *remarks, sep="\n")
+        rows = [check_model(scan, model, result, file) for result in results]
+    print(*table_of(rows, results, timed=arguments.timing), sep="\n")
     return exit_status(results)
+
+
+def check_model(scan: ModelScan, model: Model, result: Result, file: ResultsFile) -> list[str]:
+    """On one place. Prints the details, and gives the row for the table."""
+    checks = scan.run(model, result)
+    file.add(record := result.record())
+    if result.failures:
+        print(f"\n{result.conclusion()[1]}", flush=True)
+    for line in model_summary(record):
+        print(line, flush=True)
+    return _row(result, checks, scan.engine.timed)
+
+
+def table_of(rows: list[list[str]], results: list[Result], *, timed: bool = False) -> list[str]:
+    times = ["compile", "run"] if timed else []
+    header = ["place", "verdict", "worst error", "of its bound", "nodes", "elements", "SNR"]
+    remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
+    return ["", *aligned([[*header, *times, ""], *rows]), *remarks]
 
 
 def _load(arguments: argparse.Namespace) -> Model:

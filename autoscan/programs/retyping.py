@@ -46,25 +46,27 @@ def _retype(graph: onnx.GraphProto, dtype: np.dtype[Any], opset: int) -> None:
             info.type.tensor_type.elem_type = code
     for weight in graph.initializer:
         if weight.name not in staying:
-            _retype_tensor(weight, dtype)
+            retype_tensor(weight, dtype)
     for node in graph.node:
         for inner in subgraphs(node):
             _retype(inner, dtype, opset)
-        if staying.intersection(node.output):
-            continue
-        if node.op_type == "ConstantOfShape" and not node.attribute:
-            zero = numpy_helper.from_array(np.zeros(1, np.float32))
-            node.attribute.append(onnx.helper.make_attribute("value", zero))
-        for attribute in node.attribute:
-            if attribute.name in ("value_float", "value_floats"):
-                value = np.array(onnx.helper.get_attribute_value(attribute), np.float32)
-                attribute.CopyFrom(
-                    onnx.helper.make_attribute("value", numpy_helper.from_array(value))
-                )
-            if attribute.HasField("t"):
-                _retype_tensor(attribute.t, dtype)
-            elif attribute.name in _TYPE_ATTRIBUTES and attribute.i == _FLOAT:
-                attribute.i = code
+        if not staying.intersection(node.output):
+            retype_node(node, dtype)
+
+
+def retype_node(node: onnx.NodeProto, dtype: np.dtype[Any]) -> None:
+    """Changes the attributes that make its result float32."""
+    if node.op_type == "ConstantOfShape" and not node.attribute:
+        zero = numpy_helper.from_array(np.zeros(1, np.float32))
+        node.attribute.append(onnx.helper.make_attribute("value", zero))
+    for attribute in node.attribute:
+        if attribute.name in ("value_float", "value_floats"):
+            value = np.array(onnx.helper.get_attribute_value(attribute), np.float32)
+            attribute.CopyFrom(onnx.helper.make_attribute("value", numpy_helper.from_array(value)))
+        if attribute.HasField("t"):
+            retype_tensor(attribute.t, dtype)
+        elif attribute.name in _TYPE_ATTRIBUTES and attribute.i == _FLOAT:
+            attribute.i = onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def _float32_only(graph: onnx.GraphProto, opset: int) -> set[str]:
@@ -78,7 +80,7 @@ def _float32_only(graph: onnx.GraphProto, opset: int) -> set[str]:
     }
 
 
-def _retype_tensor(tensor: onnx.TensorProto, dtype: np.dtype[Any]) -> None:
+def retype_tensor(tensor: onnx.TensorProto, dtype: np.dtype[Any]) -> None:
     if tensor.data_type == _FLOAT and is_on_disk(tensor):
         convert_on_reading(tensor, dtype)
     elif tensor.data_type == _FLOAT:

@@ -47,13 +47,11 @@ def choose_cuts(flow: Dataflow, has_reference: Callable[[onnx.NodeProto], bool])
         operands = [name for name in flow.values_read(position) if name not in flow.fixed]
         if not has_reference(node):
             cuts.update(operands, results)
-        elif flow.fixed.issuperset(results):
-            continue
-        if is_random(node) or quantises(node):
+        if is_random(node) or (quantises(node) and operands):
             cuts.update(results)
         if is_layer(node) or is_jump(node):
             cuts.update(_before_leading_in(flow, name) for name in operands)
-        for name in results:
+        for name in results if node.op_type != "Constant" else ():
             readers = flow.readers[name]
             if readers and not any(name in flow.values_read(reader) for reader in readers):
                 cuts.add(name)  # no other tensor would show its values

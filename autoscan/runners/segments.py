@@ -105,7 +105,9 @@ class Surveyor:
             self._cuts |= self._finer
             self._pass()
         survey.unreferenced = self._walk.unreferenced
-        live = set(self._flow.order)
+        flow, live = self._flow, set(self._flow.order)
+        read = {name for position in survey.compared for name in flow.reads[position]}
+        survey.compared |= {flow.producers[name] for name in read if flow.is_literal(name)}
         for position in range(len(self._flow.nodes)):
             if position in survey.compared:
                 survey.omitted.pop(position, None)

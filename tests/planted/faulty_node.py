@@ -1,22 +1,35 @@
-"""ONNX Runtime with one node's result scaled: `options = {node = "its name or output"}`.
+"""ONNX Runtime with some nodes' results scaled: `options = {node = "names or outputs"}`.
 
-With `needs`, only where that other node is in the graph too, like a faulty fusion.
+With `steps`, that many are added instead. With `needs`, it is wrong only where that other node is
+in the graph too, like a faulty fusion, and with `uncut` only in a graph of one output.
+`lacks` is an operator that it refuses.
 """
 
 import numpy as np
 import onnx
+from onnx.helper import make_node
 from planted import faulty_backend
 
 
-def prepare(model, node, factor=1.01, needs=""):
+def prepare(model, node="", factor=1.01, steps=0, needs="", uncut=False, lacks=""):
     changed = onnx.ModelProto()
     changed.CopyFrom(model)
     graph = changed.graph
-    positions = {name: i for i, each in enumerate(graph.node) for name in (each.name, *each.output)}
-    if node in positions and (not needs or needs in positions):
-        hit = graph.node[positions[node]]
-        scale = onnx.helper.make_node("Mul", ["unscaled", "factor"], hit.output[:1])
-        hit.output[0] = "unscaled"
-        graph.node.insert(positions[node] + 1, scale)
-        graph.initializer.append(onnx.numpy_helper.from_array(np.float32(factor), "factor"))
+    if any(each.op_type == lacks for each in graph.node):
+        raise NotImplementedError(f"there is no {lacks} here")
+    names = {name for each in graph.node for name in (each.name, *each.output)}
+    if (needs and needs not in names) or (uncut and graph.output[1:]):
+        node = ""
+    for position, hit in reversed(list(enumerate(graph.node))):
+        if {hit.name, *hit.output} & set(node.split()):
+            right, wide, wrong = (f"{name}{position}" for name in ("right", "wide", "wrong"))
+            fault = [
+                make_node("Cast", [right], [wide], to=onnx.TensorProto.FLOAT),
+                make_node("Add" if steps else "Mul", [wide, "fault"], [wrong]),
+                make_node("CastLike", [wrong, right], hit.output[:1]),
+            ]
+            hit.output[0] = right
+            for offset, each in enumerate(fault, position + 1):
+                graph.node.insert(offset, each)
+    graph.initializer.append(onnx.numpy_helper.from_array(np.float32(steps or factor), "fault"))
     return faulty_backend.prepare(changed)

@@ -1,0 +1,48 @@
+"""Small networks for the tests of models, and a way to check them."""
+
+import numpy as np
+import onnx
+
+from autoscan.engine.result import Result
+from autoscan.places import Place
+from autoscan.programs.feeding import InputWishes, generated_inputs
+from autoscan.programs.testdata import DataSet
+from autoscan.runners.models import Model, ModelScan
+
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> '
+
+
+def network(text, **weights):
+    model = onnx.parser.parse_model(text if text.startswith("<") else HEADER + text)
+    for name, value in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def mlp(depth, width=32, *, quantised=False):
+    """Layer n is m{n} = MatMul, a{n} = Add and r{n} = Relu; quantised, q{n} and d{n} follow."""
+    random, lines, weights, x = np.random.default_rng(0), [], {}, "x"
+    for n in range(depth):
+        weights[f"w{n}"] = random.normal(0, (2 / width) ** 0.5, (width, width)).astype(np.float32)
+        weights[f"b{n}"] = random.normal(0, 0.2, width).astype(np.float32)
+        lines.append(f"m{n} = MatMul({x}, w{n}) a{n} = Add(m{n}, b{n}) r{n} = Relu(a{n})")
+        x = f"r{n}"
+        if quantised:
+            lines.append(f"q{n} = QuantizeLinear({x}, s, z) d{n} = DequantizeLinear(q{n}, s, z)")
+            x, weights = f"d{n}", weights | {"s": np.float32(0.043), "z": np.uint8(3)}
+    signature = f"g (float[8,{width}] x) => (float[8,{width}] y)"
+    return network(f"{signature} {{ {' '.join(lines)} y = Neg({x}) }}", **weights)
+
+
+def planted(name, options):
+    return (
+        f'[nnadapter.{name}]\nonnx_backend = "planted.faulty_node"\n'
+        f'precisions = ["fp32", "fp16"]\noptions = {{{options}}}\n'
+    )
+
+
+def record_of(engine, proto, out, place="host-fp32-nchw-t1", **options):
+    model = Model(proto, [DataSet(generated_inputs(proto, InputWishes(), 0))], **options)
+    result = Result("model", Place.parse(place))
+    ModelScan(engine, out).run(model, result)
+    return result.record()
