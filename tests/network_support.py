@@ -20,16 +20,23 @@ def network(text, **weights):
 
 
 def mlp(depth, width=32, *, quantised=False):
-    """Layer n is m{n} = MatMul, a{n} = Add and r{n} = Relu; quantised, q{n} and d{n} follow."""
+    """Layer n is m{n} = MatMul, a{n} = Add and r{n} = Relu. Quantised, each MatMul is in QDQ."""
     random, lines, weights, x = np.random.default_rng(0), [], {}, "x"
     for n in range(depth):
-        weights[f"w{n}"] = random.normal(0, (2 / width) ** 0.5, (width, width)).astype(np.float32)
+        w = random.normal(0, (2 / width) ** 0.5, (width, width)).astype(np.float32)
         weights[f"b{n}"] = random.normal(0, 0.2, width).astype(np.float32)
-        lines.append(f"m{n} = MatMul({x}, w{n}) a{n} = Add(m{n}, b{n}) r{n} = Relu(a{n})")
-        x = f"r{n}"
         if quantised:
-            lines.append(f"q{n} = QuantizeLinear({x}, s, z) d{n} = DequantizeLinear(q{n}, s, z)")
-            x, weights = f"d{n}", weights | {"s": np.float32(0.043), "z": np.uint8(3)}
+            weights |= {f"k{n}": np.uint8(np.clip(np.rint(w * 128) + 128, 0, 255))}
+            weights |= {"s": np.float32(0.061), "t": np.float32(1 / 128), "z": np.uint8(128)}
+            lines.append(f"""
+                p{n} = QuantizeLinear({x}, s, z) d{n} = DequantizeLinear(p{n}, s, z)
+                w{n} = DequantizeLinear(k{n}, t, z) exact{n} = MatMul(d{n}, w{n})
+                q{n} = QuantizeLinear(exact{n}, s, z) m{n} = DequantizeLinear(q{n}, s, z)""")
+        else:
+            weights[f"w{n}"] = w
+            lines.append(f"m{n} = MatMul({x}, w{n})")
+        lines.append(f"a{n} = Add(m{n}, b{n}) r{n} = Relu(a{n})")
+        x = f"r{n}"
     signature = f"g (float[8,{width}] x) => (float[8,{width}] y)"
     return network(f"{signature} {{ {' '.join(lines)} y = Neg({x}) }}", **weights)
 

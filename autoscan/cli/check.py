@@ -11,6 +11,7 @@ from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check, Verdict
 from autoscan.oracle import Comparison, Tolerance
+from autoscan.oracle.results import share_compared
 from autoscan.places import Selection, load_config
 from autoscan.report.models import model_summary
 from autoscan.report.results import ResultsFile
@@ -77,7 +78,16 @@ def check_model(scan: ModelScan, model: Model, result: Result, file: ResultsFile
 
 def table_of(rows: list[list[str]], results: list[Result], *, timed: bool = False) -> list[str]:
     times = ["compile", "run"] if timed else []
-    header = ["place", "verdict", "worst error", "of its bound", "nodes", "elements", "SNR"]
+    header = [
+        "place",
+        "verdict",
+        "worst error",
+        "of its bound",
+        "nodes",
+        "elements",
+        "compared",
+        "SNR",
+    ]
     remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
     return ["", *aligned([[*header, *times, ""], *rows]), *remarks]
 
@@ -98,11 +108,11 @@ def _coverage(result: Result, comparisons: list[Comparison]) -> list[str]:
     """The nodes and elements that were compared, and the SNR of the worst output."""
     nodes = result.extra.get("nodes")
     compared = sum(each.compared for each in comparisons)
-    total = compared + sum(each.masked for each in comparisons)
     snr = result.extra.get("output_snr_db")
     return [
         f"{nodes['compared']:,} of {nodes['total']:,}" if nodes else "-",
-        f"{compared:,}" if compared == total else f"{compared:,} of {total:,}",
+        f"{compared:,}",
+        share_compared(compared, sum(each.masked for each in comparisons)),
         "-" if snr is None else f"{snr:.0f} dB",
     ]
 

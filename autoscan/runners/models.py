@@ -141,7 +141,7 @@ class ModelScan:
         elif evidence and evidence.fallback:
             verdict = Verdict.FALLBACK
             message = "; ".join(f"{axis}: {what}" for axis, what in evidence.fallback.items())
-        comparison = _in_total(whole.comparison, list(survey.comparisons.values()))
+        comparison = _in_total(whole.comparison, survey, flow)
         return replace(
             whole,
             verdict=verdict,
@@ -172,18 +172,21 @@ def _doubt(whole: Check, survey: Survey, flow: Dataflow) -> str:
     return ""
 
 
-def _in_total(uncut: Comparison | None, segments: Sequence[Comparison]) -> Comparison | None:
-    """The elements of all segments. The worst error is that of the outputs, if they were judged."""
-    if not segments:
+def _in_total(uncut: Comparison | None, survey: Survey, flow: Dataflow) -> Comparison | None:
+    """The elements of all segments. The worst error is that of the outputs."""
+    if not (segments := survey.comparisons.values()):
         return uncut
     judged = [each for each in segments if each.verdict == "match"]
-    outputs = [uncut] if uncut and uncut.verdict == "match" else []
+    outputs = [survey.comparisons[name] for name in flow.outputs if name in survey.comparisons]
+    if uncut and uncut.verdict == "match":
+        outputs = [uncut]
     return Comparison(
         "match",
         compared=sum(each.compared for each in segments),
         masked=sum(each.masked for each in segments),
-        worst_error=max((each.worst_error for each in outputs or judged), default=0.0),
+        worst_error=max((each.worst_error for each in outputs), default=0.0),
         worst_share=max((each.worst_share for each in (*outputs, *judged)), default=0.0),
+        allowed=uncut.allowed if uncut else (),
     )
 
 

@@ -121,7 +121,7 @@ class Surveyor:
 
     def _pass(self) -> None:
         flow, whole = self._flow, self._whole
-        self._walk = Walk(flow, whole.inputs, Limits.of(self._table))
+        self._walk = Walk(flow, whole.inputs, Limits.of(self._table), allow=self._table.allow)
         self._inexact: set[str] = set()
         self._wide: set[str] = set()
         self._finer: set[str] = set()
@@ -310,7 +310,9 @@ class Surveyor:
             return replace(comparison, verdict="disputed", difference=None, reason=alone.message)
         if alone.verdict is not Verdict.KNOWN and not (alone.failed and alone.comparison):
             # A backend may read a tensor in more digits than it shows of it.
-            expected = alone.case.reference.expect(feeds, errors=_last_digits(feeds))
+            expected = alone.case.reference.expect(
+                feeds, errors=_last_digits(feeds), allow=self._table.allow
+            )
             if (blurred := self._against(expected, actual[name])).agrees:
                 return replace(blurred, verdict="match")
             if self._whole.failed:

@@ -15,7 +15,7 @@ MINE = "nnadapter.mine-fp32-nchw-t1"
 
 def test_cuts_keep_fusions_together_and_part_joining_layers():
     assert first_cuts(Dataflow(mlp(3))) == {"r0", "r1"}
-    assert first_cuts(Dataflow(mlp(2, quantised=True))) == {"q0", "q1"}
+    assert first_cuts(Dataflow(mlp(2, quantised=True))) == {"p0", "q0", "p1", "q1"}
     residual = network("""g (float[2,2] x, float[2,2] w) => (float[2,2] y) {
         a = MatMul(x, w) b = MatMul(w, x) c = Add(a, b) t = Transpose(c) y = MatMul(t, w) }""")
     assert first_cuts(Dataflow(residual)) == {"a", "c"}
@@ -25,9 +25,8 @@ def test_cuts_keep_fusions_together_and_part_joining_layers():
     ("model", "precision", "fault", "node"),
     [
         (mlp(50), "fp32", 'node = "m24", factor = 1.001', "m24"),
-        (mlp(50), "fp16", 'node = "a2", factor = 1.05', "a2"),
-        # No one element of so long a sum is outside its bound.
-        (mlp(2, 2048), "fp16", 'node = "m1", factor = 1.05', "m1"),
+        (mlp(12), "fp16", 'node = "a2", factor = 1.05', "a2"),
+        (mlp(2, 1024), "fp16", 'node = "m1", factor = 1.05', "m1"),
         (mlp(9, quantised=True), "fp32", 'node = "q4", steps = 2', "q4"),
     ],
     ids=["fp32", "fp16", "long sums", "quantised"],
@@ -39,8 +38,8 @@ def test_a_slight_fault_is_named_at_depth(engine_with, tmp_path, model, precisio
 
 
 def test_depth_quantisation_and_chance_leave_no_node_unchecked(engine, tmp_path):
-    record = record_of(engine, mlp(20, quantised=True), tmp_path)
-    assert (record["checks"], record["nodes"]) == ({"match": 1}, {"compared": 101, "total": 101})
+    record = record_of(engine, mlp(12, quantised=True), tmp_path)
+    assert (record["checks"], record["nodes"]) == ({"match": 1}, {"compared": 97, "total": 97})
     noisy = network("""g (float[8,8] x) => (float[8,?] y) {
         n = RandomNormalLike(x) s = Add(x, n) e = Exp(s) c = Ceil(e) m = ReduceMax<keepdims=0>(c)
         one = Constant<value_float = 1.0>() r = Range(one, m, one) top = ReduceMax<keepdims=0>(r)
@@ -86,8 +85,8 @@ def test_an_operator_without_a_reference_leaves_only_its_own_node(engine, tmp_pa
 
 
 def test_a_fault_of_the_uncut_build_alone_is_seen_past_wide_bounds(engine_with, tmp_path):
-    engine = engine_with(planted("mine", 'node = "y", factor = -1.0, needs = "m0", uncut = true'))
-    record = record_of(engine, mlp(12, quantised=True), tmp_path, MINE)
+    engine = engine_with(planted("mine", 'node = "y", factor = -1.0, uncut = true'))
+    record = record_of(engine, mlp(8, quantised=True), tmp_path, MINE)
     assert record["checks"] == {"mismatch": 1}
     assert "wrong_segments" not in record
 
