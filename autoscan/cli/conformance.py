@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
                     progress.say(f"{place}: {done // 100 * 100} of {len(tests)} tests done")
                     results.append(_run_test(engine, test, place, arguments))
                     file.add(results[-1].record())
-        remarks = engine.take_remarks()
+    remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
     if results:
         print(*_by_operator(results), "", *_by_place(results), *remarks, sep="\n")
     for line in terminal.failures([result.record() for result in results], arguments.out):
@@ -86,6 +86,7 @@ def _run_test(
         result.unavailable = f"disputed: {check.message}"  # no fault of the backend: a skip
     elif check.verdict is Verdict.KNOWN:
         result.extra["known_failure"] = "wrong result" if check.symptom else "no result"
+    engine.annotate(result)
     return result
 
 

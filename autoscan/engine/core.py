@@ -158,11 +158,15 @@ class Engine:
             return False
         return any(self.pool.screen(place, [case.model.SerializeToString()]))
 
-    def take_remarks(self) -> dict[str, None]:
-        """Those since the last call, such as that a known issue is fixed."""
-        remarks = dict.fromkeys(self.matcher.remarks)
+    def annotate(self, result: Result) -> None:
+        """With the remarks since the last call, such as that a known issue is fixed, and with
+        its issues' titles: a report may be made where the user's files are not."""
+        result.remarks |= dict.fromkeys(self.matcher.remarks)
         self.matcher.remarks.clear()
-        return remarks
+        if result.known:
+            result.known_titles |= {
+                i.id: i.title for i in self.known.issues if i.id in result.known
+            }
 
     def _execute(self, case: Case, place: Place, inputs: Feeds) -> Execution:
         case.reference.limits = Limits.of(self.config.tables[place.table])

@@ -32,6 +32,7 @@ class Result:
     failed_checks: int = 0
     checks: Counter[Verdict] = field(default_factory=Counter)
     known: Counter[str] = field(default_factory=Counter)
+    known_titles: dict[str, str] = field(default_factory=dict)
     # The first message of each verdict that is neither a match nor a failure.
     reasons: dict[Verdict, str] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
@@ -98,7 +99,8 @@ class Result:
     def counts(self) -> dict[str, Any]:
         """What a campaign stores between its runs."""
         sets = {"ops": self.ops, "covered": self.features_covered, "wanted": self.features_wanted}
-        plain = {name: getattr(self, name) for name in (*_COUNTS, "checks", "known", "reasons")}
+        names = (*_COUNTS, "checks", "known", "known_titles", "reasons")
+        plain = {name: getattr(self, name) for name in names}
         return plain | {name: sorted(each) for name, each in sets.items()}
 
     @classmethod
@@ -107,6 +109,7 @@ class Result:
         vars(result).update({name: int(counts[name]) for name in _COUNTS})
         result.checks.update({Verdict(name): int(n) for name, n in counts["checks"].items()})
         result.reasons = {Verdict(name): why for name, why in counts["reasons"].items()}
+        result.known_titles = dict(counts.get("known_titles", {}))
         result.features_covered = set(counts["covered"])
         result.features_wanted = set(counts["wanted"])
         return result
@@ -147,6 +150,7 @@ class Result:
             "signatures": [failure.facts["signature"] for failure in self.failures],
             "matched_programs": self.matched_programs,
             "known": dict(self.known),
+            "known_titles": self.known_titles,
             "reasons": {str(verdict): text for verdict, text in self.reasons.items()},
             "notes": list(self.notes),
             "remarks": list(self.remarks),

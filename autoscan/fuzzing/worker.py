@@ -54,7 +54,7 @@ def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
     ) as error:  # one odd program must not end hours of work; it fails them at the end
         where = traceback.extract_tb(error.__traceback__)[-1]
         outcome.fault = f"{type(error).__name__} in {where.name}: {first_line(str(error))}"
-    outcome.result.remarks |= engine.take_remarks()
+    engine.annotate(outcome.result)
     outcome.seconds += time.monotonic() - started
     return outcome
 

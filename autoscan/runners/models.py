@@ -67,7 +67,7 @@ class ModelScan:
         if model.flow.is_too_large:
             has_stored = any(data.outputs for data in model.data_sets)
             result.remarks[_IN_PARTS + " Its stored outputs were not used." * has_stored] = None
-        result.remarks |= engine.take_remarks()
+        engine.annotate(result)
         result.extra |= _account(cases[0].flow, surveys)
         if surveys[0].values:
             self.say(f"{place}: measuring the error against float64")

@@ -96,7 +96,7 @@ class Scan:
                 while not self._must_stop and (batch := next(batches, None)):
                     self._try(batch)
         finally:
-            self.result.remarks |= self.engine.take_remarks()
+            self.engine.annotate(self.result)
         if self._sample.rejected and not self.result.checks:
             self._leave_out(self._sample.rejected.most_common(1)[0][0])
         elif self.subject.programs and not self.result.programs:

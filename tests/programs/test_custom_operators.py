@@ -109,6 +109,7 @@ def test_places_toml_names_the_module_for_commands_and_known_issues(project, cap
     )
     main(["check", "model.onnxtxt", "--place", OFF])
     assert list(results_in(project.path)[OFF]["known"]) == ["silu-off"]
+    assert results_in(project.path)[OFF]["known_titles"] == {"silu-off": "Silu is off"}
 
 
 def test_an_operator_of_onnx_runtime_matches_its_reference(engine):
