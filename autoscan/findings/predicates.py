@@ -18,6 +18,9 @@ from autoscan.programs.schemas import custom_schema, operator_names, schema_of, 
 from autoscan.programs.surgery import constant_names
 from autoscan.values import Array, Value, is_float, tensors_in
 
+# Its own limit of 10,000 would make a condition on `values` fail for any large tensor.
+simpleeval.MAX_COMPREHENSION_LENGTH = 1 << 24
+
 _BUILTINS = (abs, all, any, bool, enumerate, float, int, len, max, min, range, round, sorted, sum)
 _FUNCTIONS: dict[str, Any] = {
     function.__name__: function
