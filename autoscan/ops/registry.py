@@ -22,6 +22,7 @@ from autoscan.programs.schemas import Parameter, Schema, schema_of, versions_of
 
 OLDEST_OPSET = 9
 PER_CHANNEL_OPSET = 13
+NO_KERNEL = "it has no kernel of its own"
 CHANNEL_LAYOUTS = (DataLayoutType.NHWC, DataLayoutType.NCHW4c, DataLayoutType.NC1HWC0)
 IMAGE_LAYOUTS = (DataLayoutType.ImageDefault, DataLayoutType.ImageFolder)
 FRACTAL_LAYOUTS = (DataLayoutType.FractalZN, DataLayoutType.FractalZZ, DataLayoutType.FractalNZ)

@@ -7,6 +7,7 @@ import onnx
 
 from autoscan.ops import NodeBuilder, Tensor, spec
 from autoscan.ops.operands import INDEX_DTYPES, joinable, partition, set_axis
+from autoscan.ops.registry import NO_KERNEL
 from autoscan.values import BFLOAT16
 
 NO_CONSTANT_SEQUENCE = {"input_sequence constant": "an initializer cannot be a sequence"}
@@ -56,13 +57,13 @@ def _set_position(node: NodeBuilder, length: int, last: int) -> None:
     node.literal("position", node.draw.signed(position, length) if position < length else position)
 
 
-@spec("SequenceConstruct")
+@spec("SequenceConstruct", stays_small=NO_KERNEL)
 def sequence_construct(node: NodeBuilder) -> list[str]:
     tensors = [node.connect("inputs", tensor) for tensor in members(node)]
     return unpacked(node, node.finish()[0], len(tensors))
 
 
-@spec("SequenceEmpty")
+@spec("SequenceEmpty", stays_small=NO_KERNEL)
 def sequence_empty(node: NodeBuilder) -> list[str]:
     node.set_or_default("dtype", node.dtype, np.dtype(np.float32))
     tensors = members(node) if node.draw.chance(0.7) else []
@@ -72,18 +73,18 @@ def sequence_empty(node: NodeBuilder) -> list[str]:
     return unpacked(node, sequence, len(tensors))
 
 
-@spec("SequenceAt", omits=NO_CONSTANT_SEQUENCE)
+@spec("SequenceAt", omits=NO_CONSTANT_SEQUENCE, stays_small=NO_KERNEL)
 def sequence_at(node: NodeBuilder) -> None:
     length = _connect_sequence(node)
     _set_position(node, length, length - 1)
 
 
-@spec("SequenceLength", omits=NO_CONSTANT_SEQUENCE)
+@spec("SequenceLength", omits=NO_CONSTANT_SEQUENCE, stays_small=NO_KERNEL)
 def sequence_length(node: NodeBuilder) -> None:
     _connect_sequence(node, may_be_empty=True)
 
 
-@spec("SequenceErase", omits=NO_CONSTANT_SEQUENCE)
+@spec("SequenceErase", omits=NO_CONSTANT_SEQUENCE, stays_small=NO_KERNEL)
 def sequence_erase(node: NodeBuilder) -> list[str]:
     length = _connect_sequence(node)
     if node.draw.chance(0.75):
@@ -91,7 +92,7 @@ def sequence_erase(node: NodeBuilder) -> list[str]:
     return unpacked(node, node.finish()[0], length - 1)
 
 
-@spec("SequenceInsert", omits=NO_CONSTANT_SEQUENCE)
+@spec("SequenceInsert", omits=NO_CONSTANT_SEQUENCE, stays_small=NO_KERNEL)
 def sequence_insert(node: NodeBuilder) -> list[str]:
     length = _connect_sequence(node, may_be_empty=True)
     node.input("tensor", max_elements=512, dtype=node.dtype)
@@ -112,7 +113,7 @@ def concat_from_sequence(node: NodeBuilder) -> None:
     node.connect("input_sequence", node.graph.op("SequenceConstruct", x, *others))
 
 
-@spec("SplitToSequence")
+@spec("SplitToSequence", stays_small=NO_KERNEL)
 def split_to_sequence(node: NodeBuilder) -> list[str]:
     x = node.input("input", rank=(1, 4), max_elements=512)
     size = x.shape[set_axis(node, x.rank, 0)]
@@ -156,7 +157,7 @@ def _wrapped(node: NodeBuilder, content: str) -> str:
     return node.graph.op("Optional", content)
 
 
-@spec("Optional")
+@spec("Optional", stays_small=NO_KERNEL)
 def optional(node: NodeBuilder) -> list[str]:
     if node.draw.chance(0.25):
         node.set("type", _element_type(node, of_sequence=node.draw.chance(0.3)))
@@ -174,7 +175,7 @@ def optional(node: NodeBuilder) -> list[str]:
     return [element] if length is None else unpacked(node, element, length)
 
 
-@spec("OptionalGetElement")
+@spec("OptionalGetElement", stays_small=NO_KERNEL)
 def optional_get_element(node: NodeBuilder) -> list[str]:
     content, length = _content(node)
     node.connect("input", _wrapped(node, content))
@@ -182,7 +183,7 @@ def optional_get_element(node: NodeBuilder) -> list[str]:
     return [element] if length is None else unpacked(node, element, length)
 
 
-@spec("OptionalHasElement")
+@spec("OptionalHasElement", stays_small=NO_KERNEL)
 def optional_has_element(node: NodeBuilder) -> None:
     if not node.draw.chance(0.4):
         node.connect("input", _wrapped(node, _content(node)[0]))

@@ -9,6 +9,7 @@ import onnx
 from autoscan.ops import NodeBuilder, Tensor, spec
 from autoscan.ops.families.containers import NO_CONSTANT_SEQUENCE, members, unpacked
 from autoscan.ops.operands import scalar, signed_axes
+from autoscan.ops.registry import NO_KERNEL
 from autoscan.programs.config import as_dtype
 from autoscan.programs.data import Shape
 from autoscan.programs.models import tensor_info
@@ -65,7 +66,7 @@ def _condition(node: NodeBuilder, shape: Shape = ()) -> Tensor:
     return node.graph.input(shape, name="cond", dtype=bool, constant=node.draw.chance(0.2))
 
 
-@spec("If", typed_by="outputs")
+@spec("If", typed_by="outputs", stays_small=NO_KERNEL)
 def if_(node: NodeBuilder) -> None:
     x = node.input("x", max_elements=512, loose=True)
     count = node.draw.one_of((1, 1, 1, 2, 3))
@@ -101,7 +102,7 @@ def _branch(node: NodeBuilder, x: Tensor, count: int, kinds: Sequence[str]) -> o
     return body.close()
 
 
-@spec("Loop", typed_by="v_initial")
+@spec("Loop", typed_by="v_initial", stays_small=NO_KERNEL)
 def loop(node: NodeBuilder) -> None:
     draw = node.draw
     x = node.input("x", rank=(0, 4), max_elements=256, loose=True)
@@ -148,7 +149,7 @@ def _end_loop(node: NodeBuilder, body: Body, *, needs_cond: bool) -> None:
     body.output(going, (), bool)
 
 
-@spec("Scan")
+@spec("Scan", stays_small=NO_KERNEL)
 def scan(node: NodeBuilder) -> None:
     draw, formal = node.draw, "initial_state_and_scan_inputs"
     x = node.input("x", rank=(1, 4), max_elements=256, loose=True)
@@ -183,7 +184,7 @@ def scan(node: NodeBuilder) -> None:
     node.outputs(*["final_state_and_scan_outputs"] * len(others))
 
 
-@spec("SequenceMap", omits=NO_CONSTANT_SEQUENCE)
+@spec("SequenceMap", omits=NO_CONSTANT_SEQUENCE, stays_small=NO_KERNEL)
 def sequence_map(node: NodeBuilder) -> list[str]:
     tensors = members(node, alike=True)
     shape = tensors[0].shape

@@ -10,6 +10,7 @@ from autoscan.programs.data import Shape, Values
 from autoscan.values import Array, is_float
 
 _MAX_IMAGE = 1024
+_MIRRORED, _CUBIC_MIRRORED = "reflects nearest or linear samples", "reflects cubic samples"
 
 
 def _positions(reach: float) -> Values:
@@ -22,7 +23,7 @@ def _positions(reach: float) -> Values:
     return Values(sampler=sample)
 
 
-@spec("GridSample")
+@spec("GridSample", costs={_MIRRORED: 10, _CUBIC_MIRRORED: 60})
 def grid_sample(node: NodeBuilder) -> None:
     draw = node.draw
     rank = (3, 5) if node.version >= 20 and draw.chance(0.4) else (4, 4)
@@ -40,8 +41,9 @@ def grid_sample(node: NodeBuilder) -> None:
     modes = [f"{prefix}linear", "nearest", f"{prefix}cubic"]
     # Truth values cannot be mixed, and a cubic may overshoot an integer type.
     allowed = modes if is_float(node.dtype) else modes[int(node.dtype.kind == "b") : 2]
-    node.set_or_default("mode", draw.one_of(allowed), modes[0])
-    node.maybe("padding_mode", ["zeros", "border", "reflection"], "zeros")
+    mode = node.set_or_default("mode", draw.one_of(allowed), modes[0])
+    padding = node.maybe("padding_mode", ["zeros", "border", "reflection"], "zeros")
+    node.note(_CUBIC_MIRRORED if mode == modes[2] else _MIRRORED, padding == "reflection")
     node.maybe("align_corners", [0, 1], 0)
 
 
@@ -88,7 +90,7 @@ def col2im(node: NodeBuilder) -> None:
     node.literal("block_shape", block)
 
 
-@spec("DeformConv")
+@spec("DeformConv", stays_small="its offsets would be too many")
 def deform_conv(node: NodeBuilder) -> None:
     draw = node.draw
     if node.is_free:

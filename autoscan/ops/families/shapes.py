@@ -6,18 +6,19 @@ import numpy as np
 
 from autoscan.ops import DoesNotFit, NodeBuilder, Tensor, spec, spec_of
 from autoscan.ops.operands import NEGATIVE_SINCE, set_shape, signed_axes
+from autoscan.ops.registry import NO_KERNEL
 from autoscan.programs.data import Shape
 
 # Importers keep a Shape's result symbolic, and have a path for it in each of these.
 _SHAPE_READERS = ("Gather", "Slice", "Concat", "Reshape", "Squeeze", "Unsqueeze", "Shape")
 
 
-@spec("Identity", "Size")
+@spec("Identity", "Size", stays_small=NO_KERNEL)
 def any_tensor(node: NodeBuilder) -> None:
     node.input(node.schema.inputs[0].name)
 
 
-@spec("Shape")
+@spec("Shape", stays_small=NO_KERNEL)
 def shape(node: NodeBuilder) -> list[str]:
     x = node.input("data")
     bounds = (*range(x.rank + 3), *range(-1, -x.rank - 3, -1))
