@@ -10,5 +10,8 @@ class TestRandomGraphs(AutoScanTest):
         targets = [TargetType.Host, TargetType.X86, TargetType.ARM, TargetType.OpenCL]
         self.enable_testing_on_place(targets, thread=[1, 4])
 
+    def collect_places(self, config):
+        return [*super().collect_places(config), *config.optimizers]
+
     def sample_program_configs(self, draw):
         return draw(random_graphs(precision=self.place.precision))

@@ -1,4 +1,4 @@
-"""Near misses of every pattern, through all of ONNX Runtime's optimisers at once."""
+"""Near misses of every pattern, through all of ONNX Runtime's optimisers, and ONNX-to-ONNX ones."""
 
 import pytest
 
@@ -12,6 +12,9 @@ class TestNearMisses(FusePassAutoScanTest):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.enable_testing_on_place(TargetType.Host)
+
+    def collect_places(self, config):
+        return [*super().collect_places(config), *config.optimizers]
 
     @pytest.mark.parametrize("pattern", sorted(all_patterns()))
     def test(self, pattern):

@@ -10,8 +10,8 @@ import onnx
 _OURS = Path(__file__).parents[1]
 # These call a user's backend directly. One that is written in C leaves no frame of its own.
 _CALLERS = [
-    _OURS / name
-    for name in ("backends/onnx_backend.py", "workers/forkserver.py", "workers/runs.py")
+    *(_OURS / "backends" / name for name in ("onnx_backend.py", "optimizer.py")),
+    *(_OURS / "workers" / name for name in ("forkserver.py", "runs.py")),
 ]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 # Both sides use these, so the blame goes to their caller.

@@ -16,6 +16,7 @@ from autoscan.engine.execution import Execution, Job, execute, execute_together,
 from autoscan.engine.known_issues import IssueMatcher
 from autoscan.engine.repeats import VARIES, repeats_alone, repeats_in_a_scan, worst_run
 from autoscan.engine.result import Result
+from autoscan.engine.rewrites import RewriteJudge
 from autoscan.engine.second_reference import SecondReference
 from autoscan.engine.timing import Timing, measure
 from autoscan.engine.verdicts import judge
@@ -225,11 +226,12 @@ class Engine:
             repeats = repeats_alone(self.pool, case, place, inputs) if self._repeats else Repeats()
             return repeated(self.pool, case, place, inputs, first, repeats)
 
-        return worst_run(
-            first,
-            lambda each: judge(self.pool, case, place, inputs, witness, table, each),
-            repeat,
-        )
+        def verdict(each: Execution) -> Check:
+            return judge(self.pool, case, place, inputs, witness, table, each)
+
+        if first.run and first.run.evidence.rewritten is not None:
+            return RewriteJudge(case, inputs, first, verdict, self.second_reference).check()
+        return worst_run(first, verdict, repeat)
 
     def home_of(
         self, issue: Issue, places: list[Place], *, prefer_own: bool = True

@@ -18,7 +18,7 @@ from autoscan.values import Value
 _WRONG, _SPECIAL = "Wrong results", "Wrong results on NaN, infinity or signed zero"
 _CRASHES, _REFUSALS = "Crashes and hangs", "Refusals of valid programs"
 _SECTIONS = {
-    _WRONG: "The program ran, and gave a wrong value, shape or type.",
+    _WRONG: "The program gave a wrong value, shape or type, or an optimiser gave a broken model.",
     _SPECIAL: "Some backends waive these on purpose; `special_values = false` turns them off.",
     _CRASHES: "The backend's process died, or gave no answer.",
     _REFUSALS: "The backend raised an exception. Features that it says it lacks are not listed.",
@@ -65,6 +65,8 @@ def findings_page(findings: Sequence[Finding]) -> str:
 def _section_of(check: Check) -> str:
     if check.verdict is Verdict.MISMATCH:
         return _SPECIAL if has_special_values(check) else _WRONG
+    if check.rewritten is not None:
+        return _WRONG
     return _REFUSALS if check.verdict is Verdict.ERROR else _CRASHES
 
 

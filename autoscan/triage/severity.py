@@ -38,6 +38,8 @@ class Severity(enum.StrEnum):
 
 def severity_of(check: Check, signature: Signature) -> Severity:
     """`check` is a canonical form, so it has no special value that it can do without."""
+    if check.verdict is Verdict.ERROR and check.rewritten is not None:
+        return Severity.WRONG  # the optimiser raised nothing, and gave a broken model
     if check.verdict is not Verdict.MISMATCH:
         return Severity.of_verdict(check.verdict)
     if check.symptom == "ops":
