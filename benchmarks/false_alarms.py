@@ -79,7 +79,10 @@ def main() -> int:
                             matched[table].add(op)
                         if is_alarm(check):
                             print(describe(check, str(engine.pool.info(place))), "\n", flush=True)
-            print(f"{total:,} checks after {time.monotonic() - started:.0f} s", flush=True)
+            seen = ", ".join(f"{len(ops)} operators on {table}" for table, ops in matched.items())
+            print(
+                f"{total:,} checks of {seen} after {time.monotonic() - started:.0f} s", flush=True
+            )
             if total == before:
                 sys.exit("Nothing was compared.")
     for table, count in counts.items():

@@ -147,7 +147,12 @@ def _self_describing(check: Check) -> onnx.ModelProto:
 def _bounds(check: Check, table: Table) -> dict[str, Any]:
     """For the n-th tensor among the outputs: how far it may be off, and where it is left open."""
     assert check.expectation
-    columns = (check.expectation.outputs, check.expectation.bounds, check.expectation.masks)
+    masks = check.expectation.masks
+    wrong = {d.output: d.wrong for d in (check.comparison.differences if check.comparison else ())}
+    for index, name in enumerate(check.expectation.names[: len(masks)]):
+        if (marked := wrong.get(name)) is not None:  # an impossible value is not left open
+            masks[index] = np.asarray(masks[index]) & ~marked
+    columns = (check.expectation.outputs, check.expectation.bounds, masks)
     tensors = ([t for value in column for t in tensors_in(value)] for column in columns)
     difference = check.comparison.difference if check.comparison else None
     share = difference.bound_share if difference else 1.0

@@ -6,6 +6,8 @@ from oracle_support import expect, floats, model_of, normal, run_ort
 from support import recorded_case
 
 from autoscan import Place
+from autoscan.findings import folders
+from autoscan.findings.checks import Case, Check
 from autoscan.oracle import Reference, compare, step
 from autoscan.programs.retyping import retyped, retyped_inputs
 from autoscan.report.terminal import check_counts
@@ -127,3 +129,13 @@ def test_the_origin_of_nan_is_named_though_another_output_matches(body, x, origi
     comparison = compare(expectation, expectation.outputs)
     assert (comparison.verdict, comparison.agrees) == ("disputed", True)
     assert origin in comparison.reason
+
+
+def test_a_saved_failure_does_not_leave_an_impossible_value_open(engine):
+    inputs = {"x": floats(INF, INF, 1), "a": np.zeros((), np.float32)}
+    case = Case(model_of("y = Clip(x, a)", inputs))
+    expectation, outputs = case.expect(inputs), [floats(-5, INF, 1)]
+    comparison = compare(expectation, outputs)
+    check = Check(case, HOST, inputs, "mismatch", expectation=expectation, comparison=comparison)
+    saved = folders._bounds(check, engine.config.tables["host"])
+    assert saved["open_0"].tolist() == [False, True, False]
