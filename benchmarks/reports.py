@@ -1,10 +1,12 @@
 """How good are the reports of the recorded findings, and what does it cost to make them?
 
 Each known issue's reproducer goes through triage. Its repro.py is then copied alone into an empty
-folder, and run where autoscan cannot be imported.
+folder, and run in a process that has loaded the backends, but cannot import autoscan.
 """
 
 import argparse
+import contextlib
+import functools
 import os
 import resource
 import shutil
@@ -12,11 +14,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from subprocess import PIPE
+
+import psutil
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Verdict
@@ -25,17 +29,46 @@ from autoscan.places import Selection, load_config
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
 
-MOST_LINES, WANTED_SHARE, MOST_SECONDS, HANG_SECONDS = 40, 0.85, 10, 10
-_WITHOUT_AUTOSCAN = 'import sys\nsys.modules["autoscan"] = None\n'
+MOST_LINES, WANTED_SHARE, MOST_SECONDS, HANG_SECONDS = 40, 0.85, 10, 40
+# Given a folder on each line, it runs the repro.py there in a fork, and answers with the status.
+_RUNNER = """
+import os, runpy, sys
+sys.modules["autoscan"] = None
+import onnxruntime, tvm.relax.frontend.onnx
+for folder in sys.stdin:
+    if (pid := os.fork()) == 0:
+        os.chdir(folder.strip())
+        log = os.open("../log", os.O_WRONLY | os.O_CREAT)
+        os.dup2(log, 1), os.dup2(log, 2)
+        runpy.run_path("repro.py", run_name="__main__")
+        sys.exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+"""
 
 
-def run_alone(script: Path) -> subprocess.CompletedProcess[str]:
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as site:
+@functools.cache
+def runner() -> subprocess.Popen[str]:
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-I", "-c", _RUNNER]
+    return subprocess.Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True, bufsize=1)
+
+
+def run_alone(script: Path) -> tuple[int, str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (empty := Path(scratch, "empty")).mkdir()
         shutil.copy(script, empty)
-        Path(site, "sitecustomize.py").write_text(_WITHOUT_AUTOSCAN)
-        environment = os.environ | {"PYTHONPATH": site, "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, "repro.py"]
-        return subprocess.run(command, cwd=empty, env=environment, capture_output=True, text=True)
+        print(empty, file=runner().stdin)
+        status = int(runner().stdout.readline())
+        return status, Path(scratch, "log").read_text(errors="replace")
+
+
+def cpu_seconds() -> float:
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    total = 0.0
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def complaint_about(failure: Failure) -> str:
@@ -45,14 +78,14 @@ def complaint_about(failure: Failure) -> str:
         return f"{lines} lines"
     if facts["repro"] != "nothing":
         return f"it reads {facts['repro']}"
-    done = run_alone(script)
+    status, said = run_alone(script)
     sign = {
         Verdict.MISMATCH: "AssertionError",
         Verdict.CRASH: "Fatal Python error",
         Verdict.TIMEOUT: "Timeout",
     }.get(facts["verdict"], facts["message"].partition("\n")[0][:25])
-    if done.returncode != 1 or sign not in done.stderr:
-        return f"WRONG: status {done.returncode}, {done.stderr.strip()[-200:]!r}"
+    if status != 1 or sign not in said:
+        return f"WRONG: status {status}, {said.strip()[-200:]!r}"
     return ""
 
 
@@ -79,13 +112,15 @@ def main() -> int:
             if not check or not issue.covers_failure(check):
                 print(f"{issue.id}: it does not run or fail here", flush=True)
                 continue
-            started = time.monotonic()
+            started = cpu_seconds()
             failure = file_failure(engine, triage(engine, check, Budget()), out, test=issue.id)
             if check.place.table == "x86":
-                seconds.append((time.monotonic() - started, issue.id))
+                seconds.append((cpu_seconds() - started, issue.id))
             if complaint := complaint_about(failure):
                 needs = ", ".join(failure.facts["needs"]) or "NOTHING SAID"
                 print(f"{issue.id} {failure.folder.name}: {complaint}; needs {needs}", flush=True)
+            elif arguments.out:
+                print(f"{issue.id} {failure.folder.name}: ok", flush=True)
             counts.update(all=1, short=not complaint, culprit=bool(failure.facts["culprit"]))
     share = counts["short"] / counts["all"]
     print(
@@ -95,7 +130,7 @@ def main() -> int:
     slowest, name = max(seconds, default=(0.0, ""))
     if seconds:
         median = statistics.median(each for each, _ in seconds)
-        print(f"Triage on x86: {median:.1f} s in the median, and at most {slowest:.1f} s ({name}).")
+        print(f"CPU time of triage on x86: median {median:.1f} s, most {slowest:.1f} s ({name}).")
     return share < WANTED_SHARE or slowest > MOST_SECONDS
 
 

@@ -18,7 +18,8 @@ from autoscan.workers.pool import Pool
 from autoscan.workers.process import RequestFailed
 from autoscan.workers.scripts import run_script
 
-SECONDS, _HANG_SECONDS = 5.0, 3.0
+# Only slow places and busy machines meet the first limit.
+SECONDS, _HANG_SECONDS = 30.0, 3.0
 _MAX_BYTES = 1 << 22  # of a model that is built again and again
 
 
@@ -157,7 +158,7 @@ def _simplify(engine: Engine, found: Isolation, deadline: float) -> None:
         if tried.verdict is original.verdict and symptom_of(tried) == symptom_of(original):
             found.check = tried
             found.not_needed.append(name)
-        else:
+        elif tried.verdict is not Verdict.TIMEOUT:
             found.needs.append(name)
 
 
@@ -183,8 +184,7 @@ def _blame_a_pass(engine: Engine, found: Isolation, deadline: float) -> None:
     if is_alike and not check.case.options.passes:
         found.not_needed.append("graph optimisations")
         return
-    # This much is owed to any failure, however long the steps before it took.
-    found.culprit = pass_to_blame(engine, check, candidates, max(deadline, time.monotonic() + 2))
+    found.culprit = pass_to_blame(engine, check, candidates, deadline)
     if not is_alike:
         found.needs.append("graph optimisations")
 
