@@ -1,15 +1,20 @@
 """What users stored must open in every later release. Never edit the samples: add a folder."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 
 from autoscan.cli import main
+from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.folders import load_failure
 from autoscan.findings.known import load_known_issues
 from autoscan.findings.predicates import GraphView
+from autoscan.fuzzing.state import State
+from autoscan.generate.features import Feature
 from autoscan.places import load_config
+from autoscan.triage.signature import Signature
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format1"
 
@@ -47,3 +52,21 @@ def test_results(tmp_path):
     (merged,) = json.loads((tmp_path / "results.json").read_text())["results"]
     (stored,) = json.loads((FORMAT_1 / "run" / "results.json").read_text())["results"]
     assert stored.items() <= merged.items()
+
+
+def test_a_campaign(tmp_path):
+    out = shutil.copytree(FORMAT_1 / "campaign", tmp_path / "out")
+    stored, state = json.loads((out / "fuzz.json").read_text()), State(out)
+    for entry, cause in zip(stored["causes"], state.causes, strict=True):
+        saved, first = load_failure(state.folder(entry["folder"])), cause.signatures[0]
+        verdict, message, symptom = (saved.facts[key] for key in ("verdict", "message", "symptom"))
+        check = Check(saved.case, saved.place, saved.inputs, Verdict(verdict), message, symptom)
+        today = Signature.of(check, first.backend)
+        assert first.kind == today.kind and first.ops == today.ops
+    features = set().union(*(cause.signatures[0].features for cause in state.causes))
+    assert Feature("Pad", "mode", "= reflect") in features
+    state.save()
+    again = json.loads((out / "fuzz.json").read_text())
+    assert again["format"] == 2 and again["progress"] == stored["progress"]
+    assert State(out).causes == state.causes
+    assert main(["report", str(out), "--out", str(tmp_path / "report")]) == 1
