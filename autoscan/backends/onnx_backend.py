@@ -77,7 +77,7 @@ class OnnxBackend(Backend):
         )
         top = sys.modules.get(self._path.replace(":", ".").partition(".")[0])
         file = Path(getattr(top, "__file__", None) or next(iter(getattr(top, "__path__", "/"))))
-        homes = (*self.table.import_first, self.table.folder, Path.cwd())
+        homes = (self.table.folder, Path.cwd())
         own = [folder for folder in homes if folder in file.parents[:2]][:1]
         lines = ["import pkgutil", *(f"import sys\nsys.path.append({str(f)!r})" for f in own)]
         build = f"prepared = pkgutil.resolve_name({self._path!r}).prepare({arguments})"

@@ -71,7 +71,7 @@ def isolate(engine: Engine, check: Check, *, flaky: bool = False) -> Isolation:
     if call:
         found.call, found.where = call, call.where
         found.needs += [call.needs] if call.needs else []
-        found.script = script_for(check, call, assertion, engine.config.tables[place.table].timeout)
+        found.script = script_for(check, call, assertion, engine.config.tables[place.table])
     elif not is_portable:
         found.needs.append("the test's own pass objects")
         found.script = replay_script("the test's own pass objects")

@@ -9,6 +9,7 @@ from autoscan.backends.protocol import PlainCall
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.folders import DATA_SET
 from autoscan.folders import tools_home
+from autoscan.places import Table
 from autoscan.programs.models import runtime_inputs
 from autoscan.triage.literals import assignment, model_source
 from autoscan.values import Value
@@ -54,7 +55,7 @@ def _runs(check: Check, call: PlainCall) -> bool:
     return call.run is not None and (check.built or not call.build)
 
 
-def script_for(check: Check, call: PlainCall, assertion: str, timeout: float) -> Script:
+def script_for(check: Check, call: PlainCall, assertion: str, table: Table) -> Script:
     model = model_source(check.case.model) or 'onnx.load(HERE / "model.onnx")'
     data = [f"model = {model}"]
     if _runs(check, call):
@@ -64,7 +65,7 @@ def script_for(check: Check, call: PlainCall, assertion: str, timeout: float) ->
             data.append(assignment(target, value) or f"{target} = {_loading(index, value)}")
     guard = {
         Verdict.CRASH: _FORK,
-        Verdict.TIMEOUT: f"faulthandler.dump_traceback_later({timeout:g}, exit=True)",
+        Verdict.TIMEOUT: f"faulthandler.dump_traceback_later({table.timeout:g}, exit=True)",
     }.get(check.verdict, "")
     files = any("(HERE /" in line for line in data)
     data[:0] = ["HERE = Path(__file__).parent"] * files
@@ -74,6 +75,12 @@ def script_for(check: Check, call: PlainCall, assertion: str, timeout: float) ->
     imports += ["from pathlib import Path"] * files
     imports += ["import numpy as np"] * ("np." in body) + ["import onnx"]
     imports += ["from numpy import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", body))
+    if folders := list(map(str, table.import_first)):
+        imports = [
+            "import sys",
+            f"sys.path[:0] = {folders!r}",
+            *(i for i in imports if i != "import sys"),
+        ]
     own = [line for line in _without_tools_home(call.imports).splitlines() if line not in imports]
     return Script("\n".join([*imports, *own]) + f"\n\n{body}\n", "folder" if files else "nothing")
 

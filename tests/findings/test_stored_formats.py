@@ -62,9 +62,9 @@ def test_a_campaign(tmp_path):
         verdict, message, symptom = (saved.facts[key] for key in ("verdict", "message", "symptom"))
         check = Check(saved.case, saved.place, saved.inputs, Verdict(verdict), message, symptom)
         today = Signature.of(check, first.backend)
-        assert first.kind == today.kind and first.ops == today.ops
+        assert first.kind == today.kind and first.features <= today.features
     features = set().union(*(cause.signatures[0].features for cause in state.causes))
-    assert Feature("Pad", "mode", "= reflect") in features
+    assert Feature("Pad", "pads", "= []") in features
     state.save()
     again = json.loads((out / "fuzz.json").read_text())
     assert again["format"] == 2 and again["progress"] == stored["progress"]

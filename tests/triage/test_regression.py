@@ -1,5 +1,7 @@
 """`autoscan bisect`, with releases of a planted backend in place of pip's."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,6 +58,8 @@ def test_it_runs_each_release_from_its_folder(engine_with, tmp_path, monkeypatch
     case, inputs = case_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     check = engine.check(case, Place.parse("nnadapter.lib-fp32-nchw-t1"), inputs)
     failure = file_failure(engine, triage(engine, check, Budget()), tmp_path)
+    assert subprocess.run([sys.executable, failure.folder / "repro.py"]).returncode == 1
+    assert str(tmp_path) not in (failure.folder / "issue.md").read_text()
     monkeypatch.setattr(bisect, "published_releases", lambda _: list(map(Version, RESULTS)))
     monkeypatch.setattr(bisect, "install_release", lambda _, version, __: tmp_path / str(version))
     assert main(["bisect", str(failure.folder)]) == 0
