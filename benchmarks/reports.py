@@ -32,16 +32,23 @@ from autoscan.triage.pipeline import Budget, triage
 MOST_LINES, WANTED_SHARE, MOST_SECONDS, HANG_SECONDS = 40, 0.85, 10, 40
 # Given a folder on each line, it runs the repro.py there in a fork, and answers with the status.
 _RUNNER = """
-import os, runpy, sys
+import gc, os, runpy, sys, traceback
 sys.modules["autoscan"] = None
 import onnxruntime, tvm.relax.frontend.onnx
+gc.freeze()
 for folder in sys.stdin:
     if (pid := os.fork()) == 0:
         os.chdir(folder.strip())
         log = os.open("../log", os.O_WRONLY | os.O_CREAT)
         os.dup2(log, 1), os.dup2(log, 2)
-        runpy.run_path("repro.py", run_name="__main__")
-        sys.exit(0)
+        try:
+            runpy.run_path("repro.py", run_name="__main__")
+        except SystemExit as stop:
+            os._exit(int(stop.code))
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)  # unloading the backends would take longer than the script
     print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 """
 
@@ -112,7 +119,7 @@ def main() -> int:
             if not check or not issue.covers_failure(check):
                 print(f"{issue.id}: it does not run or fail here", flush=True)
                 continue
-            started = cpu_seconds()
+            started = cpu_seconds() if check.place.table == "x86" else 0
             failure = file_failure(engine, triage(engine, check, Budget()), out, test=issue.id)
             if check.place.table == "x86":
                 seconds.append((cpu_seconds() - started, issue.id))

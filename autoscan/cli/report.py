@@ -11,7 +11,7 @@ from autoscan.report.page import page
 from autoscan.report.reading import load_run
 from autoscan.report.results import require_unused, write_results
 from autoscan.report.support import support_markdown
-from autoscan.report.terminal import listing, summary
+from autoscan.report.terminal import failures, listing, summary
 from autoscan.text import printable
 
 DEFAULT_OUT = "autoscan-report"
@@ -53,6 +53,7 @@ def _lines(report: Report, out: Path) -> list[str]:
     lines = summary(report.records)
     for title, rows in report.tables().items():
         lines += listing(title, rows)
+    lines += failures(report.records, out)
     ending = [
         *report.warnings[:_MAX_NOTICES],
         *report.holes,

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from autoscan.report.text import counted
+from autoscan.text import counted
 
 _EVERY_SECONDS = 60
 

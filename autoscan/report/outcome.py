@@ -29,7 +29,12 @@ class Report:
 
     @cached_property
     def failed(self) -> list[Record]:
-        return [record for record in self.records if record["status"] == "failed"]
+        """The most severe first."""
+        return sorted((r for r in self.records if r["status"] == "failed"), key=self._rank)
+
+    def _rank(self, record: Record) -> int:
+        ranks = (Severity.of_facts(self.failures[path].facts).rank for path in record["failures"])
+        return min(ranks, default=len(Severity))
 
     @cached_property
     def conclusion(self) -> tuple[int, str]:
@@ -61,7 +66,7 @@ class Report:
         if new:
             lists["New failures"] = [
                 (c.record, f"{c.what}: {self.why(c.record, c.new_paths)}")
-                for c in found["New failures"]
+                for c in sorted(found["New failures"], key=lambda c: self._rank(c.record))
             ]
         old = [(r, self.why(r, r["failures"])) for r in self.failed if id(r) not in new]
         return lists | {"Failed as before" if self.changes else "Failures": old}

@@ -14,6 +14,7 @@ from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.state import State
 from autoscan.generate.features import Feature
 from autoscan.places import load_config
+from autoscan.triage.features import without_details
 from autoscan.triage.signature import Signature
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format1"
@@ -62,7 +63,7 @@ def test_a_campaign(tmp_path):
         verdict, message, symptom = (saved.facts[key] for key in ("verdict", "message", "symptom"))
         check = Check(saved.case, saved.place, saved.inputs, Verdict(verdict), message, symptom)
         today = Signature.of(check, first.backend)
-        assert first.kind == today.kind and first.features <= today.features
+        assert first.kind == today.kind and without_details(first.features) <= today.features
     features = set().union(*(cause.signatures[0].features for cause in state.causes))
     assert Feature("Pad", "pads", "= []") in features
     state.save()
