@@ -90,7 +90,7 @@ def complaint_about(failure: Failure) -> str:
         Verdict.MISMATCH: "AssertionError",
         Verdict.CRASH: "Fatal Python error",
         Verdict.TIMEOUT: "Timeout",
-    }.get(facts["verdict"], facts["message"].partition("\n")[0][:25])
+    }.get(facts["verdict"], facts["message"].partition("\n")[0][:25].rstrip(":"))
     if status != 1 or sign not in said:
         return f"WRONG: status {status}, {said.strip()[-200:]!r}"
     return ""

@@ -5,6 +5,7 @@ and a picture), and the ids of its known issues. Never change it: add one for a 
 Its stored files are tested in findings/test_stored_formats.py.
 """
 
+import os
 import re
 import shlex
 import tarfile
@@ -17,10 +18,10 @@ from autoscan.cli import main
 from autoscan.findings.known import load_known_issues
 from autoscan.places import load_config
 
-# Every file is collected. Of the items, each class of test and each kind of backend runs.
+# Every file is imported and collected. These run; AUTOSCAN_TEST_ALL=1 runs all the others too.
 SAMPLE = (
-    "example or host and (pass_tests or test_activations or test_box_coder or test_graphs)"
-    " or TestConv and not Transpose and op_tests or test_ir_expressions"
+    "test_example_ or test_ir_expressions"
+    " or host and (test_activations or test_box_coder or test_graphs or test_conv_fusion)"
 )
 
 
@@ -41,10 +42,9 @@ def test_its_suites_and_examples_pass_unchanged(project, release):
     examples = {f"test_example_{n}": text for n, text in enumerate(blocks(release, "python"))}
     project.makepyfile(**examples)
     places = ["--place=host-fp32-nchw-t1", "--place=x86-fp32-nchw-t1"]
+    chosen = [] if os.environ.get("AUTOSCAN_TEST_ALL") else ["-k", SAMPLE]
     suites = [release / "op_tests", release / "pass_tests", "."]
-    result = project.runpytest_subprocess(
-        *suites, *places, "--scan-examples=2", "-rp", "-k", SAMPLE
-    )
+    result = project.runpytest_subprocess(*suites, *places, "--scan-examples=2", "-rp", *chosen)
     assert result.ret == 0
     for name in (*examples, "*test_activations", "*test_conv_fusion", "*test_ir_expressions"):
         result.stdout.fnmatch_lines([f"PASSED {name}.py::*"])
