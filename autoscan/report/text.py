@@ -1,3 +1,0 @@
-"""Moved to autoscan.text."""
-
-from autoscan.text import *  # noqa: F403
