@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 
 from autoscan.findings.checks import Check, Verdict
-from autoscan.generate.features import Feature, Features
+from autoscan.generate.features import GIVEN, Feature, Features
 from autoscan.generate.novelty import Chosen
-from autoscan.generate.relevance import MAX_NODES, Probe, Relevance, probes_of
+from autoscan.generate.relevance import FREE_TEXT, MAX_NODES, Probe, Relevance, probes_of
 from autoscan.generate.trials import Trial
 from autoscan.ops.registry import Spec
 from autoscan.programs.config import ProgramConfig
@@ -48,7 +48,8 @@ class Candidate:
         """In a larger graph, nothing tells whether a setting matters."""
         if len(self.chosen.instance.program.ops) > MAX_NODES:
             return self.chosen.features.difference(self.probes)
-        return self.chosen.features.union(self.probes)
+        found = self.chosen.features.union(self.probes)
+        return frozenset(f for f in found if f.aspect not in FREE_TEXT or f.value == GIVEN)
 
     @cached_property
     def is_rich(self) -> bool:

@@ -29,7 +29,7 @@ from autoscan.values import Feeds
 
 MAX_NODES = 4  # in a larger graph, each question would cost more than the check
 _DRAWS_FOR_OPTIONS, _FEW_ENTRIES = 100, 16
-_FREE_TEXT = ("equation", "value_string")
+FREE_TEXT = ("equation", "value_string")  # each program may have its own
 _Kind = onnx.AttributeProto
 
 
@@ -141,7 +141,7 @@ def _options(op: str, version: int) -> Mapping[str, Sequence[str]]:
     found: dict[str, set[str]] = {}
     for schema, attrs in _drawn_attributes(op):
         for name, value in attrs.items():
-            if isinstance(value, str) and name not in _FREE_TEXT and schema.version == version:
+            if isinstance(value, str) and name not in FREE_TEXT and schema.version == version:
                 found.setdefault(name, set()).add(value)
     return {name: sorted(values) for name, values in found.items()}
 

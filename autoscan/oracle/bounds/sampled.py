@@ -146,10 +146,18 @@ def _shake(call: Call, radii: dict[int, Array]) -> list[Array] | None:
     return moves
 
 
+def _inner_size(call: Call) -> float:
+    """Of a gate or a probability, whose rounding stays in a result that is itself near zero."""
+    if call.op_type not in _SATURATING:
+        return 0.0
+    weights = call.arg(2) if call.op_type == "SoftmaxCrossEntropyLoss" else None
+    return 0.25 * (1.0 if weights is None else float(magnitude(weights).max(initial=1.0)))
+
+
 def _pooled(call: Call, index: int, move: Array, unit: float) -> Array:
     """A few samples may all miss an element's worst case, so each gets the typical one too."""
     size = magnitude(call.results[index])
-    own = move + _ROUNDINGS * unit * (size + (0.25 if call.op_type in _SATURATING else 0.0))
+    own = move + _ROUNDINGS * unit * (size + _inner_size(call))
     moved = own[np.isfinite(own) & (own > 0)]
     typical = float(np.median(moved)) if moved.size else 0.0
     if call.op_type in ("DFT", "STFT"):
