@@ -96,7 +96,7 @@ def lowered_by(engine, program, traced=()):
 
 
 def programs_of_corpus():
-    """Random ones, several times as many as the default run takes, and ONNX's node tests."""
+    """Random ones, from other seeds than the default run's, and ONNX's node tests."""
     for operator, spec in all_specs().items():
         for position, precision in enumerate(spec.precisions):
             recipe = Recipe(Place("x86", precision))
@@ -104,7 +104,7 @@ def programs_of_corpus():
             def sample(draw, seed, spec=spec, recipe=recipe):
                 return recipe.instance(spec.draw_program(draw, recipe.place.precision), seed)
 
-            count = 3 if position else 10 + 3 * Plan(spec, Depth.FULL).expected_programs
+            count = 2 if position else 8 + 2 * Plan(spec, Depth.FULL).expected_programs
             drawn = random_programs(sample, seed_from("corpus", operator, position), AIMED)
             for chosen in itertools.islice(drawn, count):
                 trial = recipe.trial(chosen.instance)

@@ -14,7 +14,7 @@ from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.models import InvalidProgram
 
 MAX_PROGRAMS = 150
-_FEWEST_DRAWS, _MOST_DRAWS = 30, 900
+_FEWEST_DRAWS, _MOST_DRAWS = 30, 600
 _LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
 
 # It is sent back the data sets on which each program matched.
@@ -44,9 +44,8 @@ class Plan:
         if self.depth is Depth.BRIEF or not self.draws_large or self.spec.stays_small:
             return 0
         # An elementwise kernel is one loop. The others may split, tile or reduce.
-        return (self.depth is not Depth.SHARED) + (
-            self.depth is not Depth.THREADS and not self.spec.is_elementwise
-        )
+        counts = {Depth.FULL: 2 - self.spec.is_elementwise, Depth.SHARED: int(self.spec.is_core)}
+        return counts.get(self.depth, 1)
 
     @property
     def expected_programs(self) -> int:
