@@ -31,6 +31,17 @@ jobs:
       - run: make lint
       - run: make test
 
+  operators:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/prepare
+        with:
+          tools: all
+      - run: make setup
+      - run: .venv/bin/pytest op_tests/ -q
+
   scan:
     name: scan ${{ matrix.target }} ${{ matrix.shard }}/2
     runs-on: ubuntu-24.04
