@@ -146,6 +146,7 @@ def to_text(model: onnx.ModelProto, *, max_elements: int = 12, max_nodes: int = 
         helper.make_graph(graph.node[:max_nodes], graph.name, graph.input, graph.output)
     )
     used = {name for node in shown.graph.node for name in names_read_by(node)}
+    used.update(output.name for output in graph.output)
     for weight in graph.initializer:
         if weight.name in used and np.prod(weight.dims) <= max_elements:
             shown.graph.initializer.append(weight)
