@@ -98,10 +98,11 @@ class Walk:
             self.troubles |= dict.fromkeys(flow.writes[position], trouble)
 
     def release(self, position: int) -> None:
-        """Forgets the computed values that no later node reads. Shapes stay, for cutting."""
+        """Forgets the computed values that no later node reads. Shapes and their sources stay."""
         flow = self._flow
         for name in (*flow.reads[position], *flow.writes[position]):
             is_shape = name in flow.fixed and name not in flow.constants
+            is_shape |= any(name not in flow.values_read(reader) for reader in flow.readers[name])
             is_kept = is_shape or name in self.pinned or name in flow.outputs
             if not is_kept and flow.readers[name][-1:] in ([], [position]):
                 self._data.pop(name, None)

@@ -98,7 +98,8 @@ class ModelScan:
             )
             survey = surveyor.run()
         if survey.failure:
-            return (whole if whole.failed else survey.failure), survey
+            failure = whole if whole.failed else survey.failure
+            return replace(failure, comparison=_in_total(None, survey, flow)), survey
         if whole.failed and survey.compared and not survey.wrong and _only_too_strict(whole, own):
             investigator.file_uncut(whole, " ".join(filter(None, [own.note, _ADDS_UP])))
         elif whole.failed:
@@ -176,7 +177,7 @@ def _in_total(uncut: Comparison | None, survey: Survey, flow: Dataflow) -> Compa
     """The elements of all segments. The worst error is that of the outputs."""
     if not (segments := survey.comparisons.values()):
         return uncut
-    judged = [each for each in segments if each.verdict == "match"]
+    judged = [each for each in segments if each.verdict != "disputed"]
     outputs = [survey.comparisons[name] for name in flow.outputs if name in survey.comparisons]
     if uncut and uncut.verdict == "match":
         outputs = [uncut]

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -296,22 +296,19 @@ class Surveyor:
         inputs: Feeds,
     ) -> Comparison:
         """Runs a wrong segment alone, where known issues and the second reference have a say."""
-        flow, walk, position = self._flow, self._walk, self._flow.producers[name]
+        position = self._flow.producers[name]
         if case is self._whole.case and self._whole.verdict not in (
             Verdict.MATCH,
             Verdict.DISPUTED,
         ):
             return comparison  # it is the uncut model's own failure
-        shapes = flow.fixed - flow.constants
-        model, feeds = flow.part(self._segment(name, shapes), [name], walk.value)
-        with self._engine.repeating(False):
-            alone = self._engine.check(Case(model, case.options), self._place, feeds)
+        alone = self._alone(name)
         if alone.verdict is Verdict.DISPUTED:
             return replace(comparison, verdict="disputed", difference=None, reason=alone.message)
         if alone.verdict is not Verdict.KNOWN and not (alone.failed and alone.comparison):
             # A backend may read a tensor in more digits than it shows of it.
             expected = alone.case.reference.expect(
-                feeds, errors=_last_digits(feeds), allow=self._table.allow
+                alone.inputs, errors=_last_digits(alone.inputs), allow=self._table.allow
             )
             if (blurred := self._against(expected, actual[name])).agrees:
                 return replace(blurred, verdict="match")
@@ -322,9 +319,19 @@ class Surveyor:
         self._survey.known |= dict.fromkeys(check.known if not check.failed else ())
         return comparison
 
-    def _segment(self, name: str, shapes: Collection[str]) -> set[int]:
-        stops = {*self._walk.pinned, *shapes}
-        return self._flow.sources_of([name], stops)
+    def _alone(self, name: str) -> Check:
+        """With the sizes that it uses as constants, and if it passes so, with their computation."""
+        flow, walk = self._flow, self._walk
+        stops = walk.pinned | (flow.fixed - flow.constants), walk.pinned
+        for segment in dict.fromkeys(frozenset(flow.sources_of([name], each)) for each in stops):
+            model, feeds = flow.part(segment, [name], walk.value)
+            with self._engine.repeating(False):
+                check = self._engine.check(
+                    Case(model, self._whole.case.options), self._place, feeds
+                )
+            if check.verdict not in (Verdict.MATCH, Verdict.FALLBACK):
+                break
+        return check
 
     def _in_context(
         self, name: str, expected: Expectation, actual: dict[str, Value], case: Case, inputs: Feeds

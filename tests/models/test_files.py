@@ -187,6 +187,6 @@ def test_a_quantised_copy_is_measured_against_its_original_and_held_to_it(tmp_pa
     command = ["check", "copy.onnx", "--against=original.onnx", "--place=host"]
     assert main([*command, "--atol=0.3"]) == 0
     record = results_in(tmp_path)["host-fp32-nchw-t1"]
-    assert [layer["name"] for layer in record["layers"]] == ["r0", "r1", "y"]
+    assert [layer["name"] for layer in record["layers"]] == ["p0", "r0", "r1", "y"]
     assert all(20 < layer["snr_db"] < 50 for layer in record["layers"])
     assert main([*command, "--atol=0.001"]) == 1
