@@ -22,7 +22,7 @@ from autoscan.programs.loading import open_model
 from autoscan.programs.retyping import retyped, retyped_inputs
 from autoscan.programs.segments import is_layer
 from autoscan.runners.segments import Surveyor
-from autoscan.workers.memory import resident_mb
+from autoscan.workers.memory import Family
 
 FACTORS = {"fp32": 1.001, "fp16": 1.05}
 # 16 weights of 128 MiB, then one of 1 GiB.
@@ -83,9 +83,10 @@ def large(folder: Path) -> bool:
     command = [sys.executable, "-m", "autoscan", "check", "model.onnx", "--place", "host"]
     peak = 0.0
     with subprocess.Popen(command, cwd=folder) as process:
+        family = Family(process.pid)
         while process.poll() is None:
-            peak = max(peak, resident_mb(process.pid))
-            time.sleep(0.1)
+            peak = max(peak, family.resident_mb())
+            time.sleep(0.2)
     print(f"3 GiB of weights: {peak / 1024:.1f} GiB at most, over all processes.")
     return process.returncode == 0 and peak < 8192
 
