@@ -12,7 +12,7 @@ from autoscan.report.outcome import Report
 from autoscan.report.page.failures import packed_failures
 from autoscan.report.page.items import packed_items
 from autoscan.report.page.texts import Texts
-from autoscan.report.terminal import remarks
+from autoscan.report.terminal import check_counts, remarks
 
 _HERE = Path(__file__).parent
 _SCRIPTS = "elements data filters address map pictures failure causes models support panel main"
@@ -33,6 +33,9 @@ def page(report: Report) -> str:
 def _data(report: Report) -> dict[str, Any]:
     """data.js unpacks it."""
     texts = Texts()
+    # The totals in the header follow the filters, and lack the share of elements compared.
+    has_elements = any("elements" in record for record in report.records)
+    totals = [check_counts(report.records)] if has_elements else []
     failures = packed_failures(report, texts)
     return {
         "status": report.conclusion[0],
@@ -40,7 +43,7 @@ def _data(report: Report) -> dict[str, Any]:
         "settings": report.settings(),
         "baseline": report.against(),
         "notices": [*report.holes, *report.warnings],
-        "remarks": remarks(report.records),
+        "remarks": [*totals, *remarks(report.records)],
         "failures": list(failures.values()),
         **packed_items(report, list(failures), texts),
         "support": {

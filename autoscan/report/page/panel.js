@@ -62,7 +62,8 @@ function overview() {
     .sort((a, b) => b.missed.length - a.missed.length);
   const features = ({ row, missed, total }) => entry(row.name, `${missed.length} of ${total} features`, "", () => openRow(row));
   return [
-    html("h2", {}, "Overview ", html("small", {}, data.settings)),
+    html("h2", {}, "Overview"),
+    faint(data.settings),
     viewName() === "map" &&
       faint("An item is one test on one place. A blank cell has none, and an amber corner means that some programs met a known issue."),
     html("div", { class: "targets" }, [...byTarget].filter(([, own]) => own.length).map(targetView)),
