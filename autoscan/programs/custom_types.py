@@ -87,7 +87,7 @@ def _common_shape(results: Sequence[Array]) -> list[int | None] | None:
 
 def _dtype_of(operand: onnx.TensorProto | onnx.TypeProto.Tensor) -> np.dtype[Any]:
     is_weight = isinstance(operand, onnx.TensorProto)
-    return helper.tensor_dtype_to_np_dtype(operand.data_type if is_weight else operand.elem_type)  # type: ignore[union-attr]
+    return helper.tensor_dtype_to_np_dtype(operand.data_type if is_weight else operand.elem_type)
 
 
 def _stand_in(operand: Any, low: float, high: float, size: int) -> Array | None:

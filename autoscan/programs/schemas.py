@@ -47,7 +47,7 @@ class Schema:
     version: int
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
-    attributes: Mapping[str, onnx.defs.OpSchema.Attribute | CustomAttribute]
+    attributes: Mapping[str, Any]  # of OpSchema.Attribute or CustomAttribute
 
     def input_at(self, position: int) -> Parameter:
         return self.inputs[min(position, len(self.inputs) - 1)]
@@ -97,7 +97,8 @@ def custom_schema(operator: CustomOperator, given: Iterable[str] = ()) -> Schema
         parameters = list(inspect.signature(operator.reference).parameters.values())
     except ValueError:  # written in C
         parameters = list(inspect.signature(lambda *inputs, **attributes: 0).parameters.values())
-    inputs, attributes, given = [], {}, list(given)
+    inputs, given = [], list(given)
+    attributes: dict[str, CustomAttribute] = {}
     for each in parameters:
         has_default = each.default is not each.empty
         if each.kind is each.VAR_KEYWORD:
