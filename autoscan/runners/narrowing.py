@@ -72,7 +72,7 @@ class Narrowing:
             largest = float(np.abs(value).max(initial=0.0, where=np.isfinite(value)))
             is_constant = name in flow.weights or flow.is_literal(name)
             if np.isinf(self._narrow(largest)):
-                kind, reached = "overflow", self._reached_by(name, is_constant)
+                kind, reached = "overflow", list(self._reached_by(name, is_constant))
             elif largest and not self._narrow(largest) and name in flow.constants:
                 # An epsilon keeps a zero from the next node, such as a root or a division.
                 sums = [n for reader in flow.readers[name] for n in flow.writes[reader]]
