@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from autoscan.engine.core import Engine
+from autoscan.errors import InternalError
 from autoscan.findings.checks import Check
 from autoscan.programs.models import (
     InvalidProgram,
@@ -107,7 +108,11 @@ def canonical_form(
             case = case_like(check.case, edited)
             if is_early and not engine.fails_screening(case, place):
                 continue
-            if alike(variant := engine.check(case, place, inputs), check):
+            try:
+                variant = engine.check(case, place, inputs)
+            except InternalError:  # an edit may make it invalid, which the reference cannot know
+                continue
+            if alike(variant, check):
                 best, program = variant, plainer
     return best
 

@@ -3,7 +3,6 @@ import math
 from support import case_of
 
 from autoscan import Place
-from autoscan.findings.checks import Verdict
 from autoscan.triage.canonicalize import canonical_form
 
 HOST = Place.parse("host-fp32-nchw-t1")
@@ -17,7 +16,7 @@ def plainest(engine, graph, still_fails, deadline=math.inf, **inputs):
     check = engine.check(case, HOST, feeds)
 
     def alike(variant, _):
-        return variant.verdict is Verdict.MATCH and still_fails(variant)
+        return not variant.failed and still_fails(variant)
 
     return canonical_form(engine, check, deadline, alike)
 
@@ -49,3 +48,9 @@ def test_a_type_and_a_value_that_it_needs_stay(engine):
 def test_nothing_is_tried_after_the_deadline(engine):
     check = plainest(engine, GEMM, lambda variant: True, deadline=0)
     assert attributes_of(check) == ["alpha", "transA"]
+
+
+def test_a_variant_that_the_reference_cannot_run_is_passed_over(engine):
+    (issue,) = (each for each in engine.known.issues if each.id == "ort-quantize-single-block")
+    check = engine.matcher.reproduce(issue, HOST)
+    assert "block_size" in attributes_of(canonical_form(engine, check, math.inf))
