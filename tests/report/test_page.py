@@ -280,7 +280,7 @@ def test_a_baseline_marks_the_map_and_tells_what_an_item_was(browser, report, tm
         f"Pad on {HOST}: failed, new",
     ]
     assert browser.texts("#panel .entry div")[0] == "failed → also crash: crash: SIGSEGV"
-    assert "the old error" not in result.out
+    assert "failed → also crash: crash: SIGSEGV" in result.out
     browser.click("#panel section:nth-of-type(2) .entry")
     assert browser.texts(".was .counts > *") == ["", "checked", "1 program", "3 match"]
     browser.click(cell("Pad", HOST))
