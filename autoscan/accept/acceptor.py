@@ -17,6 +17,7 @@ from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import NodeView
 from autoscan.places import Place
+from autoscan.programs.custom import find_custom
 from autoscan.triage.canonicalize import canonical_form
 from autoscan.triage.pipeline import PATIENCE_SECONDS
 from autoscan.triage.reduce_nodes import fewest_nodes
@@ -49,11 +50,14 @@ class Acceptor:
 
     def accept(self, check: Check, subject: str = "") -> None:
         """Each cause that its program meets, one behind the other."""
-        with self._experimenting(check):
-            for _ in range(_MOST_CAUSES):
+        for _ in range(_MOST_CAUSES):
+            started, is_a_hang = time.monotonic(), check.verdict is Verdict.TIMEOUT
+            with self._experimenting(0 if is_a_hang else math.inf, varies=bool(check.varies)):
                 left = self.engine.check(check.case, check.place, check.inputs)
-                if not left.failed:
-                    return
+            if not left.failed:
+                return
+            usual = 0 if left.verdict is Verdict.TIMEOUT else time.monotonic() - started
+            with self._experimenting(usual, varies=bool(check.varies)):
                 self._accept_first_cause(left, subject)
         raise CannotAccept(f"it still fails after {_MOST_CAUSES} causes")
 
@@ -96,11 +100,11 @@ class Acceptor:
         self.changed |= {(rule.backend, op) for op in rule.ops}
 
     @contextmanager
-    def _experimenting(self, check: Check | None = None) -> Iterator[None]:
-        usual = check.compile_seconds + check.run_seconds if check else 0.0
+    def _experimenting(self, usual: float = 0, *, varies: bool = False) -> Iterator[None]:
+        """A program hangs if it takes far more than the `usual` seconds."""
         with (
             self.engine.pool.waiting_at_most(2 * PATIENCE_SECONDS + 10 * usual),
-            self.engine.repeating(bool(check and check.varies)),
+            self.engine.repeating(varies),
         ):
             yield
 
@@ -114,8 +118,8 @@ class Acceptor:
         )
         failure = Observation(small)
         node = _culprit(failure.view.nodes, subject)
-        if node.proto.domain:
-            raise CannotAccept(f"{node.op} is no operator of ONNX's own domain")
+        if node.proto.domain and not find_custom(node.proto.domain, node.op):
+            raise CannotAccept(f"no known issue can name {node.proto.domain}.{node.op}")
         works = (small.place.table, node.op) in self.working
         variants = self._experiments.around(failure, node.op, is_known_to_work=works)
         seen = self._experiments.of(node.op, small)

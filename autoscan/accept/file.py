@@ -67,6 +67,12 @@ class AcceptedFile:
             text[start:end].strip()
             for start, end in zip([0, *starts], [*starts, None], strict=True)
         )
+        try:
+            are_apart = all(len(tomllib.loads(block)) == 1 for block in (head, *blocks))
+        except tomllib.TOMLDecodeError:
+            are_apart = False
+        if not are_apart:
+            raise UsageError(f"{path}: begin each entry, and nothing else, with [[issue]] or [[gap]].")
         self._head, self.entries = head, list(map(Entry, blocks))
         self._saved = set(self.entries)
 

@@ -127,7 +127,8 @@ class Session:
         if saved.facts.get("flaky"):
             raise CannotAccept("it is flaky, so no reproducer can be checked to fail")
         varies = "it varies" * bool(saved.facts.get("varies"))
-        check = Check(saved.case, saved.place, saved.inputs, Verdict.ERROR, varies=varies)
+        verdict = Verdict.TIMEOUT if saved.facts.get("verdict") == "timeout" else Verdict.ERROR
+        check = Check(saved.case, saved.place, saved.inputs, verdict, varies=varies)
         acceptor.accept(check, record.get("subject", ""))
 
     def _is_chosen(self, folder: Path) -> bool:

@@ -168,6 +168,8 @@ class _Growth:
         outputs = self._build(part, first)
         if len(self.graph.ops) + len(part.ops) > self.room:
             raise DoesNotFit("there is no room for it")
+        if not all(self.draw.claims.has_operator(op.type) for op in part.ops):
+            raise DoesNotFit("the device does not claim it")
         self._share(part)
         if self.is_static:
             for name in [name for name, leaf in part.inputs.items() if leaf.data is not None]:
