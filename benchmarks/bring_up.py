@@ -114,12 +114,13 @@ def plant(folder, scan, table):
         red = len(own) - len(set(own) & set(missed))
         print(f"In operators {words} an accepted issue: {red} of {len(own)} turned it red")
     print(*(f"  missed: {fault} in {op}" for op, fault in missed), sep="\n")
-    return len(planned) - len(missed) >= WANTED_SHARE * REGRESSIONS
+    return len(planned) - len(missed) >= WANTED_SHARE * max(len(planned), 1)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("device", choices=BACKENDS)
+    parser.add_argument("files", nargs="*", help="such as op_tests/test_unary.py; by default, all")
     parser.add_argument("--shard", default="1/1", metavar="I/N", help="a sample of the items")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and keep the logs")
@@ -133,7 +134,8 @@ def main():
             f'[{table}]\nbackend = "planted_device:{BACKENDS[arguments.device]}"\n'
             f"pythonpath = [{json.dumps(str(Path(__file__).absolute().parent))}]\n"
         )
-        return 0 if bring_up(folder, scan, jobs) and plant(folder, scan, table) else 1
+        is_green = bring_up(folder, [*scan, *arguments.files], jobs)
+        return 0 if is_green and plant(folder, scan, table) else 1
 
 
 if __name__ == "__main__":

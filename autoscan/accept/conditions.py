@@ -102,8 +102,9 @@ def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
         return _Term((*guards, *more, expression), mask, measure.weight * share)
 
     if isinstance(own, bool):
-        opposite = text.replace(" == 0", " > 0") if text.endswith("size == 0") else f"not {text}"
-        yield term(text if own else opposite, lambda value: value == own, 1.0 if own else 0.9)
+        yield term(
+            text if own else _opposite(text), lambda value: value == own, 1.0 if own else 0.9
+        )
     elif isinstance(own, int | float) and not math.isnan(own):
         numbers = [value for value in values if isinstance(value, int | float)]
         more = [f"{text} is not None"] * (None in values)
@@ -126,6 +127,12 @@ def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
             seen = {value for value in failing if isinstance(value, str)}
             for names in (seen - set(map(str, passing)) | {own}, seen):
                 yield term(f"{text} in {sorted(names)!r}", names.__contains__, 0.95)
+
+
+def _opposite(test: str) -> str:
+    if test.endswith("size == 0"):
+        return test.replace(" == 0", " > 0")
+    return test.replace(" in [", " not in [") if " in [" in test else f"not {test}"
 
 
 def _rounded(value: float, sign: int) -> float:

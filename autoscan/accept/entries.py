@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf import text_format
 
-from autoscan.accept.experiments import Observation
+from autoscan.accept.experiments import Observation, words_of
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.error_limits import ErrorLimits
 from autoscan.programs.loading import tensor_type
@@ -19,7 +19,6 @@ from autoscan.programs.models import runtime_inputs
 from autoscan.triage.isolate import Isolation
 from autoscan.triage.issue import title_of
 from autoscan.triage.literals import model_text, number_source
-from autoscan.triage.signature import symptom_of
 from autoscan.values import Array
 
 _MESSAGE_WORDS, _SHORT = 14, 400
@@ -67,7 +66,7 @@ def issue_keys(
 def _message(check: Check, alike: Sequence[Observation]) -> str:
     """The words that do not vary from program to program."""
     lines = [each.message.partition("\n")[0] for each in (check, *(o.check for o in alike))]
-    if not (words := symptom_of(check).split()[:_MESSAGE_WORDS]):
+    if not (words := words_of(check)[:_MESSAGE_WORDS]):
         return re.sub(r"\d+", r"\\d+", re.escape(lines[0][:60])) or "^"
     pattern = words[0]
     for before, word in itertools.pairwise(words):
@@ -101,8 +100,10 @@ def _error_limits(alike: Sequence[Observation]) -> dict[str, Any]:
         ]
     if 0 < (error := float(np.concatenate(errors).max())) < _SMALL_ERROR:
         return {"wrong_values": values, "max_error": float(f"{_MARGIN * error:.0e}")}
-    kinds = [(kind,) for kind in _KINDS_OF_VALUE]
+    kinds: list[tuple[Any, ...]] = [(kind,) for kind in _KINDS_OF_VALUE]
     kinds[-1:-1] = [("in_range", "largest"), ("in_range", "huge")]
+    if len(sizes := np.unique(np.abs(got[np.isfinite(got)]))) == 1 and len(wrongs) > 2:
+        kinds.insert(2, (float(sizes[0]),))  # as from a clamp
     enough = (k for k in kinds if not any(m.any() for m in left(ErrorLimits((*values, *k)))))
     if (found := next(enough)) == ("any",) and math.isfinite(error):
         return {"wrong_values": values, "max_error": float(f"{_MARGIN * error:.0e}")}

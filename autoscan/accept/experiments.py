@@ -41,6 +41,11 @@ _SLIGHT = 1e-3  # of the data's scale: an inexact formula, rather than a wrong o
 _TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "int64", "int32")))
 
 
+def words_of(check: Check) -> list[str]:
+    """Its symptom, or the wording of its message, which may quote special values of the data."""
+    return [word for word in symptom_of(check).split() if word.lower() not in ("inf", "nan")]
+
+
 class Observation:
     """One check, with no regard to known issues."""
 
@@ -80,7 +85,7 @@ class Observation:
     @cached_property
     def outcome(self) -> tuple[Verdict, str, bool]:
         """Equal for those that fail alike."""
-        return self.check.verdict, symptom_of(self.check), self.is_slight
+        return self.check.verdict, " ".join(words_of(self.check)), self.is_slight
 
     @property
     def passes(self) -> bool:

@@ -72,7 +72,9 @@ class AcceptedFile:
         except tomllib.TOMLDecodeError:
             are_apart = False
         if not are_apart:
-            raise UsageError(f"{path}: begin each entry, and nothing else, with [[issue]] or [[gap]].")
+            raise UsageError(
+                f"{path}: begin each entry, and nothing else, with [[issue]] or [[gap]]."
+            )
         self._head, self.entries = head, list(map(Entry, blocks))
         self._saved = set(self.entries)
 

@@ -12,7 +12,7 @@ from autoscan.places import Config, Place, Selection
 from autoscan.report.reading import Run, load_run
 from autoscan.report.results import Record
 
-_SHRINK_SECONDS = 1  # experiments follow, so a failure need not be the very smallest
+_SHRINK_SECONDS = 0.25  # experiments follow, so a failure need not be the very smallest
 _ITEMS_PER_JOB = 8  # fewer do not pay for a process's start
 
 

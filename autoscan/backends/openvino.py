@@ -2,6 +2,8 @@
 
 import inspect
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -24,6 +26,18 @@ _REFUSALS = re.compile(
     r"|(?<=Loading input model\n)Unsupported type"
 )
 _NOT_COMPUTING = {"Input", "Output", "Const", "Reorder", "Convert"}
+
+
+@contextmanager
+def _cause_first() -> Iterator[None]:
+    """Its messages all begin alike, and it is the first line that tells failures apart."""
+    try:
+        yield
+    except RuntimeError as error:
+        *before, cause = str(error).partition("\nSummary:")[0].strip().split("\n")
+        if before:
+            error.args = (f"{cause}\n{error}",)
+        raise
 
 
 class OpenVinoBackend(Backend):
@@ -62,12 +76,13 @@ class OpenVinoBackend(Backend):
         }
 
     def build(self, model: onnx.ModelProto, place: Place, threads: int) -> Any:
-        try:
-            return compile_model(self._core, model, self.device, self._settings(place, threads))
-        except RuntimeError as error:
-            if refusal := _REFUSALS.search(str(error)):
-                raise Unsupported(str(error)[refusal.start() :]) from error
-            raise
+        with _cause_first():
+            try:
+                return compile_model(self._core, model, self.device, self._settings(place, threads))
+            except RuntimeError as error:
+                if refusal := _REFUSALS.search(str(error)):
+                    raise Unsupported(str(error)[refusal.start() :]) from error
+                raise
 
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "Compiled":
         return Compiled(self, model, place)
@@ -94,7 +109,9 @@ class Compiled:
         if threads not in self._builds:
             self._builds[threads] = self._backend.build(self._model, self._place, threads)
         compiled = self._builds[threads]
-        return Run(run_model(compiled, inputs), self._evidence(compiled, threads))
+        with _cause_first():
+            outputs = run_model(compiled, inputs)
+        return Run(outputs, self._evidence(compiled, threads))
 
     def _evidence(self, compiled: Any, threads: int) -> Evidence:
         infos = [op.get_rt_info() for op in compiled.get_runtime_model().get_ordered_ops()]

@@ -26,6 +26,14 @@ def test_a_missing_operator_is_unsupported(engine):
     assert engine.check(case, PLACE, inputs).verdict == "unsupported"
 
 
+def test_an_error_begins_with_its_cause(engine):
+    case, inputs = case_of(
+        'g (float[2] x) => (float[3] y) <int64[2] p = {1, 0}> { y = Pad<mode="wrap">(x, p) }'
+    )
+    message = engine.check(case, PLACE, inputs).message
+    assert message.startswith("RuntimeError: Unsupported padding mode: [wrap]\n")
+
+
 def test_the_telemetry_package_is_never_loaded(engine):
     def loaded():
         return {name for name, module in sys.modules.items() if module and "openvino" in name}
