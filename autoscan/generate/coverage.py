@@ -17,7 +17,7 @@ from autoscan.generate.relevance import FREE_TEXT, MAX_NODES, Probe, Relevance, 
 from autoscan.generate.trials import Trial
 from autoscan.ops.registry import Spec
 from autoscan.programs.config import ProgramConfig
-from autoscan.values import Array, Value
+from autoscan.values import Array, Value, tensors_in
 
 # What a target is worth: a feature, a feature in some version or with constant data, a pair.
 _FEATURE, _IN_CONTEXT, _PAIR, _INCIDENTAL = 12.0, 2.0, 0.4, 1.0
@@ -78,6 +78,12 @@ class Candidate:
             return True
         every = range(len(self.trial.data_sets))
         return self._relevance.matters(probe, every if data_sets is None else data_sets)
+
+    @property
+    def gives_nothing(self) -> bool:
+        """Whether its result is empty, as when a limit or a threshold lets nothing through."""
+        results = [t for value in self._relevance.expectation(0).outputs for t in tensors_in(value)]
+        return bool(results) and not any(tensor.size for tensor in results)
 
     def values(self) -> dict[str, Value]:
         """Every tensor, on the plain data."""
@@ -242,6 +248,9 @@ class Cover:
         self._rules[index] = rules
         is_refused = self._obstacles.chance(self._rules[index]) < _WORTH_A_TRY
         is_hopeless = self._is_hopeless
+        if self._asks and not is_refused and self._is_rich[index] and candidate.gives_nothing:
+            self._is_rich[index] = False
+            self._matters[index, ~np.isnan(self._matters[index])] = 0
         for column in np.flatnonzero(np.isnan(self._matters[index])):
             is_wanted = self._worth[column] or self._pair_worth[column, self._has[index]].any()
             self._matters[index, column] = 0

@@ -1,6 +1,7 @@
 """Whether a feature mattered: would the reference give another result had it been got wrong?"""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -25,7 +26,7 @@ from autoscan.programs.config import OpConfig, ProgramConfig
 from autoscan.programs.instance import Instance
 from autoscan.programs.nodes import attribute_of, operand_names, required_schema, schema_for
 from autoscan.programs.schemas import Schema
-from autoscan.values import Feeds
+from autoscan.values import Feeds, is_float
 
 MAX_NODES = 4  # in a larger graph, each question would cost more than the check
 _DRAWS_FOR_OPTIONS, _FEW_ENTRIES = 100, 16
@@ -107,6 +108,11 @@ def _of_operands(op: OpConfig, schema: Schema, program: ProgramConfig) -> _Found
         if position and data is not None and data.ndim == 1 and data.size <= _FEW_ENTRIES:
             for how, each in _swapped(formal.name, data.tolist()):
                 yield formal.name, how, position, [tuple(each)]
+        if position and data is not None and data.size == 1 and is_float(data.dtype):
+            number = float(data.ravel()[0])  # a threshold, perhaps: data must lie on both sides
+            for how, step in (("too low would show", -0.25), ("too high would show", 0.25)):
+                if math.isfinite(number):
+                    yield formal.name, how, position, [(number + step * max(abs(number), 1),)]
 
 
 def _swapped(name: str, values: list[Any]) -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -231,6 +237,7 @@ def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.Mo
         weights = (w for w in model.graph.initializer if w.name == name)
         like = next(map(onnx.numpy_helper.to_array, weights), inputs.get(name))
         node.input[setting] = f"{name} misread"
-        array = np.array(value, getattr(like, "dtype", None))
+        assert isinstance(like, np.ndarray)
+        array = np.array(value, like.dtype).reshape(like.shape)
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, node.input[setting]))
     return model
