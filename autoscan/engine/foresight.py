@@ -1,9 +1,11 @@
 """Which known issues and gaps describe a program that has not run yet."""
 
 import contextlib
+from collections.abc import Sequence
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Verdict
+from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.known import Issue
 from autoscan.findings.predicates import GraphView
 from autoscan.generate.coverage import Candidate
 from autoscan.places import Place
@@ -11,13 +13,13 @@ from autoscan.places import Place
 
 class Foresight:
     def __init__(self, engine: Engine, place: Place, operator: str) -> None:
-        """A rule with no `when` is left out if its message narrows it: it would describe all."""
+        """A rule with no `when` is left out: it describes every program, though few may meet it."""
         info, self._place = engine.pool.info(place), place
         self._rules = [
             rule
             for rule in (*engine.known.gaps, *engine.known.issues)
             if (not rule.ops or operator in rule.ops)
-            and (rule.when or (rule.ops and not rule.message))
+            and rule.when
             and not getattr(rule, "passes", ())
             and rule.covers_backend(info.name, info.version, place)
         ]
@@ -36,3 +38,12 @@ class Foresight:
                 found += [rule] * any(rule.covers_node(node, self._place) for node in nodes)
         may_hang = any(Verdict.TIMEOUT in rule.kinds for rule in found)
         return None if may_hang else [rule.title for rule in found]
+
+    def came_true(self, checks: Sequence[Check]) -> list[str]:
+        """The titles of the issues that excused them, and of the gaps that fit their refusal."""
+        return [
+            rule.title
+            for rule in self._rules
+            for check in checks
+            if (rule.id in check.known if isinstance(rule, Issue) else rule.covers_failure(check))
+        ]

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -111,6 +111,11 @@ class Candidate:
 RulesFor = Callable[[Candidate], Sequence[Hashable] | None]
 
 
+class Outcome(NamedTuple):
+    matching: Sequence[int] = ()  # the data sets on which a program matched
+    rules: Sequence[Hashable] = ()  # those that came true
+
+
 class Obstacles:
     """Learns which programs the backend would refuse, or get wrong in a known way.
 
@@ -132,12 +137,14 @@ class Obstacles:
     def suspicion_of(self, features: Sequence[Feature]) -> Array:
         return np.array([self._suspicion.get(feature, 0.0) for feature in features])
 
-    def add(self, features: Features, rules: Sequence[Hashable], *, matched: bool) -> None:
-        (self._passed if matched else self._met).update(rules)
-        if matched:
+    def add(self, features: Features, rules: Sequence[Hashable], outcome: Outcome) -> None:
+        if outcome.matching:
+            self._passed.update(rules)
             self._cleared |= features
             self._suspicion = {f: s for f, s in self._suspicion.items() if f not in features}
-        elif not rules:
+        elif met := [rule for rule in rules if rule in outcome.rules]:
+            self._met.update(met)
+        else:
             suspects = features - self._cleared
             for feature in suspects:
                 self._suspicion[feature] = self._suspicion.get(feature, 0) + 1 / len(suspects)
@@ -261,10 +268,9 @@ class Cover:
                 self._asked[column] += 1
                 self._confirmed[column] += self._matters[index, column]
 
-    def add(self, candidate: Candidate, matching: Sequence[int]) -> None:
-        """`matching` are the data sets on which it matched."""
-        index = self._candidates.index(candidate)
-        self._obstacles.add(candidate.features, self._rules[index], matched=bool(matching))
+    def add(self, candidate: Candidate, outcome: Outcome) -> None:
+        index, matching = self._candidates.index(candidate), outcome.matching
+        self._obstacles.add(candidate.features, self._rules[index], outcome)
         self._suspicion = self._obstacles.suspicion_of(self._features)
         if not matching:
             return

@@ -2,10 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 
-from autoscan.generate.coverage import Candidate, Cover, Obstacles, RulesFor, until_saturated
+from autoscan.generate.coverage import (
+    Candidate,
+    Cover,
+    Obstacles,
+    Outcome,
+    RulesFor,
+    until_saturated,
+)
 from autoscan.generate.features import Feature, features_in_schema
 from autoscan.generate.trials import AIMED, LARGE
 from autoscan.ops.registry import Spec
@@ -17,8 +24,8 @@ MAX_PROGRAMS = 150
 _FEWEST_DRAWS, _MOST_DRAWS = 30, 600
 _LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
 
-# It is sent back the data sets on which each program matched.
-Programs = Generator[Candidate, Sequence[int], None]
+# It is sent back how each program did.
+Programs = Generator[Candidate, Outcome, None]
 
 
 @dataclass(frozen=True)
@@ -87,15 +94,15 @@ class Plan:
         return (c for c in candidates if self.spec.cost_of(c.chosen.instance.program) == 1)
 
 
-def _covered(cover: Cover, quota: int, cap: int) -> Generator[Candidate, Sequence[int], int]:
+def _covered(cover: Cover, quota: int, cap: int) -> Generator[Candidate, Outcome, int]:
     """What is known or unsupported uses up no quota, but has a small one of its own."""
     matched = blocked = 0
     while matched < cap and blocked < 2 + quota // 3 + 2 * (quota > 2):
         if (candidate := cover.best(only_for_features=matched >= quota)) is None:
             break
-        matching = yield candidate
-        cover.add(candidate, matching)
-        matched, blocked = matched + bool(matching), blocked + (not matching)
+        outcome = yield candidate
+        cover.add(candidate, outcome)
+        matched, blocked = matched + bool(outcome.matching), blocked + (not outcome.matching)
     return matched
 
 

@@ -17,7 +17,7 @@ from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.generate.cache import recalled_programs
-from autoscan.generate.coverage import Candidate
+from autoscan.generate.coverage import Candidate, Outcome
 from autoscan.generate.features import Feature, features_in_schema, features_of, labels
 from autoscan.generate.novelty import Chosen, chosen_again, random_programs, seed_from
 from autoscan.generate.plan import Plan
@@ -82,7 +82,7 @@ class Scan:
         self._claims = engine.config.tables[self.place.table].claims
         self._sample = ClaimedSample(self._sample_freely, self._claims)
         self._questions: Counter[Feature] = Counter()
-        self._matching: list[int] = []  # the data sets on which the last program matched
+        self._last_checks: list[Check] = []
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
@@ -162,9 +162,10 @@ class Scan:
 
     def _planned(self, plan: Plan) -> Iterator[list[Candidate]]:
         result, wanted = self.result, set[Feature]()
+        foresight = Foresight(self.engine, self.place, plan.spec.op)
         programs = plan.programs(
             self._candidates,
-            Foresight(self.engine, self.place, plan.spec.op).rules_for,
+            foresight.rules_for,
             wanted,
             at_least=result.min_matches - result.matched_programs,
         )
@@ -172,9 +173,11 @@ class Scan:
             candidate = next(programs)
             result.features_wanted |= labels(wanted)
             while not self._is_pointless(plan):
-                self._matching = []
+                self._last_checks = []
                 yield [candidate]
-                candidate = programs.send(self._matching)
+                checks = self._last_checks  # none if the program had run before
+                matching = candidate.matching(checks) if checks else []
+                candidate = programs.send(Outcome(matching, foresight.came_true(checks)))
 
     def _is_pointless(self, plan: Plan) -> bool:
         """Whether more programs would compare nothing either."""
@@ -276,13 +279,13 @@ class Scan:
         if note := candidate.trial.note:
             result.notes[note] = None
         result.add_program(checks)
-        self._matching = candidate.matching(checks)
+        self._last_checks, matching = checks, candidate.matching(checks)
         result.features_covered |= labels(
             feature
-            for feature in (candidate.features if self._matching else ())
+            for feature in (candidate.features if matching else ())
             if str(feature) not in result.features_covered
             and self._may_ask(candidate, feature)
-            and candidate.matters(feature, self._matching)
+            and candidate.matters(feature, matching)
         )
         result.timings += self.engine.timings(checks[0])
         result.features_wanted |= labels(candidate.features)
