@@ -98,7 +98,11 @@ class Engine:
         if case.excuse and (note := case.excuse(check)) is not None:
             return replace(check, verdict=Verdict.KNOWN, known=(note,), lost_coverage=False)
         with self.repeating(True):  # a race's reproducer may need many runs
-            return self.matcher.with_issues_applied(check)
+            check = self.matcher.with_issues_applied(check)
+        issues = (issue for issue in self.known.issues if issue.id in check.known)
+        if check.known and any(Verdict.CRASH in issue.kinds for issue in issues):
+            self.pool.restart(check.place)  # it may have damaged the heap, and so a later program
+        return check
 
     def check_remotely(self, case: Case, place: Place, refusal: Verdict, *call: Any) -> Check:
         """For a program that only the backend can compare, such as its low-level IR.

@@ -97,7 +97,7 @@ class Plan:
 def _covered(cover: Cover, quota: int, cap: int) -> Generator[Candidate, Outcome, int]:
     """What is known or unsupported uses up no quota, but has a small one of its own."""
     matched = blocked = 0
-    while matched < cap and blocked < 2 + quota // 3 + 2 * (quota > 2):
+    while matched < cap and blocked < (2 if quota <= 2 else 8 + quota // 3):
         if (candidate := cover.best(only_for_features=matched >= quota)) is None:
             break
         outcome = yield candidate
