@@ -315,6 +315,6 @@ def until_saturated(candidates: Iterator[Candidate], least: int, most: int) -> l
         if not candidate.features <= seen:
             seen |= candidate.features
             last_news = len(drawn)
-        if len(drawn) >= max(least, 1.5 * last_news, 4 * len(seen) * (last_news > least)):
+        if len(drawn) >= max(least, 1.5 * last_news, 3 * len(seen) * (last_news > least)):
             break
     return drawn

@@ -75,7 +75,7 @@ class Plan:
             pool = until_saturated(stream, _FEWEST_DRAWS, _MOST_DRAWS)
             wanted.update(*(candidate.features for candidate in pool))
             count = (full := cover(pool, asks=True)).essential_features
-            quota = max(min(count**2 // (count + 70), MAX_PROGRAMS), 3, at_least)
+            quota = max(min(count**2 // (count + 100), MAX_PROGRAMS), 3, at_least)
             cap = max(min(2 * quota + 4, MAX_PROGRAMS), at_least)
             matched = yield from _covered(full, quota, cap)
         elif self.small_programs:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from autoscan.places.config import Config
-from autoscan.places.place import Place, PrecisionType
+from autoscan.places.place import DataLayoutType, Place, PrecisionType
 
 _OPTIONAL_SAMPLE = 4  # a precision that a device may lack gets one operator in this many
 _KINDS = (
@@ -15,6 +15,11 @@ _KINDS = (
     (PrecisionType.INT32, PrecisionType.INT64),
     (PrecisionType.INT8, PrecisionType.UINT8, PrecisionType.INT16),
 )
+_LAYOUT_KINDS = (
+    (DataLayoutType.NHWC, DataLayoutType.NCHW4c, DataLayoutType.NC1HWC0),
+    (DataLayoutType.ImageDefault, DataLayoutType.ImageFolder),
+)
+_Value = tuple[str, object]  # an axis, and one of its values
 
 
 class Depth(enum.Enum):
@@ -25,7 +30,12 @@ class Depth(enum.Enum):
 
 
 def covering_sample(
-    test: str, places: Iterable[Place], config: Config, *, is_core: bool = False
+    test: str,
+    places: Iterable[Place],
+    config: Config,
+    *,
+    is_core: bool = False,
+    one_layout_of_a_kind: bool = False,
 ) -> dict[Place, Depth]:
     """Each table's first place, and each other precision, layout and thread count once a group."""
     groups: dict[str, dict[str, list[Place]]] = {}
@@ -37,7 +47,7 @@ def covering_sample(
     for tables in sorted(groups.values(), key=lambda tables: _cost(config, next(iter(tables)))):
         # A dearer group runs one precision of each kind, of those that a cheaper one runs.
         elsewhere = {place.precision for place in sample}
-        offers: dict[tuple[str, object], list[Place]] = {}
+        offers: dict[_Value, list[Place]] = {}
         for position, (name, own) in enumerate(tables.items()):
             optional = config.tables[name].optional_precisions
             first = min(own, key=lambda place: place.precision in optional)
@@ -48,13 +58,10 @@ def covering_sample(
                 elif bucket(f"{test} {place}", _OPTIONAL_SAMPLE) == 0:
                     sample[place] = Depth.BRIEF
         for kind in _KINDS:
-            alike = [p for p in kind if ("precision", p) in offers and p in elsewhere]
-            kept = (
-                alike[0 if is_core else bucket(f"{test} {kind[0]}", len(alike))] if alike else None
-            )
-            for precision in alike:
-                if precision is not kept:
-                    del offers["precision", precision]
+            alike: list[_Value] = [("precision", p) for p in kind if p in elsewhere]
+            _keep_one(offers, alike, None if is_core else f"{test} {kind[0]}")
+        for layouts in _LAYOUT_KINDS if one_layout_of_a_kind else ():
+            _keep_one(offers, [("layout", layout) for layout in layouts], test)
         for (axis, value), offered in offers.items():
             # The cheaper a table's compiles, the more it takes.
             willing = [p for p in offered if value not in config.tables[p.table].sample_without]
@@ -64,6 +71,14 @@ def covering_sample(
             for place in offered if is_everywhere else chosen:
                 sample[place] = Depth.THREADS if axis == "threads" else Depth.BRIEF
     return sample
+
+
+def _keep_one(offers: dict[_Value, list[Place]], kind: list[_Value], key: str | None) -> None:
+    """The one that `key` picks, or the first."""
+    if alike := [value for value in kind if value in offers]:
+        del alike[bucket(key, len(alike)) if key else 0]
+        for value in alike:
+            del offers[value]
 
 
 def _cost(config: Config, table: str) -> float:

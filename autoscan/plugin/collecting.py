@@ -156,7 +156,7 @@ class Collection:
             if place in chosen or (is_packaged and selection.selects_with_suites(place))
         ]
         spelt_out = {place for place in chosen if selection.spells_out(place)}
-        name, tables = stable_name(type(test)), self.config.tables
+        name, tables, spec = stable_name(type(test)), self.config.tables, test.sampled_spec
         idle = {
             key
             for key, table in tables.items()
@@ -166,7 +166,9 @@ class Collection:
             name,
             (place for place in places if place not in spelt_out and place.table not in idle),
             self.config,
-            is_core=test.sampled_spec.is_core,
+            is_core=spec.is_core,
+            # The packaged suite has dozens of these, and a layout treats them all alike.
+            one_layout_of_a_kind=is_packaged and spec.is_elementwise and not spec.is_core,
         )
         for place in places:
             is_unseen = place.variant in test.named_devices and place.table not in tables

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from autoscan.errors import UsageError
+from autoscan.garbage import seldom_collected
 from autoscan.places import Place
 from autoscan.plugin.collecting import Collection, place_of, scan_class_of
 from autoscan.plugin.options import DEFAULT_PROFILE, PROFILES, is_standard
@@ -67,7 +68,8 @@ class Runner:
         result = self._result(pyfuncitem, place)
         try:
             self._start(pyfuncitem, result)
-            returned = yield
+            with seldom_collected():
+                returned = yield
         except UsageError as error:
             status, message = "failed", f"{pyfuncitem.nodeid}: {error}"
         except ScanFailed as error:

@@ -19,7 +19,7 @@ from autoscan.programs.data import Values
 from autoscan.values import is_float
 
 
-@spec("Add", layouts=ELEMENTWISE_LAYOUTS + FRACTAL_LAYOUTS)
+@spec("Add", layouts=ELEMENTWISE_LAYOUTS + FRACTAL_LAYOUTS, is_core=True)
 @spec(
     *("Sub", "Mul", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
