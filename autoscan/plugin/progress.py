@@ -28,7 +28,7 @@ def announcement(plan: Mapping[str, Any], processes: int) -> list[str]:
 def left_out_line(profile: str, count: int) -> str:
     line = f"The {profile} profile left out {count:,} items; dev runs them all."
     if profile == "standard":
-        line += " Each operator runs on each target, and in its other precisions and layouts on a sample of them."
+        line += " Each operator runs on each target, and in other precisions and layouts on some."
     return line
 
 
