@@ -113,7 +113,7 @@ def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
             for limit in sorted({_rounded(v, sign) for v in limits if sign * v <= sign * own}):
                 holds = lambda v: isinstance(v, int | float) and sign * v >= sign * limit  # noqa: B023, E731
                 yield term(f"{text} {symbol} {limit!r}", holds, 0.95, *more)
-        if isinstance(own, int):
+        if isinstance(own, int) or own in (0, 1):
             yield term(
                 f"{text} == {own}", lambda value: value == own, 0.96 if abs(own) < 2 else 0.7
             )
