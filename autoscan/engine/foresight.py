@@ -24,8 +24,8 @@ class Foresight:
             and rule.covers_backend(info.name, info.version, place)
         ]
 
-    def rules_for(self, candidate: Candidate) -> list[str] | None:
-        """The titles of those that describe it, on its plain data.
+    def rules_for(self, candidate: Candidate) -> list[int] | None:
+        """The identities of those that describe it, on its plain data.
 
         None if one is a hang: to meet that again would cost the table's whole timeout.
         """
@@ -37,12 +37,12 @@ class Foresight:
             with contextlib.suppress(Exception):  # a `when` that raises does not hold
                 found += [rule] * any(rule.covers_node(node, self._place) for node in nodes)
         may_hang = any(Verdict.TIMEOUT in rule.kinds for rule in found)
-        return None if may_hang else [rule.title for rule in found]
+        return None if may_hang else list(map(id, found))
 
-    def came_true(self, checks: Sequence[Check]) -> list[str]:
-        """The titles of the issues that excused them, and of the gaps that fit their refusal."""
+    def came_true(self, checks: Sequence[Check]) -> list[int]:
+        """Those of the issues that excused them, and of the gaps that fit their refusal."""
         return [
-            rule.title
+            id(rule)
             for rule in self._rules
             for check in checks
             if (rule.id in check.known if isinstance(rule, Issue) else rule.covers_failure(check))
