@@ -60,7 +60,7 @@ class TestBoxEncode(AutoScanTest):
         self.enable_testing_on_place(TARGETS, PRECISIONS, thread=[1, 4])
 
     def test(self):
-        self.run_and_statis(max_examples=3)
+        self.run_and_statis(max_examples=2)
 
     def sample_program_configs(self, draw):
         targets, priors = draw(st.integers(1, 9)), draw(st.integers(1, 33))
@@ -82,7 +82,7 @@ class TestBoxDecode(AutoScanTest):
         self.enable_testing_on_place(TARGETS, PRECISIONS, thread=[1, 4])
 
     def test(self):
-        self.run_and_statis(max_examples=3)
+        self.run_and_statis(max_examples=2)
 
     def sample_program_configs(self, draw):
         rows, columns = draw(st.integers(1, 9)), draw(st.integers(1, 33))

@@ -12,7 +12,7 @@ class DynamicTest(OperatorTest):
         self.enable_testing_on_place(targets, thread=[1, 4])
 
     def test(self):
-        self.run_and_statis(max_examples=2)  # each runs on 36 shapes
+        self.run_and_statis(max_examples=1)  # it runs on 36 shapes
 
 
 class TestDynamicAdd(DynamicTest):

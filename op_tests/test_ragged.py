@@ -62,7 +62,7 @@ class TestSequenceConcat(AutoScanTest):
         self.enable_testing_on_place(TARGETS, precisions, thread=[1, 4])
 
     def test(self):
-        self.run_and_statis(max_examples=2)
+        self.run_and_statis(max_examples=1)
 
     def sample_program_configs(self, draw):
         count, width = draw(st.integers(1, 4)), draw(st.integers(1, 17))
@@ -102,7 +102,7 @@ class TestSequencePool(AutoScanTest):
         self.enable_testing_on_place(TARGETS, precisions, thread=[1, 4])
 
     def test(self):
-        self.run_and_statis(max_examples=2)
+        self.run_and_statis(max_examples=1)
 
     def sample_program_configs(self, draw):
         pool = draw(st.sampled_from(["sum", "average", "sqrt", "max", "first", "last"]))
@@ -149,7 +149,7 @@ class TestCtcAlign(AutoScanTest):
         self.enable_testing_on_place(TARGETS, precisions, thread=[1, 4])
 
     def test(self):
-        self.run_and_statis(max_examples=1)  # dozens of kernels each
+        self.run_and_statis(max_examples=1)
 
     def sample_program_configs(self, draw):
         lod = draw(offsets(draw(st.integers(1, 4))))

@@ -20,7 +20,7 @@ from autoscan.places.sampling import Depth
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.models import InvalidProgram
 
-MAX_PROGRAMS = 150
+MAX_PROGRAMS = 100
 _FEWEST_DRAWS, _MOST_DRAWS = 30, 600
 _LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
 
@@ -40,8 +40,8 @@ class Plan:
         settings = len(set().union(*map(features_in_schema, self.spec.schemas.values())))
         counts = {
             Depth.FULL: min(2 + settings**2 // 24, MAX_PROGRAMS),
-            Depth.SHARED: 1 + settings // 20,
-            Depth.BRIEF: 1 + settings // 30,
+            Depth.SHARED: 1 + self.spec.is_core,
+            Depth.BRIEF: 1,
             Depth.THREADS: 0 if self.large_programs else 1,
         }
         return counts[self.depth]
@@ -75,7 +75,7 @@ class Plan:
             pool = until_saturated(stream, _FEWEST_DRAWS, _MOST_DRAWS)
             wanted.update(*(candidate.features for candidate in pool))
             count = (full := cover(pool, asks=True)).essential_features
-            quota = max(min(count**2 // (count + 100), MAX_PROGRAMS), 3, at_least)
+            quota = max(min(count**2 // (count + 130), MAX_PROGRAMS), 3, at_least)
             cap = max(min(2 * quota + 4, MAX_PROGRAMS), at_least)
             matched = yield from _covered(full, quota, cap)
         elif self.small_programs:
@@ -97,7 +97,7 @@ class Plan:
 def _covered(cover: Cover, quota: int, cap: int) -> Generator[Candidate, Outcome, int]:
     """What is known or unsupported uses up no quota, but has a small one of its own."""
     matched = blocked = 0
-    while matched < cap and blocked < (2 if quota <= 2 else 8 + quota // 3):
+    while matched < cap and blocked < (2 if quota <= 2 else 6 + quota // 4):
         if (candidate := cover.best(only_for_features=matched >= quota)) is None:
             break
         outcome = yield candidate

@@ -44,7 +44,7 @@ class Table:
     sample_group: str = ""
     sample_without: tuple[PrecisionType, ...] = ()  # it takes no share of these
     sample_one_in: int = 1  # of the operators, unless --place names the table
-    program_seconds: float = 0.02  # roughly: for sharing that work, and saying how long it takes
+    program_seconds: float = 0.04  # roughly: for sharing that work, and saying how long it takes
     gaps: tuple[str, ...] | None = None
     claims: Claims = NO_CLAIMS
     # Folders that its worker imports from first: another release, or one's own build.

@@ -15,7 +15,7 @@ from autoscan.engine.core import BATCH_BYTES, Engine
 from autoscan.engine.foresight import Foresight
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.findings.checks import GAPS, Case, Check, Verdict
 from autoscan.generate.cache import recalled_programs
 from autoscan.generate.coverage import Candidate, Outcome
 from autoscan.generate.features import Feature, features_in_schema, features_of, labels
@@ -182,7 +182,7 @@ class Scan:
     def _is_pointless(self, plan: Plan) -> bool:
         """Whether more programs would compare nothing either."""
         checks = self.result.checks
-        refused = checks[Verdict.UNSUPPORTED] + checks[Verdict.FALLBACK]
+        refused = sum(checks[each] for each in (*GAPS, Verdict.KNOWN))
         is_refused = self.result.programs >= 2 and refused == checks.total()
         return bool(checks[Verdict.COMPILED]) or (is_refused and plan.depth is not Depth.FULL)
 
