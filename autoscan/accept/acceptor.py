@@ -15,13 +15,14 @@ from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.known import Issue, KnownIssues, Rule
+from autoscan.findings.labels import Severity
 from autoscan.findings.predicates import NodeView
 from autoscan.places import Place
 from autoscan.programs.custom import find_custom
 from autoscan.triage.canonicalize import canonical_form
 from autoscan.triage.pipeline import PATIENCE_SECONDS
 from autoscan.triage.reduce_nodes import fewest_nodes
-from autoscan.triage.severity import Severity, severity_of
+from autoscan.triage.severity import severity_of
 from autoscan.triage.shrink_values import shrink_values
 from autoscan.triage.signature import Signature
 

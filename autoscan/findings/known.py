@@ -1,12 +1,13 @@
 """Known issues and gaps, from the packaged files and the user's. See docs/known-issues.md."""
 
+import enum
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 from google.protobuf import text_format
@@ -16,6 +17,7 @@ from packaging.version import Version
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import FAILURES, GAPS, SYMPTOMS, Check, Verdict
 from autoscan.findings.error_limits import DEFAULT_LIMITS, LIMIT_KEYS, ErrorLimits, read_limits
+from autoscan.findings.labels import Severity, Standing
 from autoscan.findings.machines import and_later, cpu_features, release_of
 from autoscan.findings.predicates import NodeView, Predicate, formal_names
 from autoscan.places import Place
@@ -26,6 +28,7 @@ from autoscan.values import Feeds
 
 FORMAT = 1
 PACKAGED = Path(__file__).with_name("recorded")
+_Label = TypeVar("_Label", bound=enum.StrEnum)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +88,10 @@ class Issue(Rule):
     passes: tuple[str, ...] = ()
     cause: str = ""
     upstream: str = ""
+    source: str = ""  # the place in the backend's source
+    root: str = ""  # the id of the issue whose root cause it shares
+    severity: Severity | None = None
+    standing: Standing | None = None
     fixed_in: Version | None = None
     limits: ErrorLimits | None = None  # on its wrong values; by default, from its reproducer's
 
@@ -131,6 +138,7 @@ def _packaged() -> KnownIssues:
 def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
     issues = {issue.id: issue for issue in known.issues}
     gaps = list(known.gaps)
+    paths = {}
     for path in files:
         document = read_toml(path)
         where = "the top"
@@ -145,21 +153,36 @@ def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
                 issue = _issue(entry)
                 if issues.setdefault(issue.id, issue) is not issue:
                     raise UsageError("another issue has this id.")
+                paths[issue.id] = path
             for number, entry in enumerate(_entries(document, "gap"), 1):
                 where = f"gap {number}"
                 gaps.append(_gap(entry))
         except UsageError as error:
             raise UsageError(f"{path}, at {where}: {error}") from None
+    for name, path in paths.items():  # a root may stand in a later file
+        if fault := _fault_of_root(issues[name], issues):
+            raise UsageError(f"{path}, at issue {name}: {fault}")
     return KnownIssues(tuple(issues.values()), tuple(gaps))
 
 
+def _fault_of_root(issue: Issue, issues: Mapping[str, Issue]) -> str | None:
+    if not issue.root:
+        return None
+    if issue.root == issue.id:
+        return "it cannot be its own root. Leave root out."
+    if not (root := issues.get(issue.root)):
+        return f"its root {issue.root!r} is no issue's id. {suggest(issue.root, issues)}"
+    return f"its root {root.id} has a root itself. Name {root.root}." if root.root else None
+
+
 _RULE_KEYS = ("versions", "places", "cpu_has", "cpu_lacks", "ops", "message", "when")
+_LABEL_KEYS = ("root", "severity", "standing", "source")
 
 
 def _issue(entry: dict[str, Any]) -> Issue:
     required = ("id", "title", "backend", "kind", "reproducer")
     optional = ("symptoms", "inputs", "outputs", "place", "passes", "cause", "upstream")
-    _require_keys(entry, required, (*_RULE_KEYS, *optional, "fixed_in", *LIMIT_KEYS))
+    _require_keys(entry, required, (*_RULE_KEYS, *optional, *_LABEL_KEYS, "fixed_in", *LIMIT_KEYS))
     rule = _rule_fields(entry, FAILURES)
     if Verdict.MISMATCH in rule["kinds"] and not rule["symptoms"]:
         raise UsageError(f"a mismatch needs symptoms, from: {', '.join(SYMPTOMS)}.")
@@ -186,6 +209,10 @@ def _issue(entry: dict[str, Any]) -> Issue:
         reproducer=_text(entry, "reproducer"),
         cause=_text(entry, "cause"),
         upstream=_text(entry, "upstream"),
+        source=_text(entry, "source"),
+        root=_text(entry, "root"),
+        severity=_label(entry, "severity", Severity),
+        standing=_label(entry, "standing", Standing),
         inputs=entry.get("inputs", {}),
         outputs=entry.get("outputs", {}),
         place=Place.parse(_text(entry, "place")) if "place" in entry else None,
@@ -261,3 +288,12 @@ def _among(entry: dict[str, Any], key: str, choices: Iterable[str]) -> tuple[str
         if value not in choices:
             raise UsageError(f"{key} cannot be {value!r}. {suggest(value, choices)}")
     return values
+
+
+def _label(entry: dict[str, Any], key: str, labels: type[_Label]) -> _Label | None:
+    if key not in entry:
+        return None
+    value = _text(entry, key).lower()
+    if value not in list(labels):
+        raise UsageError(f"{key} cannot be {value!r}. It is one of: {', '.join(labels)}.")
+    return labels(value)

@@ -7,11 +7,11 @@ from typing import Any
 
 from autoscan.errors import UsageError
 from autoscan.findings.folders import load_facts
+from autoscan.findings.labels import Severity
 from autoscan.report import grid
 from autoscan.report.results import Record
 from autoscan.text import first_line
 from autoscan.triage.dedup import Seen
-from autoscan.triage.severity import Severity
 from autoscan.triage.signature import Signature
 
 Facts = Mapping[str, Any]  # failure.json, of any release

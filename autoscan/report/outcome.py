@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from autoscan.findings.labels import Severity
 from autoscan.report import grid
 from autoscan.report.baseline import Changes, Side, compare
 from autoscan.report.failures import FailureStore, FiledFailure, facts_by_path
@@ -13,7 +14,6 @@ from autoscan.report.merging import holes, merged
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
 from autoscan.text import counted, first_line
-from autoscan.triage.severity import Severity
 
 
 @dataclass(frozen=True)

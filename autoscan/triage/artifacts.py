@@ -20,6 +20,7 @@ from autoscan.findings.folders import (
     write_data,
     write_report,
 )
+from autoscan.findings.labels import Severity
 from autoscan.findings.screen import describe
 from autoscan.generate.features import Feature
 from autoscan.programs.models import digest_of, operators_in
@@ -27,7 +28,6 @@ from autoscan.text import first_line
 from autoscan.triage.isolate import isolate
 from autoscan.triage.issue import issue_for, title_of
 from autoscan.triage.pipeline import Finding
-from autoscan.triage.severity import Severity
 from autoscan.triage.shrink_draws import stored_draws
 from autoscan.triage.signature import Signature
 

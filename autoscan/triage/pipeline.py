@@ -9,13 +9,14 @@ from typing import overload
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.labels import Severity
 from autoscan.generate.novelty import Chosen
 from autoscan.programs.models import operators_in
 from autoscan.triage.canonicalize import canonical_form
 from autoscan.triage.confirm import confirmed, is_steady
 from autoscan.triage.dedup import Seen
 from autoscan.triage.reduce_nodes import fewest_nodes
-from autoscan.triage.severity import Severity, severity_of
+from autoscan.triage.severity import severity_of
 from autoscan.triage.shrink_draws import Draws, shrink_draws
 from autoscan.triage.shrink_values import shrink_values
 from autoscan.triage.signature import Signature

@@ -1,39 +1,9 @@
-"""How much a failure matters to the backend's users."""
-
-import enum
-from collections.abc import Mapping
-from typing import Any
+"""The severity of a failure that has been shrunk."""
 
 from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.labels import Severity
 from autoscan.triage.features import EMPTY, SPECIAL_VALUES
 from autoscan.triage.signature import Signature
-
-
-class Severity(enum.StrEnum):
-    """From the worst down."""
-
-    WRONG = "wrong"  # a value, shape or type, on finite and non-empty data
-    CRASH = "crash"  # or a hang
-    SPECIAL = "special"  # wrong only with NaN, infinity, a signed zero or an empty tensor
-    REFUSAL = "refusal"  # an exception, lost coverage, or a pass that did not fire
-
-    @classmethod
-    def of_verdict(cls, verdict: str) -> "Severity":
-        if verdict in (Verdict.CRASH, Verdict.TIMEOUT):
-            return cls.CRASH
-        return cls.WRONG if verdict == Verdict.MISMATCH else cls.REFUSAL
-
-    @classmethod
-    def of_facts(cls, facts: Mapping[str, Any]) -> "Severity":
-        """From a failure.json. An older one does not state it."""
-        if facts.get("severity") in list(cls):
-            return cls(facts["severity"])
-        is_special = facts.get("special_values")
-        return cls.SPECIAL if is_special else cls.of_verdict(str(facts.get("verdict")))
-
-    @property
-    def rank(self) -> int:
-        return list(Severity).index(self)
 
 
 def severity_of(check: Check, signature: Signature) -> Severity:

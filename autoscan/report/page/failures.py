@@ -5,13 +5,13 @@ from typing import Any
 
 from autoscan import limits
 from autoscan.errors import UsageError
+from autoscan.findings.labels import Severity
 from autoscan.report.causes import by_cause
 from autoscan.report.failures import FiledFailure, own_file, text_in
 from autoscan.report.outcome import Report
 from autoscan.report.page.texts import Texts
 from autoscan.report.pictures import graph_in, wrong_elements_in
 from autoscan.text import first_line
-from autoscan.triage.severity import Severity
 
 # Past these, the page links to the folder's files and does not hold them.
 _MAX_HELD_FAILURES, _MAX_FILE_CHARACTERS, _MAX_MODEL_BYTES = 1000, 100_000, 16_000
