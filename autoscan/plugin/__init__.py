@@ -99,11 +99,13 @@ class _Starter:
             _reporter_of(self._config).hear(news)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        if _COLLECTION in self._config.stash:
-            news = self._config.stash[_COLLECTION].news()
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        if collection := self._config.stash.get(_COLLECTION, None):
+            news = collection.news()
             if hasattr(self._config, "workeroutput"):
                 self._config.workeroutput["autoscan"] = news
             else:
                 _reporter_of(self._config).hear(news)
+                if not (self._config.option.collectonly or session.testsfailed or news["problem"]):
+                    _reporter_of(self._config).progress.start(collection.plan(session.items))
         return (yield)

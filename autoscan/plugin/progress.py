@@ -49,10 +49,13 @@ class Progress:
         self._items = self._failed = 0
         self._seconds = 0.0  # as they were estimated
 
-    def add(self, report: pytest.TestReport) -> None:
-        if not self._plan and (plan := getattr(report, "autoscan_plan", None)):
+    def start(self, plan: Mapping[str, Any] | None) -> None:
+        if not self._plan and plan and plan["items"]:
             self._plan = plan
             self._write(announcement(plan, len(getattr(self._config.option, "tx", ())) or 1))
+
+    def add(self, report: pytest.TestReport) -> None:
+        self.start(getattr(report, "autoscan_plan", None))
         if not self._plan or not hasattr(report, "autoscan"):
             return
         self._items, self._failed = self._items + 1, self._failed + report.failed

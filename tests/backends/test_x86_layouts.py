@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tvm
 from x86_support import (  # noqa: F401
     assert_right,
     checked,
@@ -11,6 +12,7 @@ from x86_support import (  # noqa: F401
 
 from autoscan.backends.tvm import layouts
 from autoscan.backends.tvm.packing import PACKINGS, pack_array
+from autoscan.errors import InternalError
 
 # The shape of a [2, 6, 5, 3] tensor, and of a [20, 35] matrix.
 IMAGES = {"nhwc": [2, 5, 3, 6], "nchw4c": [2, 2, 5, 3, 4], "nc1hwc0": [2, 1, 5, 3, 16]}
@@ -149,6 +151,12 @@ def test_a_silent_fallback_is_noticed_beside_packed_kernels(monkeypatch):
     assert checked(model, "x86-fp32-nchw4c-t1").fallback == {"layout": "conv2d ran in nchw"}
 
 
-def test_a_fault_of_the_rewrite_is_reported_and_not_blamed_on_tvm(monkeypatch):
+def test_a_fault_of_the_rewrite_is_ours_and_not_blamed_on_tvm(monkeypatch):
     monkeypatch.setattr(layouts, "unpack_tensor", lambda *_: 1 / 0)
+    with pytest.raises(InternalError, match=r"ZeroDivisionError.* while packing nn.conv2d"):
+        checked(CONV, "x86-fp32-nhwc-t1")
+
+
+def test_a_rewrite_that_tvm_declines_is_a_fallback(monkeypatch):
+    monkeypatch.setattr(layouts, "unpack_tensor", lambda *_: tvm.te.placeholder("no shape"))
     assert "could not pack nn.conv2d" in checked(CONV, "x86-fp32-nhwc-t1").fallback["layout"]

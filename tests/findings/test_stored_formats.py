@@ -68,6 +68,8 @@ def test_a_campaign(tmp_path):
     assert Feature("Pad", "pads", "= []") in features
     state.save()
     again = json.loads((out / "fuzz.json").read_text())
-    assert again["format"] == 2 and again["progress"] == stored["progress"]
+    assert again["format"] == 2
+    for (*key, entry), (*old_key, old) in zip(again["progress"], stored["progress"], strict=True):
+        assert key == old_key and {name: entry[name] for name in old} == old
     assert State(out).causes == state.causes
     assert main(["report", str(out), "--out", str(tmp_path / "report")]) == 1

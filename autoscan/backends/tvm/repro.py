@@ -12,6 +12,10 @@ from autoscan.backends.tvm.passes import name_of, pipeline_for
 from autoscan.places import DataLayoutType, Place
 
 _SHARED = ("graph", "packing", "layouts", "schedule", "tiling", "tuning", "running", "threads")
+_STAND_INS = '''
+def raise_unless_from_tvm(error, doing):
+    """A step that TVM declines is left out."""
+'''
 
 
 def lowering_source(
@@ -56,6 +60,7 @@ def assemble(*sources: Any, run: str) -> str:
     names = [f"{__package__}.{name}" for name in _SHARED]
     names += [getattr(source, "__module__", None) or source.__name__ for source in sources]
     statements = [each for name in dict.fromkeys(names) for each in _statements(name)]
+    statements += _split(_STAND_INS)
     tree = ast.parse(run)
     own = {name for node in tree.body for name in _defined_by(node)}
     wanted, chosen = _used_by(tree) - own, set()
