@@ -38,7 +38,7 @@ class CannotAccept(Exception):
 class Accepted:
     entry: Entry
     severity: Severity
-    failures: list[Observation]  # all that were seen of it
+    failures: list[Observation]  # all that this process has seen of it
 
 
 class Acceptor:
@@ -81,6 +81,11 @@ class Acceptor:
         keys = {"title": _NO_OTHER_GAP, "backend": place.table, "message": "(?!)"}
         self._add(Entry.of("gap", keys))
         return True
+
+    def adopt(self, entry: Entry, severity: Severity) -> None:
+        """One that another process has accepted."""
+        self._add(entry)
+        self.accepted.append(Accepted(entry, severity, []))
 
     def remove(self, entry: Entry) -> None:
         self.file.entries.remove(entry)
@@ -144,7 +149,7 @@ class Acceptor:
             raise CannotAccept("an entry describes it, and yet does not excuse it")
         self._add(entry)
         # What it covers whole was written with less evidence.
-        for earlier in [a for a in self.accepted if set(a.failures) <= set(alike)]:
+        for earlier in [a for a in self.accepted if a.failures and set(a.failures) <= set(alike)]:
             self.accepted.remove(earlier)
             self.remove(earlier.entry)
         self.accepted.append(Accepted(entry, severity, alike))

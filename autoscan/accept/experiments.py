@@ -114,7 +114,9 @@ class Experiments:
             if (key := (digest_of(case.model, inputs), place)) not in tried:
                 tried.add(key)
                 with contextlib.suppress(InternalError):  # the reference's, on an invalid variant
-                    variants.append(Observation(self._engine.judge(case, place, inputs)))
+                    variant = Observation(self._engine.judge(case, place, inputs))
+                    variant.nodes(op)  # a build that fails has not asked the reference yet
+                    variants.append(variant)
                 if _hangs(variants) >= _MOST_HANGS:
                     break
         self.of(op, check).extend([failure, *variants])

@@ -1,12 +1,15 @@
 """The file of accepted issues and gaps. It is sorted, and keeps what a user has edited."""
 
+import contextlib
+import fcntl
 import json
+import os
 import re
 import tempfile
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,18 +46,23 @@ class Entry:
     def is_gap(self) -> bool:
         return "gap" in tomllib.loads(self.text)
 
-    @cached_property
+    @property
     def rule(self) -> Rule:
-        """As a later run will read it."""
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "entry.toml")).write_text(f"{_HEAD}\n{self.text}", "utf-8")
-            known = load_known_issues([path])
-        return known.gaps[-1] if self.is_gap else known.issues[-1]
+        return _rule_of(self)
 
     @property
     def order(self) -> tuple[str, bool, list[str], str, str]:
         rule = self.rule
         return rule.backend, self.is_gap, sorted(rule.ops), getattr(rule, "id", ""), self.text
+
+
+@cache
+def _rule_of(entry: Entry) -> Rule:
+    """As a later run will read it."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "entry.toml")).write_text(f"{_HEAD}\n{entry.text}", "utf-8")
+        known = load_known_issues([path])
+    return known.gaps[-1] if entry.is_gap else known.issues[-1]
 
 
 class AcceptedFile:
@@ -79,15 +87,30 @@ class AcceptedFile:
         self._saved = set(self.entries)
 
     def save(self) -> None:
-        if set(self.entries) == self._saved:
+        """Only its own changes: another process, or the user, may have made some too."""
+        if (own := set(self.entries)) == self._saved:
             return
-        entries = sorted(set(self.entries), key=lambda entry: entry.order)
-        text = "\n\n".join([self._head, *(entry.text for entry in entries)])
         try:
-            write_atomically(self.path.resolve(), f"{text}\n")
+            with _locked(self.path.resolve().parent):
+                now = AcceptedFile(self.path)
+                kept = set(now.entries) - (self._saved - own) | (own - self._saved)
+                entries = sorted(kept, key=lambda entry: entry.order)
+                text = "\n\n".join([now._head, *(entry.text for entry in entries)])
+                write_atomically(self.path.resolve(), f"{text}\n")
         except OSError as error:
             raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
-        self._saved = set(self.entries)
+        self._saved = own
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The folder itself, so that no lock file is left in the user's repository."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _key(name: str) -> str:

@@ -1,22 +1,26 @@
 """Accepting a whole run: its failures, its refusals, and what they hide."""
 
 import contextlib
+import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from autoscan.accept.acceptor import Acceptor, CannotAccept
-from autoscan.accept.file import Entry
+from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.accept.reruns import root_of, run_again
+from autoscan.accept.shares import shares_of
+from autoscan.engine.core import Engine
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import load_facts, load_failure
 from autoscan.findings.known import Issue
 from autoscan.findings.labels import Severity
-from autoscan.places import Place
+from autoscan.workers.parallel import in_parallel
+from autoscan.places import Config, Place
 from autoscan.report.grid import axes_of, row_name
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
@@ -38,7 +42,21 @@ class Session:
 
     def accept(self, run: Run, *, reruns: bool = True) -> None:
         self._require_patterns_used(run)
-        again = self._accept_refusals(run) | self._accept_failures(run)
+        self.acceptor.working.update(*map(_matched, run.records))
+        refusing, shares = self._close_gaps(run), shares_of(run.records, self.jobs)
+        if shares:
+            self._accept_shares(run, shares, refusing, reruns)
+        done = {_item(record) for share in shares for record in share}
+        rest = [record for record in run.records if _item(record) not in done]
+        self.settle(run, rest, refusing, reruns)
+
+    def settle(self, run: Run, records: list[Record], refusing: set[Item], reruns: bool) -> None:
+        """Accepts these records of the run, and all that is hidden behind them."""
+        # Those of the other processes have run again since their entries changed.
+        again = {_item(r) for r in records if self.acceptor.changed & _operators(r)}
+        self.acceptor.changed = set()
+        again |= self._accept_refusals([r for r in records if _item(r) in refusing])
+        again |= self._accept_failures(replace(run, records=records))
         latest = {_item(record): record for record in run.records}
         for _ in range(_MOST_RERUNS if reruns else 0):
             # An entry steers the choice of programs, so a test that passed may meet a bug now.
@@ -77,17 +95,31 @@ class Session:
                 yield entry
         acceptor.file.save()
 
-    def _accept_refusals(self, run: Run) -> set[Item]:
-        """Without a list of gaps they did not fail. With one, each must be on it."""
-        self.acceptor.working.update(*map(_matched, run.records))
+    def _accept_shares(
+        self, run: Run, shares: list[list[Record]], refusing: set[Item], reruns: bool
+    ) -> None:
+        acceptor, items = self.acceptor, sum(map(len, shares))
+        acceptor.file.save()
+        self.say(f"Experimenting on {counted(items, 'item')} in {len(shares)} processes.")
+        config = acceptor.engine.config.with_accepted()
+        work = functools.partial(_accept_share, config, self.only, refusing, reruns)
+        for accepted, left in in_parallel(work, [replace(run, records=share) for share in shares]):
+            self.left |= left
+            for text, severity in accepted:
+                acceptor.adopt(Entry(text), severity)
+
+    def _close_gaps(self, run: Run) -> set[Item]:
+        """The items whose refusals did not fail, for want of a list of gaps. Now there is one."""
         ran = [r for r in run.records if r["programs"] and not self.only and self._is_available(r)]
         places = {axes_of(record["place"]).table: Place.parse(record["place"]) for record in ran}
         closed = {table for table, place in places.items() if self.acceptor.close_gaps(place)}
-        refusing = [
-            record
+        return {
+            _item(record)
             for record in ran
             if axes_of(record["place"]).table in closed and record["checks"].keys() & GAPS
-        ]
+        }
+
+    def _accept_refusals(self, refusing: list[Record]) -> set[Item]:
         if refusing:
             self.say(f"Finding the gaps behind {counted(len(refusing), 'item')} with refusals.")
         for record in refusing:
@@ -153,6 +185,17 @@ class Session:
 
     def _may_run(self, record: Record) -> bool:
         return bool(root_of(record)) and self._is_available(record)
+
+
+def _accept_share(
+    config: Config, only: Sequence[str], refusing: set[Item], reruns: bool, run: Run
+) -> tuple[list[tuple[str, Severity]], dict[Item, str]]:
+    """In a process of its own. It saves its entries itself, as its reruns read them."""
+    with Engine(config) as engine:
+        session = Session(Acceptor(engine, AcceptedFile(config.accepted_file)), only)
+        session.acceptor.working.update(*map(_matched, run.records))
+        session.settle(run, run.records, refusing, reruns)
+    return [(each.entry.text, each.severity) for each in session.acceptor.accepted], session.left
 
 
 def _item(record: Record) -> Item:

@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=len(os.sched_getaffinity(0)),
         metavar="N",
-        help="processes that run the tests again; by default, one for each core",
+        help="processes; by default, one for each core",
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="use this as places.toml")
 
