@@ -19,12 +19,12 @@ from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import load_facts, load_failure
 from autoscan.findings.known import Issue
 from autoscan.findings.labels import Severity
-from autoscan.workers.parallel import in_parallel
 from autoscan.places import Config, Place
 from autoscan.report.grid import axes_of, row_name
 from autoscan.report.reading import Run
 from autoscan.report.results import Record
 from autoscan.text import counted, first_line
+from autoscan.workers.parallel import in_parallel
 
 _MOST_RERUNS = 12
 Item = tuple[str, str]  # a test and a place

@@ -1,3 +1,4 @@
+import sys
 import tomllib
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from support import case_of, device
 
 from autoscan import Place
+from autoscan.accept import shares
 from autoscan.accept.acceptor import Acceptor, CannotAccept
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.cli import main
@@ -62,3 +64,44 @@ def test_a_wrong_call_writes_nothing(project, capsys):
         assert main(["accept", *words]) == 2
     assert "--only Conv selects no failure" in capsys.readouterr().err
     assert not Path("autoscan-accepted.toml").exists()
+
+
+def test_two_writers_keep_each_others_changes(tmp_path):
+    a, b, c = (Entry.of("gap", {"title": name, "backend": "d"}) for name in "abc")
+    first = AcceptedFile(tmp_path / "a.toml")
+    first.entries.append(a)
+    first.save()
+    second = AcceptedFile(first.path)
+    first.entries[:] = [b]
+    second.entries.append(c)
+    first.save()
+    second.save()
+    assert AcceptedFile(first.path).entries == [b, c]
+    assert list(tmp_path.iterdir()) == [first.path]
+
+
+def test_a_variant_that_is_invalid_and_refused_is_no_evidence(engine_with):
+    engine = engine_with(device("d", "unsupported", extra="gaps = []", min_size=0))
+    case, inputs = case_of(
+        "g (float[1,1,2,2] x, float[1,5] r) => (float[1,1,1,1] y)"
+        "{ y = MaxRoiPool <pooled_shape = [1, 1]> (x, r) }"
+    )
+    acceptor = Acceptor(engine, AcceptedFile(engine.config.accepted_file))
+    acceptor.accept(engine.check(case, PLACE, inputs | {"r": inputs["r"] * 0}))
+    assert [entry.rule.title for entry in acceptor.file.entries] == ["It lacks MaxRoiPool"]
+
+
+def test_two_processes_write_the_file_that_one_does(project, monkeypatch, capsys):
+    monkeypatch.setattr(shares, "_FAILURES_PER_JOB", 1)
+    claims = 'max_elements = 16\ndtypes = ["float32"]'
+    project.makefile(".toml", places=device("d", "zeros", extra=claims, min_size=9))
+    tests = [f"op_tests/test_unary.py::Test{op}" for op in ("Neg", "Abs")]
+    scan = ["scan", *tests, "--place", PLACE.id, "--scan-shrink-seconds=0", "--scan-examples=12"]
+    assert project.run(sys.executable, "-m", "autoscan", *scan).ret == 1
+    written = []
+    for jobs in "12":
+        assert main(["accept", "autoscan-out", "--no-rerun", "--jobs", jobs]) == 0
+        written.append((file := Path("autoscan-accepted.toml")).read_text())
+        file.unlink()
+    assert written[0] == written[1] and '["Neg"]' in written[0] and '["Abs"]' in written[0]
+    assert capsys.readouterr().out.count("in 2 processes") == 1
