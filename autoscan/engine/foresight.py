@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.known import Issue
+from autoscan.findings.known import Issue, Rule
 from autoscan.findings.predicates import GraphView
-from autoscan.generate.coverage import Candidate
+from autoscan.generate.coverage import Candidate, Obstacle
 from autoscan.places import Place
 
 
@@ -24,8 +24,8 @@ class Foresight:
             and rule.covers_backend(info.name, info.version, place)
         ]
 
-    def rules_for(self, candidate: Candidate) -> list[int] | None:
-        """The identities of those that describe it, on its plain data.
+    def rules_for(self, candidate: Candidate) -> list[Obstacle] | None:
+        """Those that describe it, on its plain data.
 
         None if one is a hang: to meet that again would cost the table's whole timeout.
         """
@@ -37,13 +37,17 @@ class Foresight:
             with contextlib.suppress(Exception):  # a `when` that raises does not hold
                 found += [rule] * any(rule.covers_node(node, self._place) for node in nodes)
         may_hang = any(Verdict.TIMEOUT in rule.kinds for rule in found)
-        return None if may_hang else list(map(id, found))
+        return None if may_hang else list(map(_obstacle, found))
 
-    def came_true(self, checks: Sequence[Check]) -> list[int]:
+    def came_true(self, checks: Sequence[Check]) -> list[Obstacle]:
         """Those of the issues that excused them, and of the gaps that fit their refusal."""
         return [
-            id(rule)
+            _obstacle(rule)
             for rule in self._rules
             for check in checks
             if (rule.id in check.known if isinstance(rule, Issue) else rule.covers_failure(check))
         ]
+
+
+def _obstacle(rule: Rule) -> Obstacle:
+    return Obstacle(id(rule), Verdict.MISMATCH in rule.kinds)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -107,13 +107,20 @@ class Candidate:
         return [] if checks[-1].failed else found
 
 
-# The known issues and gaps that describe a program. None if it must not run.
-RulesFor = Callable[[Candidate], Sequence[Hashable] | None]
+class Obstacle(NamedTuple):
+    """A known issue or a gap."""
+
+    identity: int
+    excuses_results: bool  # a regression in a program that it describes might pass for it
+
+
+# Those that describe a program. None if it must not run.
+RulesFor = Callable[[Candidate], Sequence[Obstacle] | None]
 
 
 class Outcome(NamedTuple):
     matching: Sequence[int] = ()  # the data sets on which a program matched
-    rules: Sequence[Hashable] = ()  # those that came true
+    rules: Sequence[Obstacle] = ()  # those that came true
 
 
 class Obstacles:
@@ -124,12 +131,12 @@ class Obstacles:
     """
 
     def __init__(self) -> None:
-        self._met: Counter[Hashable] = Counter()
-        self._passed: Counter[Hashable] = Counter()
+        self._met: Counter[Obstacle] = Counter()
+        self._passed: Counter[Obstacle] = Counter()
         self._suspicion: dict[Feature, float] = {}
         self._cleared: set[Feature] = set()
 
-    def chance(self, rules: Sequence[Hashable]) -> float:
+    def chance(self, rules: Sequence[Obstacle]) -> float:
         """That a program which these rules describe matches."""
         odds = ((self._passed[r] + 0.25) / (self._passed[r] + self._met[r] + 0.5) for r in rules)
         return min(odds, default=1.0)
@@ -137,7 +144,7 @@ class Obstacles:
     def suspicion_of(self, features: Sequence[Feature]) -> Array:
         return np.array([self._suspicion.get(feature, 0.0) for feature in features])
 
-    def add(self, features: Features, rules: Sequence[Hashable], outcome: Outcome) -> None:
+    def add(self, features: Features, rules: Sequence[Obstacle], outcome: Outcome) -> None:
         if outcome.matching:
             self._passed.update(rules)
             self._cleared |= features
@@ -164,6 +171,7 @@ class Cover:
         obstacles: Obstacles,
         *,
         asks: bool,
+        only: Features | None = None,
     ) -> None:
         """Unless it `asks` the reference, it takes every feature to matter."""
         self._candidates, self._rules_for, self._asks = list(candidates), rules_for, asks
@@ -186,21 +194,26 @@ class Cover:
         self._costs = np.array([_cost(spec, c.chosen.instance.program) for c in candidates])
         # The others are welcome, but not worth a program of their own.
         self._is_essential = np.array(
-            [not _is_incidental(feature, spec) for feature in self._features],
-            bool,
+            [f in only if only else not _is_incidental(f, spec) for f in self._features], bool
         )
         self._worth = np.where(self._is_essential, _FEATURE, _INCIDENTAL)
-        self._is_unseen = self._is_essential.copy()  # in any match, whether it mattered or not
+        self._is_unseen = self._is_essential & (not only)  # in any match, mattering or not
+        self._is_unguarded = np.zeros(len(number), bool)  # covered only where an issue excuses
         self._pair_worth = _pair_worth(self._features, self._is_essential)
-        self._rules: dict[int, Sequence[Hashable]] = {}
+        self._rules: dict[int, Sequence[Obstacle]] = {}
         self._obstacles = obstacles
         self._suspicion = self._obstacles.suspicion_of(self._features)
-        self._most_looks = 4 + len(candidates) // 10  # in search of one that may match
         self._is_known = np.zeros(len(candidates), bool)
 
     @property
     def essential_features(self) -> int:
         return int(self._is_essential.sum())
+
+    @property
+    def idle_settings(self) -> Features:
+        """Those that may matter, but did in no match that is free of known issues."""
+        is_idle = (self._asked > 0) & (self._worth > 0) & ~self._is_hopeless
+        return frozenset(f for f in itertools.compress(self._features, is_idle) if f.value == GIVEN)
 
     def best(self, *, only_for_features: bool = False) -> Candidate | None:
         """The one that should cover most. With `only_for_features`, a new pair is not enough."""
@@ -213,7 +226,8 @@ class Cover:
             if hopes[position] <= best_gain * _WORTH_A_LOOK:
                 break
             if not self._is_known[index]:
-                if looks >= (self._most_looks if best is None else _LOOKS_PER_PROGRAM):
+                # What the backend refuses stays uncovered, and so looks the most promising.
+                if best is not None and looks >= _LOOKS_PER_PROGRAM:
                     continue
                 self._look_at(index)
                 looks += 1
@@ -229,7 +243,9 @@ class Cover:
         rates = (self._confirmed + 1) / (self._asked + 1.25) * ~self._is_hopeless
         matters, has = self._matters[rows], self._has[rows]
         likely = np.where(np.isnan(matters), rates, matters)
-        singles = likely * self._worth + has * self._is_unseen * _IN_CONTEXT
+        is_excused = np.array([self._is_excused(row) for row in rows])
+        worth = self._worth * ~(is_excused[:, None] & self._is_unguarded)
+        singles = likely * worth + has * self._is_unseen * _IN_CONTEXT
         pairs = ((likely @ self._pair_worth) * likely).sum(1) / 2
         gains = singles.sum(1) + (pairs + 1) * self._is_rich[rows] + _INCIDENTAL / 10
         by_rules = np.array([self._obstacles.chance(self._rules.get(row, ())) for row in rows])
@@ -241,6 +257,9 @@ class Cover:
         return np.asarray(
             gains * by_rules * np.exp(-(has @ suspicion)) * is_hopeful / self._costs[rows]
         )
+
+    def _is_excused(self, index: int) -> bool:
+        return self._asks and any(rule.excuses_results for rule in self._rules.get(index, ()))
 
     @property
     def _is_hopeless(self) -> Array:
@@ -278,7 +297,10 @@ class Cover:
         covered = [
             c for c in columns if not self._asks or candidate.matters(self._features[c], matching)
         ]
-        self._worth[covered] = 0
+        if self._is_excused(index):
+            self._is_unguarded[covered] = True
+        else:
+            self._worth[covered] = 0
         self._is_unseen &= ~self._has[index]
         if candidate.is_rich:
             self._pair_worth[np.ix_(covered, covered)] = 0

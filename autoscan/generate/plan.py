@@ -21,7 +21,7 @@ from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.models import InvalidProgram
 
 MAX_PROGRAMS = 100
-_FEWEST_DRAWS, _MOST_DRAWS = 30, 600
+_FEWEST_DRAWS, _MOST_DRAWS, _MORE_DRAWS = 30, 600, 100
 _LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
 
 # It is sent back how each program did.
@@ -78,6 +78,14 @@ class Plan:
             quota = max(min(count**2 // (count + 130), MAX_PROGRAMS), 3, at_least)
             cap = max(min(2 * quota + 4, MAX_PROGRAMS), at_least)
             matched = yield from _covered(full, quota, cap)
+            if idle := full.idle_settings:
+                rare = (
+                    c
+                    for c in itertools.islice(stream, _MORE_DRAWS + len(pool))
+                    if c.chosen.features & idle
+                )
+                seeking = Cover(list(rare), rules_for, self.spec, obstacles, asks=True, only=idle)
+                matched += yield from _covered(seeking, 0, len(idle))
         elif self.small_programs:
             quota = max(self.small_programs, at_least)
             few = itertools.islice(self._cheap(stream), 3 + 3 * quota)
