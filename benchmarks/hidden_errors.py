@@ -68,7 +68,7 @@ def main() -> int:
     with Engine(load_config()) as engine, np.errstate(all="ignore"):
         listed = Selection(engine.config, []).listed_places()
         for issue in engine.known.issues:
-            if not issue.symptoms & {"value", "special"}:
+            if issue.withdrawn or not issue.symptoms & {"value", "special"}:
                 continue
             if not (place := engine.home_of(issue, listed)):
                 print(f"not run  {issue.id}")

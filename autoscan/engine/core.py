@@ -170,7 +170,7 @@ class Engine:
         self.matcher.remarks.clear()
         if result.known:
             result.known_titles |= {
-                i.id: i.title for i in self.known.issues if i.id in result.known
+                i.id: i.caption for i in self.known.issues if i.id in result.known
             }
 
     def _execute(self, case: Case, place: Place, inputs: Feeds) -> Execution:

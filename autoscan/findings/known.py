@@ -92,8 +92,19 @@ class Issue(Rule):
     root: str = ""  # the id of the issue whose root cause it shares
     severity: Severity | None = None
     standing: Standing | None = None
+    withdrawn: str = ""  # why what it describes now counts as right
     fixed_in: Version | None = None
     limits: ErrorLimits | None = None  # on its wrong values; by default, from its reproducer's
+
+    @property
+    def caption(self) -> str:
+        """Its title, and what makes it less than a bug of its own against the spec."""
+        notes = [self.standing.phrase] if self.standing and self.standing.rank else []
+        notes += [f"same cause as {self.root}"] * bool(self.root)
+        return f"{self.title} ({'; '.join(notes)})" if notes else self.title
+
+    def covers_backend(self, name: str, version: str, place: Place) -> bool:
+        return not self.withdrawn and super().covers_backend(name, version, place)
 
     def _covers_release(self, release: Version | None) -> bool:
         """Later releases too, since its reproducer must fail there before it excuses anything."""
@@ -125,6 +136,13 @@ class KnownIssues:
 
 def load_known_issues(user_files: Iterable[Path] = ()) -> KnownIssues:
     return _extended(_packaged(), user_files)
+
+
+@cache
+def featured_ids() -> tuple[str, ...]:
+    """Of the packaged findings that a maintainer would most want to hear of."""
+    lines = (PACKAGED / "featured.txt").read_text().splitlines()
+    return tuple(line for line in lines if line and not line.startswith("#"))
 
 
 @cache
@@ -176,7 +194,7 @@ def _fault_of_root(issue: Issue, issues: Mapping[str, Issue]) -> str | None:
 
 
 _RULE_KEYS = ("versions", "places", "cpu_has", "cpu_lacks", "ops", "message", "when")
-_LABEL_KEYS = ("root", "severity", "standing", "source")
+_LABEL_KEYS = ("root", "severity", "standing", "source", "withdrawn")
 
 
 def _issue(entry: dict[str, Any]) -> Issue:
@@ -210,6 +228,7 @@ def _issue(entry: dict[str, Any]) -> Issue:
         cause=_text(entry, "cause"),
         upstream=_text(entry, "upstream"),
         source=_text(entry, "source"),
+        withdrawn=_text(entry, "withdrawn"),
         root=_text(entry, "root"),
         severity=_label(entry, "severity", Severity),
         standing=_label(entry, "standing", Standing),

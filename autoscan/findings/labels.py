@@ -45,3 +45,12 @@ class Standing(enum.StrEnum):
     @property
     def rank(self) -> int:
         return list(Standing).index(self)
+
+    @property
+    def phrase(self) -> str:
+        return {
+            Standing.SPEC: "against the spec",
+            Standing.UNSETTLED: "not settled by the spec",
+            Standing.DELIBERATE: "deliberate",
+            Standing.SCHEDULE: "only under autoscan's schedule",
+        }[self]

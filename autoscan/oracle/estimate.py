@@ -57,6 +57,15 @@ class Estimate:
     def radius(self) -> Array:
         return np.zeros(self.value.shape) if self.error is None else self.error
 
+    def ends(self) -> tuple[Array, Array]:
+        """The least and the most that a backend may hold in each element."""
+        x = real(self.value)
+        if self.error is None:
+            return x, x
+        unknown, known = np.isinf(self.error), self.possible or Possible()
+        low = np.where(unknown, known.low, x - self.error)
+        return low, np.where(unknown, known.high, x + self.error)
+
     def rounded(self) -> "Estimate":
         """The value in its own type, with the error grown by as much as that moved it."""
         if self.value.dtype == self.dtype or not is_real(self.dtype):

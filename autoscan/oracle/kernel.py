@@ -45,6 +45,7 @@ class Kernel:
         }
         self.corrections = registry.correction.find(self.op_type, self.opset)
         self.open_masks = registry.left_open.find(self.op_type, self.opset)
+        self.other_readings = registry.other_readings.find(self.op_type, self.opset)
         self.undefined = registry.undefined.find(self.op_type, self.opset)
         self.faults = registry.reference_fault.find(self.op_type, self.opset)
         self.open_sizes = registry.open_size.find(self.op_type, self.opset)

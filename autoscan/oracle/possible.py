@@ -9,7 +9,7 @@ import numpy as np
 
 from autoscan.oracle.bounds.call import Call
 from autoscan.oracle.bounds.movement import data_operands
-from autoscan.oracle.corrections import windows
+from autoscan.oracle.corrections import indexing, windows
 from autoscan.oracle.estimate import Datum, Estimate, Possible
 from autoscan.oracle.precision import FLOAT32, is_real, is_text, magnitude, precision_of, real
 from autoscan.values import Array
@@ -61,16 +61,6 @@ def _rule(*op_types: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _ends(operand: Estimate) -> tuple[Array, Array]:
-    """The least and the most that a backend may hold in each element."""
-    x = real(operand.value)
-    if operand.error is None:
-        return x, x
-    unknown, known = np.isinf(operand.error), operand.possible or Possible()
-    low = np.where(unknown, known.low, x - operand.error)
-    return low, np.where(unknown, known.high, x + operand.error)
-
-
 def _is_among(values: tuple[Array, ...], actual: Array) -> Array:
     return np.isin(real(actual), np.concatenate([real(each).reshape(-1) for each in values]))
 
@@ -97,10 +87,33 @@ def _limit_at_infinity(call: Call, index: int) -> Possible | None:
     if call.inexact:
         return _function_range(call, index) if call.op_type in _RANGES else None
     x = call.args[0]
+    if call.op_type == "HardSigmoid" and np.isnan(x).any() and call.named["alpha"]:
+        ends = functools.partial(_is_among, (np.array([0, 1]),))
+        return Possible(0.0, 1.0, test=ends, is_complete=True)
     limit = call.rerun({0: np.clip(x, -_HUGE, _HUGE)})[0]
     is_finite = np.isinf(x) & (np.abs(limit) < _HUGE**0.5)
     low = np.where(is_finite, limit - _OVERSHOOT, -np.inf)
     return Possible(low, np.where(is_finite, limit + _OVERSHOOT, np.inf))
+
+
+@_rule("Sign")
+def _a_sign(call: Call, index: int) -> Possible | None:
+    """A NaN may stay, or fail every comparison and so take whichever branch comes last."""
+    if call.inexact:
+        return _function_range(call, index)
+    signs = functools.partial(_is_among, (np.array([-1, 0, 1]),))
+    return Possible(-1.0, 1.0, test=signs, is_complete=True)
+
+
+@_rule("Max", "Min")
+def _an_operand(call: Call, _: int) -> Possible | None:
+    if call.inexact:
+        return None
+    return Possible(test=functools.partial(_equals_one_of, call.args), is_complete=True)
+
+
+def _equals_one_of(operands: list[Array], actual: Array) -> Array:
+    return np.asarray(np.any([real(actual) == operand for operand in operands], 0))
 
 
 @_rule("Clip")
@@ -118,7 +131,7 @@ def _clipped(call: Call, _: int) -> Possible | None:
             default if bound is None or abs(bound) == ends[-1] else real(bound).reshape(())
             for bound, default in zip(given, (-end, end), strict=True)
         )
-        for x in _ends(call.operands[0]):
+        for x in call.operands[0].ends():
             results += [np.fmin(np.fmax(x, low), high), np.fmax(np.fmin(x, high), low)]
     has_nan = any(bound is not None and np.isnan(bound) for bound in given)
     nan = has_nan | np.isnan(real(call.args[0])) | np.isinf(call.operands[0].radius)
@@ -130,14 +143,14 @@ def _converted(call: Call, _: int) -> Possible | None:
     dtype = call.dtypes[0]
     if is_text(call.operands[0].dtype) or dtype.kind not in "iu":
         return None
-    low, high = _ends(call.operands[0])
+    low, high = call.operands[0].ends()
     fits = (low > np.iinfo(dtype).min - 1.0) & (high < np.iinfo(dtype).max + 1.0)
     return Possible(np.where(fits, np.trunc(low), -np.inf), np.where(fits, np.trunc(high), np.inf))
 
 
 @_rule("Where")
 def _either(call: Call, _: int) -> Possible:
-    (a_low, a_high), (b_low, b_high) = map(_ends, call.operands[1:])
+    (a_low, a_high), (b_low, b_high) = (operand.ends() for operand in call.operands[1:])
     return Possible(np.fmin(a_low, b_low), np.fmax(a_high, b_high))
 
 
@@ -145,7 +158,7 @@ def _either(call: Call, _: int) -> Possible:
 def _of_its_window(call: Call, index: int) -> Possible | None:
     source = call.operands[0]
     if index:
-        low, high = _ends(source)
+        low, high = source.ends()
         fits = functools.partial(windows.may_be_maximum, low, high, call.named["attributes"])
         return Possible(test=fits, is_complete=not call.inexact and not np.isnan(low).any())
     if not call.is_real or set(call.inexact) - {0}:
@@ -155,7 +168,7 @@ def _of_its_window(call: Call, index: int) -> Possible | None:
     test = _one_of(source, 0, *lowest)
     if call.op_type == "MaxRoiPool":
         return Possible(test=test)
-    high = call.rerun({0: np.fmax(_ends(source)[1], lowest[1])})[0]
+    high = call.rerun({0: np.fmax(source.ends()[1], lowest[1])})[0]
     return Possible(high=np.where(high == -np.inf, 0.0, high), test=test)
 
 
@@ -166,10 +179,26 @@ def _of_its_rank(call: Call, index: int) -> Possible | None:
     source = call.operands[0]
     if call.op_type == "TopK" and index == 0:
         return Possible(test=_one_of(source))
-    low, high = _ends(source)
+    low, high = source.ends()
     if call.op_type == "ArgMin" or not call.named.get("largest", 1):
         low, high = -high, -low
+    if call.op_type != "TopK" and not call.inexact:
+        fits = functools.partial(_tops_its_stretch, low, call.named["axis"])
+        return Possible(test=fits, is_complete=True)
     return Possible(test=functools.partial(_may_have_rank, low, high, call.named["axis"]))
+
+
+def _tops_its_stretch(x: Array, axis: int, actual: Array) -> Array:
+    """Whether each index names a NaN, or a number that no other exceeds before the next NaN.
+
+    A search by comparisons may stop at a NaN, pass over it, or begin anew behind it.
+    """
+    indices = actual if actual.ndim == x.ndim else np.expand_dims(actual, axis)
+    inside = (indices >= 0) & (indices < x.shape[axis])
+    stretches = np.isnan(x).cumsum(axis)
+    own, own_stretch = (np.take_along_axis(a, indices * inside, axis) for a in (x, stretches))
+    is_beaten = ((x > own) & (stretches == own_stretch)).any(axis, keepdims=True)
+    return np.asarray(inside & ~is_beaten).reshape(actual.shape)
 
 
 def _may_have_rank(low: Array, high: Array, axis: int, actual: Array) -> Array:
@@ -203,15 +232,21 @@ def _of_its_neighbours(call: Call, _: int) -> Possible | None:
 
 @_rule("Scatter", "ScatterElements", "ScatterND")
 def _an_update(call: Call, index: int) -> Possible | None:
-    if call.named.get("reduction", "none") != "none" or call.inexact:
+    reduction = call.named.get("reduction", "none")
+    if reduction in ("max", "min") and not call.inexact:
+        x, indices, updates = call.args
+        axis = call.named.get("axis")
+        fits = functools.partial(indexing.is_of_its_group, x, indices, updates, axis)
+        return Possible(test=fits, is_complete=True)
+    if reduction != "none" or call.inexact:
         return None
     updates = real(call.args[2])
     ends = [
         call.rerun(
             {0: np.full(call.args[0].shape, start), 2: np.where(np.isnan(updates), start, updates)},
-            reduction=reduction,
+            reduction=end,
         )[0]
-        for start, reduction in ((np.inf, "min"), (-np.inf, "max"))
+        for start, end in ((np.inf, "min"), (-np.inf, "max"))
     ]
     return Possible(ends[0], ends[1], bool(np.isnan(updates).any()), _one_of(call.operands[2]))
 
@@ -224,6 +259,6 @@ def _moved(call: Call, index: int) -> Possible | None:
         return None
     if not any(source.possible for source in sources):
         return None
-    ends = {i: _ends(call.operands[i]) for i in data if call.operands[i] is not None}
+    ends = {i: call.operands[i].ends() for i in data if call.operands[i] is not None}
     low, high = (call.rerun({i: pair[side] for i, pair in ends.items()}) for side in (0, 1))
     return Possible(low[index], high[index], is_real(call.dtypes[index]))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from autoscan.oracle.inference import Inferred, infer_node, inference_refuses, i
 from autoscan.oracle.kernel import Kernel
 from autoscan.oracle.possible import with_possible_values
 from autoscan.oracle.precision import FLOAT64, DType, is_real, is_text, wide_type
+from autoscan.oracle.readings import any_of
 from autoscan.programs.custom import FaultyReference, result_type
 from autoscan.values import Array, Value, tensors_in
 
@@ -126,9 +127,16 @@ class Step:
         )
         if not run.bounded:
             return call.plain()
-        outputs = self._leave_open(
-            as_computed(call, derive(call)), args, named | {"results": results}
-        )
+        outputs = self._bounded(call)
+        readings = [each for entry in kernel.other_readings for each in entry(args, named)]
+        if not readings:
+            return outputs
+        others = [self._bounded(_as_read_otherwise(call, each)) for each in readings]
+        return [any_of(each) for each in zip(outputs, *others, strict=True)]
+
+    def _bounded(self, call: Call) -> list[Datum]:
+        outputs = as_computed(call, derive(call))
+        outputs = self._leave_open(outputs, call.args, call.named | {"results": call.results})
         return with_possible_values(call, outputs)
 
     def _leave_open(
@@ -149,6 +157,11 @@ class Step:
             kernel = self.kernel
             self._inferred = key, infer_node(kernel.node, kernel.schema, kernel.opsets, operands)
         return self._inferred[1]
+
+
+def _as_read_otherwise(call: Call, reading: dict[str, Any]) -> Call:
+    call = replace(call, named=call.named | {"attributes": call.named["attributes"] | reading})
+    return replace(call, results=list(map(_conform, call.rerun({}), call.dtypes)))
 
 
 def _is_whole_and_may_be_zero(operand: Datum) -> bool:

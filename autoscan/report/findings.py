@@ -1,29 +1,28 @@
-"""The page of findings: each known issue, with what its reproducer gave."""
+"""The page of findings: their counts, and the foremost with what their reproducers gave."""
 
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
 import numpy as np
 
-from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.checks import Check
 from autoscan.findings.known import Issue
-from autoscan.findings.screen import has_special_values, show
+from autoscan.findings.labels import Severity
+from autoscan.findings.screen import show
+from autoscan.report.root_causes import counts_table, root_causes, summary
 from autoscan.text import counted, escaped, fenced, markdown_table
 from autoscan.values import Value
 
-_WRONG, _SPECIAL = "Wrong results", "Wrong results on NaN, infinity or signed zero"
-_CRASHES, _REFUSALS = "Crashes and hangs", "Refusals of valid programs"
 _SECTIONS = {
-    _WRONG: "The program gave a wrong value, shape or type, or an optimiser gave a broken model.",
-    _SPECIAL: "Some backends waive these on purpose; `special_values = false` turns them off.",
-    _CRASHES: "The backend's process died, or gave no answer.",
-    _REFUSALS: "The backend raised an exception. Features that it says it lacks are not listed.",
+    Severity.WRONG: "Wrong results",
+    Severity.CRASH: "Crashes and hangs",
+    Severity.SPECIAL: "Wrong results on NaN, infinity, signed zero or empty tensors",
+    Severity.REFUSAL: "Refusals of valid programs",
 }
-_MESSAGE_LINES, _MESSAGE_WIDTH = 3, 300
+_MESSAGE_LINES, _MESSAGE_WIDTH, _FEW_ELEMENTS = 3, 300, 12
 # A path's folders, an address and a time of day all differ between machines or runs.
 _FOLDERS = re.compile(r"(?<![\w/.:)\]])/(?:[\w.+@~-]+/)+")
 _VARYING = re.compile(r"\b0x[0-9a-f]{8,}\b|\[\d\d:\d\d:\d\d\]")
@@ -31,70 +30,68 @@ _VARYING = re.compile(r"\b0x[0-9a-f]{8,}\b|\[\d\d:\d\d:\d\d\]")
 
 @dataclass(frozen=True)
 class Finding:
-    issue: Issue
-    state: str  # "live", or why it is not
+    issue: Issue  # a live one has a severity: its own, or else the one that its reproducer showed
+    state: str  # "live", "allowed" (it was withdrawn, and passes), or why it is neither
     check: Check | None = None
     backend: str = ""  # with its version
+    script: str = ""  # fails alike without autoscan
+
+    @property
+    def holds(self) -> bool:
+        return self.state in ("live", "allowed")
 
 
-def findings_page(findings: Sequence[Finding]) -> str:
-    live: dict[str, list[tuple[Finding, Check]]] = {title: [] for title in _SECTIONS}
-    others = []
-    for finding in sorted(findings, key=lambda each: each.issue.id):
-        if finding.state == "live" and finding.check:
-            live[_section_of(finding.check)].append((finding, finding.check))
-        else:
-            others.append(finding)
+def findings_page(issues: Sequence[Issue], shown: Sequence[Finding], run: Sequence[Finding]) -> str:
+    """Counts `issues`, but for those that were run and did not hold."""
+    others = [finding for finding in run if not finding.holds]
+    refuted = {finding.issue.id for finding in others if finding.check}
+    as_run = {finding.issue.id: finding.issue for finding in run}
+    counted_issues = [as_run.get(issue.id, issue) for issue in issues if issue.id not in refuted]
     blocks = [
         "# Findings",
-        f"{counted(len(findings) - len(others), 'known issue')} whose reproducer failed as "
-        "described when `autoscan known --markdown FILE` wrote this page. `autoscan known ID` runs "
-        "one again. The expected results are the reference's.",
-        _counts(live),
+        summary(counted_issues),
+        counts_table(root_causes(counted_issues)),
+        "A root cause is what one fix would cure. `wrong` is a value, shape or type on finite, "
+        "non-empty data; `special` needs NaN, infinity, a signed zero or an empty tensor; a "
+        "`refusal` is an exception. `autoscan known --list` prints every finding, and "
+        "`autoscan known ID` runs one.",
     ]
-    for title, entries in live.items():
-        if entries:
-            blocks += [f"## {title}", _SECTIONS[title]]
-            blocks += [block for entry in entries for block in _entry(*entry)]
+    if shown:
+        blocks.append(
+            f"The {counted(len(shown), 'finding')} below failed as shown when "
+            "`autoscan known --markdown FILE` wrote this page. A script needs only the backend, "
+            "onnx and numpy, and passes once the bug is fixed."
+        )
+    for severity, title in _SECTIONS.items():
+        if own := [finding for finding in shown if finding.issue.severity is severity]:
+            blocks += [f"## {title}", *(block for finding in own for block in _entry(finding))]
     if others:
         rows = [[each.issue.id, each.issue.title, _why_not(each)] for each in others]
         blocks += ["## Not reproduced", markdown_table([["Issue", "Title", "Outcome"], *rows])]
     return "\n\n".join(blocks) + "\n"
 
 
-def _section_of(check: Check) -> str:
-    if check.verdict is Verdict.MISMATCH:
-        return _SPECIAL if has_special_values(check) else _WRONG
-    if check.rewritten is not None:
-        return _WRONG
-    return _REFUSALS if check.verdict is Verdict.ERROR else _CRASHES
-
-
-def _counts(live: dict[str, list[tuple[Finding, Check]]]) -> str:
-    counts = {title: Counter(each.backend for each, _ in live[title]) for title in live}
-    counts["All"] = sum(counts.values(), Counter())
-    backends = sorted(counts["All"])
-    rows = [
-        [title, *(str(count[backend]) for backend in backends), str(count.total())]
-        for title, count in counts.items()
-    ]
-    return markdown_table([["Kind", *backends, "All"], *rows])
-
-
-def _entry(finding: Finding, check: Check) -> Iterator[str]:
-    issue = finding.issue
-    yield f"### {escaped(issue.title)}"
+def _entry(finding: Finding) -> Iterator[str]:
+    issue, check = finding.issue, finding.check
+    assert check
+    yield f"### {escaped(issue.caption)}"
     facts = {
-        "Issue": f"{issue.id}, in {finding.backend}",
-        "Places": f"run on {check.place}; recorded for {', '.join(issue.places) or 'any place'}",
+        "Issue": f"{issue.id}, in {finding.backend}; run on {check.place}",
         "Passes": ", ".join(issue.passes),
         "Cause": " ".join(issue.cause.split()),
+        "Source": issue.source,
     }
     lines = [f"- {label}: {escaped(text)}" for label, text in facts.items() if text]
     if issue.upstream:
         lines.append(f"- Upstream: {' '.join(map(_link, issue.upstream.split()))}")
     yield "\n".join(lines)
-    yield fenced("\n".join([textwrap.dedent(issue.reproducer).strip(), "", *_results(check)]))
+    if finding.script:
+        results = (f"# {line}" for line in _results(check) if not line.startswith("expected"))
+        yield fenced("\n".join([finding.script.strip(), *results]), "py")
+    else:
+        inputs = (f"input     {name} = {_typed(value)}" for name, value in check.inputs.items())
+        model = textwrap.dedent(issue.reproducer).strip()
+        yield fenced("\n".join([model, "", *inputs, *_results(check)]))
 
 
 def _link(word: str) -> str:
@@ -104,15 +101,19 @@ def _link(word: str) -> str:
 
 
 def _results(check: Check) -> Iterator[str]:
-    for name, value in check.inputs.items():
-        yield f"input     {name} = {_typed(value)}"
     names = [output.name for output in check.case.model.graph.output]
     expected = check.expectation.outputs if check.expectation else []
     for label, values in (("expected", expected), ("actual", check.outputs or [])):
         for name, value in zip(names, values, strict=False):
             yield f"{label:9} {name} = {_typed(value)}"
+    if check.symptom in ("value", "special") and all(map(_is_small, expected)):
+        return  # the values say it all
     for index, line in enumerate(portable(check.message).strip().splitlines()[:_MESSAGE_LINES]):
         yield f"{'' if index else check.verdict:9} {_abridged(line)}"
+
+
+def _is_small(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.size <= _FEW_ELEMENTS
 
 
 def _abridged(line: str) -> str:

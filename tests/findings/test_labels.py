@@ -1,7 +1,10 @@
 import pytest
+from support import case_of, device
 
-from autoscan import UsageError
-from autoscan.findings.known import load_known_issues
+from autoscan import Place, UsageError
+from autoscan.cli import main
+from autoscan.findings.known import featured_ids, load_known_issues
+from autoscan.report.root_causes import counts_table, root_causes
 
 ISSUE = """
 [[issue]]
@@ -44,3 +47,84 @@ def test_labels_are_optional_and_a_root_may_stand_in_a_later_file(tmp_path):
 def test_a_wrong_label_is_explained(tmp_path, a, b, message):
     with pytest.raises(UsageError, match=f"a.toml, at issue a: {message}"):
         load(tmp_path, a=a, b=b)
+
+
+@pytest.fixture
+def known(project, capsys):
+    def run(*options, fault="zeros", **entries):
+        text = "".join(ISSUE.format(id=name, more=more) for name, more in entries.items())
+        places = 'known_issues = "mine.toml"\n' + device("bad", fault)
+        project.makefile(".toml", places=places, mine="format = 1" + text)
+        return main(["known", *entries, *options]), capsys.readouterr().out
+
+    return run
+
+
+def test_a_severity_must_be_what_the_reproducer_shows(known):
+    status, out = known(
+        "--place=nnadapter.bad",
+        plain='severity = "wrong"',
+        padded='severity = "wrong"\ninputs = { x = [1, 2, 3, inf] }',
+    )
+    assert status == 1
+    assert "live     plain" in out
+    assert "CHANGED  padded" in out
+    assert "Its severity is wrong, but its reproducer shows special." in out
+
+
+@pytest.mark.parametrize(("fault", "status", "state"), [("none", 0, "allowed"), ("zeros", 1, "CH")])
+def test_the_reproducer_of_a_withdrawn_issue_must_pass(known, fault, status, state):
+    got, out = known("--place=nnadapter.bad", fault=fault, old='withdrawn = "It is allowed."')
+    assert (got, out.startswith(state)) == (status, True)
+
+
+def test_a_withdrawn_issue_excuses_nothing(engine_with, tmp_path):
+    load(tmp_path, old='withdrawn = "It is allowed."')
+    engine = engine_with('known_issues = "old.toml"\n' + device("bad", "zeros"))
+    case, inputs = case_of("g (float[4] x) => (float[4] y) { y = Abs(x) }")
+    place = Place.parse("nnadapter.bad-fp32-nchw-t1")
+    assert engine.check(case, place, inputs).verdict == "mismatch"
+
+
+GROUPED = {
+    "first": 'severity = "refusal"\nstanding = "spec"\nsource = "abs.c: run"',
+    "again": 'root = "first"\nseverity = "wrong"\nstanding = "spec"',
+    "meant": 'severity = "wrong"\nstanding = "deliberate"',
+    "old": 'severity = "special"\nstanding = "unsettled"\nwithdrawn = "It is allowed."',
+}
+
+
+def test_the_list_is_grouped_by_root_cause(known):
+    status, out = known("--list", **GROUPED)
+    assert status == 0
+    assert [" ".join(line.split()) for line in out.splitlines()] == [
+        "nnadapter.bad:",
+        "refusal spec first: Abs is wrong",
+        "abs.c: run",
+        "wrong spec + again: Abs is wrong",
+        "wrong deliberate meant: Abs is wrong",
+        "withdrawn:",
+        "old: Abs is wrong. It is allowed.",
+        "3 known issues, with 2 root causes. "
+        "Not counted: 1 withdrawn, whose results the spec allows.",
+    ]
+
+
+def test_a_root_cause_counts_once_and_by_its_gravest_issue(tmp_path):
+    issues = load(tmp_path, **GROUPED)
+    assert counts_table(root_causes(issues)).splitlines()[2:] == [
+        "| Against the spec | nnadapter.bad | 1 | 0 | 0 | 0 | 1 |",
+        "| Deliberate | nnadapter.bad | 1 | 0 | 0 | 0 | 1 |",
+    ]
+    assert [issue.caption for issue in issues[:3]] == [
+        "Abs is wrong (same cause as first)",
+        "Abs is wrong",
+        "Abs is wrong (deliberate)",
+    ]
+
+
+def test_the_featured_findings_are_distinct_bugs_against_the_spec():
+    issues = [issue for issue in load_known_issues().issues if issue.id in featured_ids()]
+    assert len(root_causes(issues)) == len(featured_ids()) == 20
+    assert {issue.standing for issue in issues} == {"spec"}
+    assert {issue.severity for issue in issues} <= {"wrong", "crash"}

@@ -51,6 +51,31 @@ MASKED = [
     (f"{TIED} v, y = TopK(s, k)", {"x": floats(9, 2, 2, 1), "k": np.array([2])}, 1, [1, 2], [0, 3]),
     (f"{TIED} y = Cast<to=6>(s)", {"x": floats(2, 2.5)}, 0, [1, 2], [0, 77]),
     (f"{TIED} c = Less(s, x) y = Where(c, x, r)", {"x": floats(4.5)}, 0, [4.5], [0, 9]),
+    ("y = Sign(x)", {"x": floats(NAN, -2)}, 0, [NAN, 0, 1, -1], [0.5, 2, INF]),
+    ("y = HardSigmoid(x)", {"x": floats(NAN, 1)}, 0, [NAN, 0, 1], [0.5, 2]),
+    ("y = Max(x, z)", {"x": floats(NAN, 1), "z": floats(4)}, 0, [NAN, 4], [1, 0, -INF]),
+    ("y = ArgMax(x)", {"x": floats(7, 1, NAN, 2, 3)}, 0, [0, 2, 4], [1, 3, 5, -1]),
+    (
+        "y = ArgMin<axis=1, keepdims=0, select_last_index=1>(x)",
+        {"x": floats([2, 1, NAN, 3], [1, 2, 3, 4])},
+        0,
+        [1, 2, 3],
+        [0, 4],
+    ),
+    (
+        'y = ScatterElements<reduction="max">(x, i, u)',
+        {"x": floats(7, 0), "i": np.array([0, 0, 1]), "u": floats(NAN, 2, 5)},
+        0,
+        [NAN, 7, 2],
+        [5, 0, -INF],
+    ),
+    (
+        'y = ScatterND<reduction="min">(x, i, u)',
+        {"x": floats(NAN, 0), "i": np.array([[0]]), "u": floats(3)},
+        0,
+        [NAN, 3],
+        [0, INF],
+    ),
     ("y = Softmax(x)", {"x": floats([1, INF], [1, 2])}, 0, [0, NAN], [0.5]),
     ("y = Gelu(x)", {"x": floats(-INF, 1)}, 0, [0, NAN], [3, -INF]),
     (
@@ -79,6 +104,45 @@ def test_a_masked_element_must_be_possible(body, inputs, at, possible, impossibl
         y.flat[at] = value
         is_wrong = compare(expectation, [y]).verdict == "mismatch"
         assert is_wrong == any(value is each for each in impossible), value
+
+
+def test_a_nan_that_meets_no_number_in_a_scatter_must_stay():
+    inputs = {"x": floats(NAN, NAN, 1), "i": np.array([0]), "u": floats(NAN)}
+    expectation = expect('y = ScatterElements<reduction="max">(x, i, u)', **inputs)
+    assert not expectation.masks[0].any()
+
+
+# Windows of 2 with a stride of 5 leave 3 of 10 elements out. They may start at 0, 1 or 2.
+SHORT_WINDOWS = '<kernel_shape=[2], strides=[5], auto_pad="SAME_UPPER">(x)'
+POOLS = {"MaxPool": np.max, "AveragePool": np.mean, "LpPool": np.linalg.norm}
+
+
+@pytest.mark.parametrize("op", POOLS)
+@pytest.mark.parametrize(
+    ("starts", "verdict"),
+    [
+        ((0, 5), "match"),
+        ((1, 6), "match"),
+        ((2, 7), "match"),
+        ((3, 8), "mismatch"),
+        ((0, 6), "mismatch"),
+    ],
+)
+def test_negative_padding_may_be_dropped_or_split_but_alike_for_all_windows(op, starts, verdict):
+    x = np.arange(1, 11, dtype=np.float32)
+    y = floats([[POOLS[op](x[start : start + 2]) for start in starts]])
+    comparison = compare(expect(f"y = {op}{SHORT_WINDOWS}", x=x.reshape(1, 1, -1)), [y])
+    assert (comparison.verdict, comparison.compared) == (verdict, 2)
+
+
+def test_the_indices_of_shifted_windows_count_from_the_start_of_the_input():
+    expectation = expect(f"p, y = MaxPool{SHORT_WINDOWS}", x=floats([range(10)]))
+    verdicts = [compare(expectation, [np.array([[[i, i + 5]]])]).verdict for i in range(5)]
+    assert verdicts == ["mismatch", "match", "match", "match", "mismatch"]
+
+
+def test_a_pool_whose_padding_is_not_negative_has_one_answer():
+    assert not expect(f"y = MaxPool{SHORT_WINDOWS}", x=normal(1, 1, 7)).masks[0].any()
 
 
 def test_possible_values_survive_batches(monkeypatch):

@@ -47,9 +47,9 @@ def test_each_finding_is_run_and_filed_under_its_kind(project):
     }
     for wanted in (
         "### Abs &lt;b&gt;zeros&lt;/b&gt;",
-        "y = Abs(x)",
-        "input     x = float32[2] [-1, 2]",
-        "expected  y = float32[2] [1, 2]",
+        "y = Abs (x)",
+        "Issue: planted-zeros",
+        'expected = np.array([1, 2], "float32")',
         "actual    y = float32[2] [0, 0]",
         "run on nnadapter.zeros-fp32-nchw-t1",
         "Cause: It was planted.",

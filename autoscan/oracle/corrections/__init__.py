@@ -33,7 +33,8 @@ the oracle does that. It may return `NotImplemented` to leave a case to `onnx.re
 `Undefined`. `left_open` returns a mask that broadcasts to every output, or a tuple with a mask or
 None per output. `reference_fault` records a fault that has no correction: its function returns a
 sentence where the fault applies, and the check is then disputed. `open_size` does the same where
-rounding decides a size, so that shape inference has no say either.
+rounding decides a size, so that shape inference has no say either. `other_readings` returns a dict
+of further `attributes` for each other way to read the text. A backend may follow any one.
 
 Error bounds are not written here. `autoscan.oracle.bounds` derives them, for some operators by
 calling the correction again on other data.
@@ -44,8 +45,17 @@ from autoscan.oracle.corrections.registry import (
     correction,
     left_open,
     open_size,
+    other_readings,
     reference_fault,
     undefined,
 )
 
-__all__ = ["Undefined", "correction", "left_open", "open_size", "reference_fault", "undefined"]
+__all__ = [
+    "Undefined",
+    "correction",
+    "left_open",
+    "open_size",
+    "other_readings",
+    "reference_fault",
+    "undefined",
+]

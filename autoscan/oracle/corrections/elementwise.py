@@ -52,6 +52,19 @@ def limit_at_infinity(x: Array, *, result: Array) -> Array:
     return np.isinf(x) & np.isnan(result)
 
 
+@left_open("Sign", "HardSigmoid")
+def compares_nan(x: Array) -> Array | None:
+    """The spec gives NaN no order."""
+    return np.isnan(x) if x.dtype.kind == "f" else None
+
+
+@left_open("Max", "Min")
+def number_beside_nan(*operands: Array, result: Array) -> Array | None:
+    if result.dtype.kind != "f" or not np.isnan(result).any():
+        return None
+    return np.asarray(np.isnan(result) & ~np.isnan(functools.reduce(np.fmax, operands)))
+
+
 @left_open("Celu")
 def exponential_overflows(x: Array, *, alpha: float, dtypes: list[DType]) -> Array:
     return (x < 0) & (np.exp(x / alpha) > precision_of(dtypes[0]).largest)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.oracle.corrections import Undefined, correction, left_open, undefined
+from autoscan.oracle.precision import real
 from autoscan.values import Array
 
 _REDUCERS: dict[str, np.ufunc] = {
@@ -65,6 +66,29 @@ def written_twice(
         return None
     writes = np.bincount(_targets(x, indices, axis).reshape(-1), minlength=x.size)
     return writes.reshape(x.shape) > 1
+
+
+@left_open(*_SCATTERS)
+def number_beside_nan(
+    x: Array,
+    indices: Array,
+    updates: Array,
+    *,
+    axis: int | None,
+    result: Array,
+    reduction: str = "none",
+) -> Array | None:
+    """The spec gives NaN no order, and the updates none either."""
+    if reduction not in ("max", "min") or x.dtype.kind != "f" or not np.isnan(result).any():
+        return None
+    has_number = scatter(~np.isnan(x), indices, ~np.isnan(updates), axis=axis, reduction="max")
+    return np.asarray(np.isnan(result) & has_number)
+
+
+def is_of_its_group(x: Array, indices: Array, updates: Array, axis: int | None, y: Array) -> Array:
+    """Whether each element of `y` equals the data's, or an update that is scattered to it."""
+    hits = updates == real(y).reshape(-1)[_targets(x, indices, axis)]
+    return np.asarray(scatter(x == real(y), indices, hits, axis=axis, reduction="max"))
 
 
 @correction("OneHot")

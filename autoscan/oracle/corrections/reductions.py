@@ -1,7 +1,7 @@
 """Reductions of integers, and the order of NaN.
 
-ReduceMax and ReduceMin propagate NaN, as the text likens them to numpy. ArgMax and ArgMin give
-the index of that maximum or minimum. `onnx.reference` does both.
+ReduceMax and ReduceMin propagate NaN, as the text likens them to numpy. It gives ArgMax, ArgMin
+and TopK no order of NaN.
 """
 
 from collections.abc import Callable
@@ -104,6 +104,11 @@ def running_result_overflows(x: Array, axis: Array, *, op_type: str, reverse: in
 @undefined("ArgMax", "ArgMin")
 def along_an_empty_axis(x: Array, *, axis: int) -> bool:
     return x.shape[axis] == 0
+
+
+@left_open("ArgMax", "ArgMin")
+def extreme_of_nan(x: Array, *, axis: int, keepdims: int) -> Any:
+    return np.isnan(x).any(axis, keepdims=bool(keepdims)) if x.dtype.kind == "f" else None
 
 
 @left_open("TopK")

@@ -67,6 +67,7 @@ class Registry:
 
 correction = Registry()
 left_open = Registry()
+other_readings = Registry()
 undefined = Registry()
 open_size = Registry()
 reference_fault = Registry()

@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from autoscan.oracle.corrections import Undefined, correction, left_open
+from autoscan.oracle.corrections import Undefined, correction, left_open, other_readings
 from autoscan.oracle.errors import ReferenceFailure
 from autoscan.values import Array
 
 _COLUMN_ELEMENTS = 1 << 22  # of the unfolded input, at a time
+_CUT = "cut"  # no attribute of ONNX's: how half of a negative padding is rounded, if it counts
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,12 @@ def _axes(shape: Sequence[int], kernel: Sequence[int], attributes: dict[str, Any
         before, after = pads[i], pads[rank + i]
         if auto_pad.startswith("SAME"):
             count = -(-size // stride)
-            total = max(0, (count - 1) * stride + span - size)
-            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            total = (count - 1) * stride + span - size
+            if total < 0 and _CUT in attributes:
+                before = attributes[_CUT](total / 2)
+            else:
+                total = max(0, total)
+                before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
         elif attributes.get("ceil_mode") and auto_pad == "NOTSET":
             count = -(-(size + before + after - span) // stride) + 1
@@ -69,6 +74,9 @@ def _last(*index: Any) -> Any:
 
 def _windows(x: Array, axes: list[_Axis], fill: Any) -> Array:
     """A view of shape [N, C, *windows, *kernel]."""
+    if any(a.before < 0 for a in axes):
+        x = x[_last(*(slice(max(0, -a.before), None) for a in axes))]
+        axes = [replace(a, before=0, size=a.size + a.before) if a.before < 0 else a for a in axes]
     reach = [max(a.count - 1, 0) * a.stride + a.span - a.before for a in axes]
     shape = [a.before + max(end, a.size) for a, end in zip(axes, reach, strict=True)]
     if tuple(shape) != x.shape[2:]:
@@ -202,6 +210,20 @@ def _window_sum(x: Array, axes: list[_Axis]) -> Array:
     for tap in _taps(x, axes, 0):
         total += tap
     return total
+
+
+@other_readings("AveragePool", "LpPool", "MaxPool")
+def negative_padding(x: Array, *, attributes: dict[str, Any]) -> list[dict[str, Any]]:
+    """Where the windows leave the last elements out, the formula for SAME gives less than 0.
+
+    The first reading pads by nothing. The others cut half of it off at each end.
+    """
+    if not attributes["auto_pad"].startswith("SAME") or not x.size:
+        return []
+    readings: list[dict[str, Any]] = [{_CUT: math.floor}, {_CUT: math.ceil}]
+    layouts = (_axes(x.shape, attributes["kernel_shape"], attributes | each) for each in readings)
+    shifts = [any(a.before < 0 for a in axes) for axes in layouts]
+    return list(itertools.compress(readings, shifts))
 
 
 @correction("AveragePool")

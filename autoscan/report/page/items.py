@@ -146,7 +146,7 @@ def _known_titles(records: Sequence[Record]) -> list[tuple[str, str]]:
     titles = {id: title for r in records for id, title in r.get("known_titles", {}).items()}
     if untitled := grid.total(records, "known").keys() - titles.keys():
         titles |= {
-            each.id: each.title for each in load_known_issues().issues if each.id in untitled
+            each.id: each.caption for each in load_known_issues().issues if each.id in untitled
         }
     return list(titles.items())
 
