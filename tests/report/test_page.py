@@ -378,7 +378,7 @@ def test_a_run_of_the_first_release_gives_a_whole_page(browser, report, tmp_path
     other = write_run(tmp_path / "other", item("Abs", "known", known={issue.id: 2}))
     old = Path(__file__).parents[1] / "data" / "format1" / "run"
     browser.open(report(old, other).folder / "report.html")
-    assert issue.title in browser.texts("#panel .entry b")
+    assert issue.caption in browser.texts("#panel .entry b")
     browser.click(".cause")
     assert browser.texts("#panel .badge") == ["special"]
     assert browser.texts(".graph .node text")[0] == "Relu" and browser.texts(".planes")
