@@ -10,7 +10,7 @@ import numpy as np
 
 from autoscan.accept.conditions import narrowest_condition
 from autoscan.accept.entries import gap_keys, issue_keys, reproducers
-from autoscan.accept.experiments import Experiments, Observation
+from autoscan.accept.experiments import Experiments, Observation, cropped
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import GAPS, Check, Verdict
@@ -46,7 +46,9 @@ class Acceptor:
         self.engine, self.file = engine, file
         self.accepted: list[Accepted] = []
         self.working: set[tuple[str, str]] = set()  # tables, with operators that matched there
-        self.changed: set[tuple[str, str]] = set()  # the same, with those whose entries changed
+        # The same, with those whose tests may fail though they passed: an entry is gone, or they
+        # now go round a hang, and so run other programs.
+        self.changed: set[tuple[str, str]] = set()
         self._experiments = Experiments(engine)
 
     def accept(self, check: Check, subject: str = "") -> None:
@@ -103,7 +105,8 @@ class Acceptor:
             self.engine.known = KnownIssues((*known.issues, rule), known.gaps)
         else:
             self.engine.known = KnownIssues(known.issues, (*known.gaps, rule))
-        self.changed |= {(rule.backend, op) for op in rule.ops}
+        if Verdict.TIMEOUT in rule.kinds:
+            self.changed |= {(rule.backend, op) for op in rule.ops}
 
     @contextmanager
     def _experimenting(self, usual: float = 0, *, varies: bool = False) -> Iterator[None]:
@@ -122,7 +125,7 @@ class Acceptor:
         small = fewest_nodes(
             self.engine, whole, time.monotonic() + _CUTTING_SECONDS, lambda _: None
         )
-        failure = Observation(small)
+        failure = Observation(small := cropped(self.engine, small))
         node = _culprit(failure.view.nodes, subject)
         if node.proto.domain and not find_custom(node.proto.domain, node.op):
             raise CannotAccept(f"no known issue can name {node.proto.domain}.{node.op}")

@@ -17,6 +17,7 @@ from autoscan.errors import UsageError
 from autoscan.findings.known import FORMAT, Rule, load_known_issues
 from autoscan.folders import write_atomically
 from autoscan.limits import read_text
+from autoscan.places.config import ACCEPTED
 
 _HEAD = (
     "# Written by `autoscan accept`. Runs from this folder read it. Edits and comments are kept.\n"
@@ -60,7 +61,7 @@ class Entry:
 def _rule_of(entry: Entry) -> Rule:
     """As a later run will read it."""
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "entry.toml")).write_text(f"{_HEAD}\n{entry.text}", "utf-8")
+        (path := Path(folder, ACCEPTED)).write_text(f"{_HEAD}\n{entry.text}", "utf-8")
         known = load_known_issues([path])
     return known.gaps[-1] if entry.is_gap else known.issues[-1]
 

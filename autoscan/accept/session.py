@@ -59,7 +59,6 @@ class Session:
         again |= self._accept_failures(replace(run, records=records))
         latest = {_item(record): record for record in run.records}
         for _ in range(_MOST_RERUNS if reruns else 0):
-            # An entry steers the choice of programs, so a test that passed may meet a bug now.
             changed, self.acceptor.changed = self.acceptor.changed, set()
             again |= {item for item, record in latest.items() if changed & _operators(record)}
             if not (records := [latest[i] for i in sorted(again) if self._may_run(latest[i])]):

@@ -20,7 +20,8 @@ def shares_of(records: Sequence[Record], jobs: int) -> list[list[Record]]:
         for operator, group in sorted(by_operator.items())
         if _work(group) and all(set(record["ops"]) <= {operator} for record in group)
     ]
-    count = min(jobs, len(groups), int(sum(map(_work, groups))) // _FAILURES_PER_JOB)
+    failures = sum(len(record["failures"]) for group in groups for record in group)
+    count = min(jobs, len(groups), failures // _FAILURES_PER_JOB)
     if count < 2:
         return []
     shares: list[list[Record]] = [[] for _ in range(count)]
@@ -30,4 +31,9 @@ def shares_of(records: Sequence[Record], jobs: int) -> list[list[Record]]:
 
 
 def _work(records: Sequence[Record]) -> float:
-    return sum(len(r["failures"]) + 0.5 * bool(r["checks"].keys() & GAPS) for r in records)
+    """An operator with many features has many programs to run again, and many bugs."""
+    return sum(
+        (bool(r["failures"]) + 0.25 * bool(r["checks"].keys() & GAPS))
+        * (1 + len(r.get("covered", ())) + len(r.get("not_covered", ())))
+        for r in records
+    )

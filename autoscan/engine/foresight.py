@@ -4,22 +4,28 @@ import contextlib
 from collections.abc import Sequence
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check, Verdict
+from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.known import Issue, Rule
 from autoscan.findings.predicates import GraphView
-from autoscan.generate.coverage import Candidate, Obstacle
+from autoscan.generate.coverage import Candidate, Obstacle, Outcome
 from autoscan.places import Place
 
 
 class Foresight:
     def __init__(self, engine: Engine, place: Place, operator: str) -> None:
-        """A rule with no `when` is left out: it describes every program, though few may meet it."""
+        """A rule with no `when` is left out: it describes every program, though few may meet it.
+
+        So is an accepted one, unless it is a hang. To accept a failure then changes no choice of
+        programs, and other programs would meet other bugs.
+        """
+        self._accepted = {issue.id for issue in engine.known.issues if issue.is_accepted}
         info, self._place = engine.pool.info(place), place
         self._rules = [
             rule
             for rule in (*engine.known.gaps, *engine.known.issues)
             if (not rule.ops or operator in rule.ops)
             and rule.when
+            and (not rule.is_accepted or Verdict.TIMEOUT in rule.kinds)
             and not getattr(rule, "passes", ())
             and rule.covers_backend(info.name, info.version, place)
         ]
@@ -39,7 +45,16 @@ class Foresight:
         may_hang = any(Verdict.TIMEOUT in rule.kinds for rule in found)
         return None if may_hang else list(map(_obstacle, found))
 
-    def came_true(self, checks: Sequence[Check]) -> list[Obstacle]:
+    def outcome_of(self, candidate: Candidate, checks: list[Check]) -> Outcome:
+        """The same for a program that fails, and for that program once its failure is accepted."""
+        for index, check in enumerate(checks):
+            if check.failed or check.verdict in GAPS or self._accepted.intersection(check.known):
+                return Outcome(
+                    candidate.matching(checks[:index]), self._came_true(checks[: index + 1])
+                )
+        return Outcome(candidate.matching(checks), self._came_true(checks))
+
+    def _came_true(self, checks: Sequence[Check]) -> list[Obstacle]:
         """Those of the issues that excused them, and of the gaps that fit their refusal."""
         return [
             _obstacle(rule)

@@ -21,7 +21,7 @@ from autoscan.findings.labels import Severity, Standing
 from autoscan.findings.machines import and_later, cpu_features, release_of
 from autoscan.findings.predicates import NodeView, Predicate, formal_names
 from autoscan.places import Place
-from autoscan.places.config import read_toml
+from autoscan.places.config import ACCEPTED, read_toml
 from autoscan.programs.loading import inputs_for, parse_model
 from autoscan.programs.schemas import operator_names, require_operator
 from autoscan.values import Feeds
@@ -46,6 +46,7 @@ class Rule:
     symptoms: frozenset[str] = frozenset()
     message: re.Pattern[str] | None = None
     when: Predicate | None = None
+    is_accepted: bool = False  # it stands in the file that `autoscan accept` writes
 
     def covers_backend(self, name: str, version: str, place: Place) -> bool:
         if self.backend not in (name, place.table):
@@ -168,13 +169,13 @@ def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
                 )
             for number, entry in enumerate(_entries(document, "issue"), 1):
                 where = f"issue {entry.get('id', number)}"
-                issue = _issue(entry)
+                issue = replace(_issue(entry), is_accepted=path.name == ACCEPTED)
                 if issues.setdefault(issue.id, issue) is not issue:
                     raise UsageError("another issue has this id.")
                 paths[issue.id] = path
             for number, entry in enumerate(_entries(document, "gap"), 1):
                 where = f"gap {number}"
-                gaps.append(_gap(entry))
+                gaps.append(replace(_gap(entry), is_accepted=path.name == ACCEPTED))
         except UsageError as error:
             raise UsageError(f"{path}, at {where}: {error}") from None
     for name, path in paths.items():  # a root may stand in a later file

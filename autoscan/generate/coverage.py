@@ -104,7 +104,7 @@ class Candidate:
         for index in found:
             if expectation := checks[index].expectation:
                 self._relevance.knows(index, expectation)
-        return [] if checks[-1].failed else found
+        return [] if found and checks[-1].failed else found
 
 
 class Obstacle(NamedTuple):

@@ -17,7 +17,7 @@ from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import GAPS, Case, Check, Verdict
 from autoscan.generate.cache import recalled_programs
-from autoscan.generate.coverage import Candidate, Outcome
+from autoscan.generate.coverage import Candidate
 from autoscan.generate.features import Feature, features_in_schema, features_of, labels
 from autoscan.generate.novelty import Chosen, chosen_again, random_programs, seed_from
 from autoscan.generate.plan import Plan
@@ -175,9 +175,8 @@ class Scan:
             while not self._is_pointless(plan):
                 self._last_checks = []
                 yield [candidate]
-                checks = self._last_checks  # none if the program had run before
-                matching = candidate.matching(checks) if checks else []
-                candidate = programs.send(Outcome(matching, foresight.came_true(checks)))
+                # It has no checks if the program had run before.
+                candidate = programs.send(foresight.outcome_of(candidate, self._last_checks))
 
     def _is_pointless(self, plan: Plan) -> bool:
         """Whether more programs would compare nothing either."""

@@ -3,16 +3,30 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import case_of, device
+from support import case_of, device, results_in
 
 from autoscan import Place
 from autoscan.accept import shares
 from autoscan.accept.acceptor import Acceptor, CannotAccept
+from autoscan.accept.experiments import cropped
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.cli import main
 
 PLACE = Place.parse("nnadapter.d-fp32-nchw-t1")
 NEG = "g (float[{0}] x) => (float[{0}] y) {{ y = Neg(x) }}"
+ZEROS = """format = 1
+[[issue]]
+id = "zeros"
+title = "Softmax gives zeros"
+backend = "nnadapter.d"
+ops = ["Softmax"]
+when = "input.size >= 9"
+kind = "mismatch"
+symptoms = ["value", "special"]
+wrong_values = [0]
+reproducer = '''<ir_version: 10, opset_import: ["" : 21]>
+g (float[9] x) => (float[9] y) { y = Softmax(x) }'''
+"""
 
 
 def check(engine, size):
@@ -105,3 +119,30 @@ def test_two_processes_write_the_file_that_one_does(project, monkeypatch, capsys
         file.unlink()
     assert written[0] == written[1] and '["Neg"]' in written[0] and '["Abs"]' in written[0]
     assert capsys.readouterr().out.count("in 2 processes") == 1
+
+
+def test_a_long_elementwise_reproducer_is_cropped(engine_with):
+    engine = engine_with(device("d", "zeros", extra="max_elements = 5000", min_size=40))
+    assert cropped(engine, check(engine, 4000)).inputs["x"].shape == (62,)
+
+
+def test_accepting_changes_no_choice_of_programs(project):
+    project.makefile(".toml", places=device("d", "zeros", extra="max_elements = 64", min_size=9))
+    project.makepyfile(
+        """
+        from autoscan import OperatorTest
+
+        class TestSoftmax(OperatorTest):
+            operator = "Softmax"
+        """
+    )
+
+    def scan(status):
+        options = ["--place", PLACE.id, "--scan-keep-going", "--scan-shrink-seconds=0"]
+        assert project.runpytest(*options, "--cache-clear").ret == status
+        record = results_in(project.path)[PLACE.id]
+        return record["programs"], record["matched_programs"], record["covered"]
+
+    before = scan(1)
+    project.makefile(".toml", **{"autoscan-accepted": ZEROS})
+    assert scan(0) == before
