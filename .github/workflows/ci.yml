@@ -29,6 +29,7 @@ jobs:
         with:
           tools: all
       - run: make lint
+      - run: .venv/bin/autoscan setup arm.ort
       - run: make test
 
   operators:
@@ -49,7 +50,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [host, x86, arm, opencl]
+        target: [host, x86, arm, arm.ort, opencl]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v5

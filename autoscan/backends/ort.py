@@ -1,13 +1,14 @@
 """ONNX Runtime: the host target, and any of its execution providers as a device."""
 
 import fnmatch
+import functools
 import inspect
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 import onnxruntime
@@ -21,6 +22,7 @@ from autoscan.backends.protocol import (
     CONTROL,
     Backend,
     BuildOptions,
+    DeviceCrashed,
     Evidence,
     PlainCall,
     Run,
@@ -58,6 +60,39 @@ _ONNX_NAMES = {
 _INSERTED_CAST = "InsertedPrecisionFreeCast"
 
 
+class Session(Protocol):
+    """A model that ONNX Runtime has loaded, in this process or another."""
+
+    optimised: bytes | None  # its graph after the optimisers, if that was asked for
+
+    def run(self, inputs: Feeds) -> Run:
+        """The evidence is that of the threads and the variant."""
+
+
+class LocalSession:
+    def __init__(self, model: bytes, settings: dict[str, Any], threads: int, save: bool) -> None:
+        self.optimised: bytes | None = None
+        if save:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "optimised.onnx")
+                self._session = open_session(model, threads, save_to=str(path), **settings)
+                self.optimised = path.read_bytes()
+        else:
+            self._session = open_session(model, threads, **settings)
+        self._fallback = {}
+        if settings["provider"] != CPU and (on_cpu := self._nodes_on_cpu()):
+            self._fallback["variant"] = f"{on_cpu} ran on the CPU, not on {settings['provider']}"
+
+    def run(self, inputs: Feeds) -> Run:
+        facts = {"threads": self._session.get_session_options().intra_op_num_threads}
+        return Run(run_session(self._session, inputs), Evidence(self._fallback, facts=facts))
+
+    def _nodes_on_cpu(self) -> str:
+        parts = self._session.get_provider_graph_assignment_info()
+        ops = [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
+        return ", ".join(dict.fromkeys(ops))
+
+
 class OrtBackend(Backend):
     name = "onnxruntime"
     checks_passes = True
@@ -89,19 +124,33 @@ class OrtBackend(Backend):
         )
 
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "OrtProgram":
-        program = OrtProgram(model, place, options, self.session_settings(options))
+        program = self._program(model, place, options)
         if options.report_ops and options.passes:
             without = replace(options, without_passes=(*options.without_passes, *options.passes))
             try:
-                control = OrtProgram(model, place, without, self.session_settings(without))
+                control = self._program(model, place, without)
             except Exception as error:
-                if not _is_from_ort(error):
+                if isinstance(error, DeviceCrashed):
+                    raise
+                if not self.is_from_ort(error):
                     raise InternalError(f"{error!r} while building without the passes") from error
                 # Then it runs thanks to the passes alone.
                 program.add_facts(fails_without_passes=str(error).partition("\n")[0])
             else:
                 program.add_facts(**{CONTROL: control.operators})
         return program
+
+    def _program(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "OrtProgram":
+        settings = self.session_settings(options)
+        opener = functools.partial(self.open, model.SerializeToString(), settings)
+        return OrtProgram(model, place, options, self.provider, opener)
+
+    def open(self, model: bytes, settings: dict[str, Any], threads: int, save: bool) -> Session:
+        return LocalSession(model, settings, threads, save)
+
+    def is_from_ort(self, error: Exception) -> bool:
+        below = files_below_ours(error)[1:]
+        return isinstance(error, Unsupported) or any("onnxruntime" in file.parts for file in below)
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         if self.provider == CPU:  # its sessions cost far less than the reference's results
@@ -144,22 +193,26 @@ class OrtProgram:
     """A session's thread count is fixed, so each count gets its own."""
 
     def __init__(
-        self, model: onnx.ModelProto, place: Place, options: BuildOptions, settings: dict[str, Any]
+        self,
+        model: onnx.ModelProto,
+        place: Place,
+        options: BuildOptions,
+        provider: str,
+        opener: Callable[[int, bool], Session],
     ) -> None:
-        self._model = model.SerializeToString()
-        self._settings = settings
-        self._sessions: dict[int, Any] = {}
+        self._open = opener
+        self._sessions: dict[int, Session] = {}
         has_precision = place.precision.dtype_name in types_in(model)
         evidence = Evidence(
             not_applicable=() if has_precision else ("precision",),
-            facts={"provider": settings["provider"], "dtypes": sorted(types_in(model))},
+            facts={"provider": provider, "dtypes": sorted(types_in(model))},
         )
         fallback = {}
         if place.layout is not DataLayoutType.NCHW:
             fallback["layout"] = "ONNX Runtime chooses its own layouts"
         may_be_widened = has_precision and place.precision.dtype_name in ("float16", "bfloat16")
         # Casts are inserted only for the CPU's kernels, and to use those is a fallback anyway.
-        may_be_widened &= settings["provider"] == CPU
+        may_be_widened &= provider == CPU
         nodes = (
             self._optimised_nodes(place.threads) if options.report_ops or may_be_widened else None
         )
@@ -169,8 +222,7 @@ class OrtProgram:
             names = tuple(node.op_type for node in nodes if _INSERTED_CAST not in node.name)
             facts = {**evidence.facts, "operators": names}
             evidence = replace(evidence, facts=facts, native_ops=names, onnx_ops=_as_onnx(nodes))
-        if on_cpu := self._nodes_on_cpu(self._session(place.threads)):
-            fallback["variant"] = f"{on_cpu} ran on the CPU, not on {settings['provider']}"
+        self._session(place.threads)
         self._evidence = replace(evidence, fallback=fallback)
 
     @property
@@ -183,17 +235,18 @@ class OrtProgram:
     def run(self, inputs: Feeds, threads: int) -> Run:
         session = self._session(threads)
         try:
-            outputs = run_session(session, inputs)
+            run = session.run(inputs)
         except Exception as error:
             _raise_if_refusal(error)
             raise
-        facts = {"threads": session.get_session_options().intra_op_num_threads}
-        return Run(outputs, replace(self._evidence, facts={**self._evidence.facts, **facts}))
+        facts = {**self._evidence.facts, **run.evidence.facts}
+        fallback = {**self._evidence.fallback, **run.evidence.fallback}
+        return replace(run, evidence=replace(self._evidence, facts=facts, fallback=fallback))
 
-    def _session(self, threads: int, save_to: str = "") -> Any:
+    def _session(self, threads: int, save: bool = False) -> Session:
         if threads not in self._sessions:
             try:
-                session = open_session(self._model, threads, save_to=save_to, **self._settings)
+                session = self._open(threads, save)
             except Exception as error:
                 _raise_if_refusal(error)
                 raise
@@ -202,30 +255,19 @@ class OrtProgram:
 
     def _optimised_nodes(self, threads: int) -> list[onnx.NodeProto] | None:
         """None on a provider that compiles nodes, as ONNX Runtime cannot write such a graph."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "optimised.onnx")
-            try:
-                self._session(threads, save_to=str(path))
-            except Exception as error:
-                if "contains compiled nodes" in str(error):
-                    return None
-                raise
-            return list(onnx.load_model_from_string(path.read_bytes()).graph.node)
-
-    def _nodes_on_cpu(self, session: Any) -> str:
-        if self._settings["provider"] == CPU:
-            return ""
-        parts = session.get_provider_graph_assignment_info()
-        ops = [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
-        return ", ".join(dict.fromkeys(ops))
-
-
-def _is_from_ort(error: Exception) -> bool:
-    below = files_below_ours(error)[1:]
-    return isinstance(error, Unsupported) or any("onnxruntime" in file.parts for file in below)
+        try:
+            optimised = self._session(threads, save=True).optimised
+        except Exception as error:
+            if "contains compiled nodes" in str(error):
+                return None
+            raise
+        assert optimised is not None
+        return list(onnx.load_model_from_string(optimised).graph.node)
 
 
 def _raise_if_refusal(error: Exception) -> None:
+    if "kernel for com.ms.internal.nhwc" in str(error):  # its own optimiser put that node there
+        return
     if isinstance(error, NotImplementedError) or _REFUSALS.search(str(error)):
         raise Unsupported(str(error)) from error
 

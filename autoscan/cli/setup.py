@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help=f"default: {' '.join(DEFAULT_TARGETS)}; on request: opencl.intel opencl.oclgrind",
+        help=f"default: {' '.join(DEFAULT_TARGETS)}; "
+        "on request: arm.ort opencl.intel opencl.oclgrind",
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="a places.toml")
 

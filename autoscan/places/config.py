@@ -19,6 +19,7 @@ from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetTy
 FORMAT = 1
 ACCEPTED = "autoscan-accepted.toml"
 DEFAULTS = Path(__file__).with_name("defaults")
+ORT_ON_ARM = "autoscan.backends.ort_arm:OrtArmBackend"
 ALLOWANCES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math")
 
 

@@ -10,6 +10,7 @@ from autoscan.findings.checks import Case
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.patterns import Pattern, is_near_miss, near_miss, pattern_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
+from autoscan.places.config import ORT_ON_ARM
 from autoscan.programs.config import ProgramConfig
 from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest
@@ -134,3 +135,7 @@ class TvmPassTest(_BackendPassTest):
     """A test of TVM's passes. Unless it declares places, it runs on fp32 on all three targets."""
 
     targets = (TargetType.X86, TargetType.ARM, TargetType.OpenCL)
+
+    def collect_places(self, config: Config) -> list[Place]:
+        without_tvm = {name for name, table in config.tables.items() if table.backend == ORT_ON_ARM}
+        return [place for place in super().collect_places(config) if place.table not in without_tvm]

@@ -18,12 +18,12 @@ import tvm
 from onnx.reference import ReferenceEvaluator
 from tvm import relax, s_tir, te, tirx
 
+from autoscan.backends.arm.connection import GuestError
 from autoscan.backends.protocol import BuildOptions, DeviceCrashed, Evidence, Unsupported
 from autoscan.backends.tools import arm as tools
 from autoscan.backends.tvm import graph, library
-from autoscan.backends.tvm.arm import ArmBackend, route
-from autoscan.backends.tvm.arm.backend import ArmExecutable
-from autoscan.backends.tvm.arm.guest import GuestError
+from autoscan.backends.tvm.arm import ArmBackend
+from autoscan.backends.tvm.arm.backend import ArmExecutable, route_for
 from autoscan.backends.tvm.arm.instructions import count_instructions
 from autoscan.places import Place, PrecisionType, load_config
 from autoscan.places.config import DEFAULTS
@@ -339,7 +339,7 @@ def test_a_developers_own_runtime_is_the_one_loaded(tmp_path):
 
 def test_an_aarch64_host_starts_the_server_without_qemu(monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    assert route.route_for(TABLES["arm"]).command == [tools.find_toolchain().server]
+    assert route_for(TABLES["arm"]).command == [tools.find_toolchain().server]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ class Backend(ort.OrtBackend):
                 raise RuntimeError("Unable to serialize model as it contains compiled nodes.")
             return real(*arguments, **settings)
 
-        ort.open_session, ort.OrtProgram._nodes_on_cpu = open_session, lambda *_: ""
+        ort.open_session, ort.LocalSession._nodes_on_cpu = open_session, lambda *_: ""
 """
 
 

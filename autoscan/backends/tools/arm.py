@@ -20,7 +20,7 @@ from autoscan.backends.tools.conda import install_packages
 from autoscan.backends.tools.store import Say, SetupError, install_once, installed, run_tool
 from autoscan.places import Table
 
-SERVER_SOURCE = Path(__file__).with_name("arm_server.c")
+_WIRE = Path(__file__).with_name("arm_wire.h")
 # In loading order. The last holds sorting and TopK, and a developer's build may lack it.
 LIBRARIES = ("libtvm_ffi.so", "libtvm_runtime.so", "libtvm_runtime_extra.so")
 # Pointer authentication guards nothing here, and is slow to emulate.
@@ -28,6 +28,32 @@ QEMU_CPU = "max,pauth=off"
 _WHEELS = ("apache-tvm", "apache-tvm-ffi")
 _CONDA_TRIPLE = "aarch64-conda-linux-gnu"
 _ADVICE = "run `autoscan setup arm`"
+
+
+@dataclass(frozen=True)
+class Server:
+    """A program of ours for the AArch64 side."""
+
+    source: Path
+    target: str  # for `autoscan setup`
+    options: Callable[[], list[str]] = list  # the compiler's
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(_WIRE.read_bytes() + self.source.read_bytes()).hexdigest()
+        return f"arm-server-{digest[:12]}"
+
+
+def _ffi_includes() -> list[str]:
+    spec = importlib.util.find_spec("tvm_ffi")
+    if not (spec and spec.origin):
+        raise SetupError("the Python package apache-tvm-ffi is not installed")
+    package = Path(spec.origin).parent
+    roots = (package, package.parent.parent)  # a wheel, and a source checkout
+    return [f"-I{root / part}" for root in roots for part in ("include", "3rdparty/dlpack/include")]
+
+
+TVM_SERVER = Server(_WIRE.with_name("arm_server.c"), "arm", _ffi_includes)
 
 
 @dataclass(frozen=True)
@@ -51,11 +77,13 @@ def host_is_aarch64() -> bool:
     return platform.machine() == "aarch64"
 
 
-def find_toolchain() -> Toolchain:
-    folder = installed(_server_name())
+def find_toolchain(server: Server = TVM_SERVER) -> Toolchain:
+    folder = installed(server.name)
     if toolchain := folder and _recorded_toolchain(folder):
         return toolchain
-    raise SetupError(f"the AArch64 linker and server are not set up: {_ADVICE}")
+    raise SetupError(
+        f"the AArch64 linker and server are not set up: run `autoscan setup {server.target}`"
+    )
 
 
 def find_qemu() -> str:
@@ -86,29 +114,38 @@ def find_runtime(table: Table) -> list[str]:
 
 def set_up(tables: Sequence[Table], say: Say) -> str:
     """Install what these tables of places.toml need, and see the server start."""
-    if sys.platform != "linux":
-        raise SetupError("the arm target needs Linux")
-    install_once(_server_name(), lambda folder: _build_server(folder, say), say, _has_toolchain)
-    toolchain = find_toolchain()
+    toolchain = install_server(TVM_SERVER, say)
     if not all(table.settings["runtime"] for table in tables):
         install_once(_runtime_name(), lambda folder: _fetch_runtime(folder, say), say, _has_runtime)
+    return try_server(toolchain, tables, lambda table: ["1", "0", *find_runtime(table)], say)
+
+
+def install_server(server: Server, say: Say) -> Toolchain:
+    if sys.platform != "linux":
+        raise SetupError("the arm target needs Linux")
+    install_once(
+        server.name, lambda folder: _build_server(server, folder, say), say, _has_toolchain
+    )
+    return find_toolchain(server)
+
+
+def try_server(
+    toolchain: Toolchain, tables: Sequence[Table], arguments: Callable[[Table], list[str]], say: Say
+) -> str:
+    """Installs QEMU if a table needs it. Returns a line on how programs will run."""
     local = [table for table in tables if not table.settings["runner"]]
     if not local:
         return f"{toolchain.compiler}; programs go to the runner"
-    runtime = find_runtime(local[0])
+    words = arguments(local[0])
 
     def start(command: list[str]) -> None:
-        run_tool([*command, "1", "0", *runtime])
+        run_tool([*command, *words])
 
     if host_is_aarch64():
         start([toolchain.server])
         return f"{toolchain.compiler}; programs run natively"
     qemu = _working_qemu(lambda qemu: start(toolchain.under_qemu(qemu)), say)
     return f"{toolchain.compiler}, {qemu}"
-
-
-def _server_name() -> str:
-    return f"arm-server-{hashlib.sha256(SERVER_SOURCE.read_bytes()).hexdigest()[:12]}"
 
 
 def _recorded_toolchain(folder: Path) -> Toolchain | None:
@@ -123,10 +160,10 @@ def _has_toolchain(folder: Path) -> bool:
     return _recorded_toolchain(folder) is not None
 
 
-def _build_server(folder: Path, say: Say) -> None:
+def _build_server(server: Server, folder: Path, say: Say) -> None:
     for compiler in _system_compilers():
         try:
-            return _build_server_with(compiler, folder, say)
+            return _build_server_with(compiler, server, folder, say)
         except SetupError as error:
             say(f"passing over {compiler}: {error}")
 
@@ -136,7 +173,7 @@ def _build_server(folder: Path, say: Say) -> None:
     # The oldest C library that TVM's wheels accept, so that the server starts on any board.
     specs = ["gcc_impl_linux-aarch64", "sysroot_linux-aarch64=2.28"]
     prefix = install_packages("arm-gcc", specs, say, lambda prefix: gcc(prefix).exists(), _tidy)
-    return _build_server_with(str(gcc(prefix)), folder, say)
+    return _build_server_with(str(gcc(prefix)), server, folder, say)
 
 
 def _system_compilers() -> Iterator[str]:
@@ -145,7 +182,7 @@ def _system_compilers() -> Iterator[str]:
     return filter(None, map(shutil.which, names))
 
 
-def _build_server_with(compiler: str, folder: Path, say: Say) -> None:
+def _build_server_with(compiler: str, server: Server, folder: Path, say: Say) -> None:
     say(f"building the server with {compiler}")
 
     def locate(question: str, name: str) -> Path:
@@ -164,18 +201,9 @@ def _build_server_with(compiler: str, folder: Path, say: Say) -> None:
         loader=str(locate("file", "ld-linux-aarch64.so.1")),
         library_path=":".join(folders),
     )
-    options = ["-O2", "-s", "-rdynamic", "-pthread", *(f"-I{path}" for path in _ffi_headers())]
-    run_tool([compiler, *options, SERVER_SOURCE, "-o", toolchain.server, "-ldl"])
+    options = ["-O2", "-s", "-rdynamic", "-pthread", *server.options()]
+    run_tool([compiler, *options, server.source, "-o", toolchain.server, "-ldl"])
     (folder / "toolchain.json").write_text(json.dumps(dataclasses.asdict(toolchain)))
-
-
-def _ffi_headers() -> list[Path]:
-    spec = importlib.util.find_spec("tvm_ffi")
-    if not (spec and spec.origin):
-        raise SetupError("the Python package apache-tvm-ffi is not installed")
-    package = Path(spec.origin).parent
-    roots = (package, package.parent.parent)  # a wheel, and a source checkout
-    return [root / part for root in roots for part in ("include", "3rdparty/dlpack/include")]
 
 
 def _tidy(prefix: Path) -> None:
@@ -213,6 +241,12 @@ def _fetch_runtime(folder: Path, say: Say) -> None:
     """The sources in the installed wheel do not build, so take the official binaries."""
     pins = [f"{name}=={version}" for name, version in wheel_versions().items()]
     say(f"downloading the AArch64 wheels of {' and '.join(pins)}, about 100 MB")
+    advice = "For a TVM that you built, name its AArch64 runtime as [arm] runtime in places.toml."
+    fetch_libraries(pins, LIBRARIES, folder, advice)
+
+
+def fetch_libraries(pins: Sequence[str], names: Sequence[str], folder: Path, advice: str) -> None:
+    """From the official AArch64 wheels. A library loses the version at the end of its name."""
     environment = dict(os.environ)
     if uv_index := environment.get("UV_DEFAULT_INDEX") or environment.get("UV_INDEX_URL"):
         environment.setdefault("PIP_INDEX_URL", uv_index)
@@ -223,16 +257,15 @@ def _fetch_runtime(folder: Path, say: Say) -> None:
             run_tool([*pip, *pins], environment=environment, timeout=None)
         except SetupError as error:
             raise SetupError(
-                f"pip could not download {' and '.join(pins)} for AArch64. For a TVM that you "
-                f"built, name its AArch64 runtime as [arm] runtime in places.toml.\n{error}"
+                f"pip could not download {' and '.join(pins)} for AArch64. {advice}\n{error}"
             ) from None
         for wheel in Path(wheels).glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
                 for member in archive.namelist():
-                    if (name := member.rpartition("/")[2]) in LIBRARIES:
+                    if (name := member.rpartition("/")[2].rstrip(".0123456789")) in names:
                         (folder / name).write_bytes(archive.read(member))
-    if not _has_runtime(folder):
-        raise SetupError(f"the AArch64 wheels do not hold {', '.join(LIBRARIES)}")
+    if not all((folder / name).is_file() for name in names):
+        raise SetupError(f"the AArch64 wheels do not hold {', '.join(names)}")
 
 
 def _system_qemu() -> str | None:

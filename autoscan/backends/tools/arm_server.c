@@ -1,37 +1,18 @@
 /* Runs on the AArch64 side: loads TVM's runtime, then programs into slots, and runs them on
  * request. autoscan/backends/tvm/arm/guest.py is the other end of standard input and output.
- * Every number on the wire is a little-endian int64, and a blob is its length and its bytes.
  *
  * Usage: server POOL_SIZE SVE_BYTES LIBRARY... [-- FILE_TO_REMOVE...]
  * Each library depends on those before it. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <poll.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/auxv.h>
-#include <sys/mman.h>
+#include "arm_wire.h"
+
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <tvm/ffi/c_api.h>
-#include <unistd.h>
 
 enum { LOAD = 1, RUN };                                 /* requests */
-enum { DONE, FAILED };                                  /* replies */
 enum { NOTHING, TENSOR, TUPLE, SHAPE, INTEGER, REAL };  /* values */
 enum { SVE_SET_VL = 50, SVE_GET_VL, NAIVE_ALLOCATOR = 1, ALIGNMENT = 64, SLOTS = 33 };
 
-static FILE *requests, *replies;
 static int float_poison, integer_poison;
-
-static void require(int condition, const char *what) {
-  if (!condition) {
-    fprintf(stderr, "autoscan's AArch64 server: %s\n", what);
-    _exit(1);
-  }
-}
 
 /* The runtime is chosen at start-up, so its functions are looked up and not linked. */
 static void *runtime;
@@ -192,29 +173,12 @@ int TVMBackendParallelLaunch(Task task, void *closure, int count) {
 
 /* ---- The wire. ---- */
 
-static void get(void *data, size_t size) {
-  if (fread(data, 1, size, requests) != size) _exit(0); /* the host has gone */
-}
-
-static int64_t get_int(void) {
-  int64_t value;
-  get(&value, sizeof value);
-  return value;
-}
-
 static TVMFFIByteArray get_blob(void) {
   size_t size = get_int();
   void *data;
   require(!posix_memalign(&data, ALIGNMENT, size + 1), "out of memory");
   get(data, size);
   return (TVMFFIByteArray){data, size};
-}
-
-static void put_int(int64_t value) { fwrite(&value, sizeof value, 1, replies); }
-
-static void put_blob(const void *data, size_t size) {
-  put_int(size);
-  fwrite(data, 1, size, replies);
 }
 
 static void free_tensor(DLManagedTensor *managed) {
@@ -370,23 +334,9 @@ static void run(void) {
   release(result);
 }
 
-/* On a board, nobody else would end a kernel that never returns. */
-static void *exit_with_the_host(void *unused) {
-  struct pollfd input = {.fd = STDIN_FILENO, .events = POLLRDHUP};
-  while (poll(&input, 1, -1) < 1) continue;
-  _exit(0);
-}
-
 int main(int argc, char **argv) {
   require(argc > 3, "too few arguments");
-  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-  requests = stdin;
-  replies = fdopen(dup(STDOUT_FILENO), "w");
-  static char buffers[2][1 << 16]; /* a system call is dear under emulation */
-  setvbuf(requests, buffers[0], _IOFBF, sizeof buffers[0]);
-  setvbuf(replies, buffers[1], _IOFBF, sizeof buffers[1]);
-  dup2(STDERR_FILENO, STDOUT_FILENO); /* what the runtime prints must stay off the wire */
-
+  open_wire();
   setenv("TVM_NUM_THREADS", argv[1], 1);
   setenv("TVM_BIND_THREADS", "0", 1);
   setenv("TVM_THREAD_POOL_SPIN_COUNT", "0", 1);
@@ -405,13 +355,10 @@ int main(int argc, char **argv) {
   require(!error, "the runtime did not start");
 
   int sve = prctl(SVE_GET_VL, 0L, 0L, 0L, 0L);
-  fputs("\nautoscan: serving\n", replies);
-  put_int(getauxval(AT_HWCAP));
+  greet();
   put_int(sve < 0 ? 0 : sve & 0xffff);
   fflush(replies);
 
-  pthread_t watcher;
-  require(!pthread_create(&watcher, NULL, exit_with_the_host, NULL), "no thread could be started");
   for (;;) {
     get_int() == LOAD ? load() : run();
     fflush(replies);

@@ -9,13 +9,14 @@ from typing import Any
 import onnx
 import tvm
 
+from autoscan.backends.arm.connection import Connection, GuestDied, GuestError, Route
+from autoscan.backends.arm.route import features_of, is_under_qemu, route_to, why_wrong_cpu
 from autoscan.backends.protocol import BuildOptions, DeviceCrashed, Evidence, Run, Unsupported
-from autoscan.backends.tools.arm import find_toolchain
+from autoscan.backends.tools.arm import TVM_SERVER, find_runtime, find_toolchain
 from autoscan.backends.tools.store import SetupError
 from autoscan.backends.tvm import library, repro, running
-from autoscan.backends.tvm.arm.guest import Guest, GuestDied, GuestError
+from autoscan.backends.tvm.arm.guest import Guest
 from autoscan.backends.tvm.arm.instructions import count_instructions
-from autoscan.backends.tvm.arm.route import route_for
 from autoscan.backends.tvm.arm.sve import schedule_sve
 from autoscan.backends.tvm.base import TvmBackend
 from autoscan.backends.tvm.evidence import merged, with_threads
@@ -25,8 +26,6 @@ from autoscan.errors import suggest
 from autoscan.places import Place, PrecisionType, Table
 from autoscan.values import Feeds
 
-# Bits of Linux's AT_HWCAP.
-_FEATURES = {"neon": 1, "fp16": 10, "dotprod": 20, "sve": 22}
 # Covers the usual places, so that the guest seldom restarts for a larger thread pool.
 _POOL_SIZE = 4
 _RUN = """
@@ -71,7 +70,7 @@ class ArmBackend(TvmBackend):
             return why
         try:
             with self.guest() as guest:
-                return self._why_unfit(guest, place)
+                return why_wrong_cpu(self.table, guest) or self._why_unfit(guest, place)
         except SetupError as error:
             return str(error)
         except (DeviceCrashed, OSError) as error:
@@ -79,7 +78,7 @@ class ArmBackend(TvmBackend):
             return f"TVM's AArch64 runtime did not start ({' '.join(str(error).split())}): {check}"
 
     def is_emulated(self) -> bool:
-        return any("qemu" in word for word in route_for(self.table).command)
+        return is_under_qemu(route_for(self.table))
 
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> ArmExecutable:
         def build() -> tuple[bytes, Evidence]:
@@ -102,7 +101,7 @@ class ArmBackend(TvmBackend):
         run = _RUN.format(
             linker=find_toolchain().linker, route=route_for(self.table), threads=place.threads
         )
-        return repro.assemble(library, Guest, schedule_sve, run=lowering + run)
+        return repro.assemble(library, Connection, Guest, schedule_sve, run=lowering + run)
 
     @contextlib.contextmanager
     def guest(self, threads: int = 1) -> Iterator[Guest]:
@@ -142,7 +141,7 @@ class ArmBackend(TvmBackend):
         return None
 
     def _why_unfit(self, guest: Guest, place: Place) -> str | None:
-        if self._needs_fp16(place) and "fp16" not in _features(guest):
+        if self._needs_fp16(place) and "fp16" not in features_of(guest):
             return (
                 "the AArch64 CPU has no fp16 arithmetic: to compute through fp32, "
                 f"set [{self.table.name}] native_fp16 = false in places.toml"
@@ -153,7 +152,7 @@ class ArmBackend(TvmBackend):
         return None
 
     def _with_variant(self, evidence: Evidence, guest: Guest) -> Evidence:
-        facts = {"mcpu": self.table.settings["mcpu"], "cpu_features": _features(guest)}
+        facts = {"mcpu": self.table.settings["mcpu"], "cpu_features": features_of(guest)}
         if not self._sve_bits:
             return merged(evidence, Evidence(facts=facts))
         facts["sve_bits"] = guest.sve_bits
@@ -168,5 +167,5 @@ class ArmBackend(TvmBackend):
         return merged(evidence, Evidence(facts=facts), variant)
 
 
-def _features(guest: Guest) -> list[str]:
-    return [name for name, bit in _FEATURES.items() if guest.hwcap >> bit & 1]
+def route_for(table: Table) -> Route:
+    return route_to(TVM_SERVER, find_runtime, table)

@@ -2,33 +2,72 @@
 
 import shlex
 import shutil
+from collections.abc import Callable
 
+from autoscan.backends.arm.connection import Connection, Route
 from autoscan.backends.tools.arm import (
     QEMU_CPU,
+    Server,
     find_qemu,
-    find_runtime,
     find_toolchain,
     host_is_aarch64,
 )
 from autoscan.backends.tools.store import SetupError
-from autoscan.backends.tvm.arm.guest import Route
+from autoscan.errors import suggest
 from autoscan.places import Table
 
 SVE_BITS = (0, 128, 256, 512, 1024, 2048)
+# Bits of Linux's AT_HWCAP, and from 64 on those of AT_HWCAP2.
+_FEATURES = {
+    "neon": 1,
+    "fp16": 10,
+    "dotprod": 20,
+    "sve": 22,
+    "i8mm": 77,
+    "bf16": 78,
+    "sme": 87,
+    "sme2": 101,
+}
 
 
-def route_for(table: Table) -> Route:
+def route_to(server: Server, find_runtime: Callable[[Table], list[str]], table: Table) -> Route:
     """Raises SetupError, which says what is missing."""
     settings = table.settings
     if settings["sve_bits"] not in SVE_BITS:
         raise SetupError(f"[{table.name}] sve_bits in places.toml must be one of {SVE_BITS}")
-    toolchain, libraries, bits = find_toolchain(), find_runtime(table), int(settings["sve_bits"])
+    toolchain, libraries, bits = (
+        find_toolchain(server),
+        find_runtime(table),
+        int(settings["sve_bits"]),
+    )
     if settings["runner"]:
         return Route(_runner(table), libraries, bits, toolchain.server, str(table.folder))
     if host_is_aarch64():
         return Route([toolchain.server], libraries, bits)
     command = toolchain.under_qemu(find_qemu(), settings["qemu_cpu"] or QEMU_CPU)
     return Route(command, libraries, bits)
+
+
+def is_under_qemu(route: Route) -> bool:
+    return any("qemu" in word for word in route.command)
+
+
+def features_of(guest: Connection) -> list[str]:
+    bits = guest.hwcap | guest.hwcap2 << 64
+    return [name for name, bit in _FEATURES.items() if bits >> bit & 1]
+
+
+def why_wrong_cpu(table: Table, guest: Connection) -> str | None:
+    """A board may be of another kind than the table says."""
+    present = features_of(guest)
+    for key, wanted, word in (("cpu_has", True, "lacks"), ("cpu_lacks", False, "has")):
+        for name in table.settings[key]:
+            where = f"[{table.name}] {key} in places.toml"
+            if name not in _FEATURES:
+                return f"{where}: there is no feature {name!r}. {suggest(name, _FEATURES)}"
+            if (name in present) != wanted:
+                return f"the AArch64 CPU {word} {name}, against {where}"
+    return None
 
 
 def _runner(table: Table) -> list[str]:

@@ -1,0 +1,1 @@
+"""What the backends that run in an AArch64 guest share."""
