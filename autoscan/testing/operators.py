@@ -51,6 +51,11 @@ class OperatorTest(AutoScanTest):
         ]
         others = [TargetType.Metal, TargetType.CUDA, *([TargetType.NNAdapter] if devices else [])]
         self.enable_testing_on_place(others, precisions)
+        for table in devices:  # on one thread, unless its table lists more
+            more = [count for count in table.threads or () if count > 1]
+            if more and (not self.named_devices or table.variant in self.named_devices):
+                own = [Place(table.target, p, variant=table.variant) for p in precisions]
+                self.enable_testing_on_place(places=own, thread=more)
         # A layout moves elements whatever their type, so two widths show all that it does.
         widths = [p for p in precisions if p in _FLOATS] or precisions[:1]
         for layout in spec.layouts:
