@@ -127,7 +127,9 @@ class Acceptor:
         )
         failure = Observation(small := cropped(self.engine, small))
         node = _culprit(failure.view.nodes, subject)
-        if node.proto.domain and not find_custom(node.proto.domain, node.op):
+        if node.proto.domain and not (
+            node.packaged_schema or find_custom(node.proto.domain, node.op)
+        ):
             raise CannotAccept(f"no known issue can name {node.proto.domain}.{node.op}")
         works = (small.place.table, node.op) in self.working
         variants = self._experiments.around(failure, node.op, is_known_to_work=works)

@@ -18,9 +18,10 @@ from autoscan.findings.error_limits import WrongValues
 from autoscan.findings.predicates import GraphView, NodeView
 from autoscan.generate.novelty import random_programs, seed_from
 from autoscan.generate.trials import Recipe
-from autoscan.ops import Spec, all_specs
+from autoscan.ops import Spec, find_spec
 from autoscan.ops.choices import Draw
 from autoscan.places import DataLayoutType, Place
+from autoscan.programs.domains import operator_of
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import InvalidProgram, digest_of
 from autoscan.programs.schemas import schema_of, versions_of
@@ -130,7 +131,7 @@ class Experiments:
         self, op: str, place: Place, passes: tuple[Any, ...] = (), *, is_known_to_work: bool = False
     ) -> list[Observation]:
         """Programs from the operator's spec, once for each place."""
-        seen, spec = self._seen.setdefault((op, place.table, passes), []), all_specs().get(op)
+        seen, spec = self._seen.setdefault((op, place.table, passes), []), find_spec(op)
         if not spec or (op, place, passes) in self._drawn:
             return []
         self._drawn.add((op, place, passes))
@@ -195,7 +196,7 @@ class Experiments:
 def cropped(engine: Engine, check: Check) -> Check:
     """An elementwise operator's long axes are halved for as long as it fails alike."""
     (node, *others), program = check.case.model.graph.node, Program.of(check)
-    spec = all_specs().get(node.op_type)
+    spec = find_spec(operator_of(node))
     if others or not program or not spec or not spec.is_elementwise or check.case.stored:
         return check
     arrays = _arrays(program)
@@ -220,7 +221,7 @@ def _edited(program: Program) -> Iterator[Program]:
     """Each differs from it in one feature."""
     yield from (edit(program) for edit in plainer_edits(program))
     yield from (with_other_constness(name, program) for name in _arrays(program))
-    ops = [node.op_type for node in program.nodes]
+    ops = list(map(operator_of, program.nodes))
     for opset in sorted({max(version, 9) for op in ops for version in versions_of(op)}):
         if all(schema_of(op, opset) for op in ops):
             yield replace(program, opset=opset)
@@ -285,7 +286,7 @@ def _data(program: Program) -> dict[str, Array]:
     """The numbers that it computes on, in the order in which it reads them."""
     arrays, data = _arrays(program), {}
     for node in program.nodes:
-        schema = schema_of(node.op_type, program.opset)
+        schema = schema_of(operator_of(node), program.opset)
         for position, name in enumerate(node.input):
             is_data = (
                 schema and name in arrays and not is_setting(schema.input_at(position), position)

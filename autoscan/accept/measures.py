@@ -30,7 +30,7 @@ def predicate(text: str, op: str) -> Predicate:
 
 
 def measures_of(node: NodeView) -> list[Measure]:
-    schema = None if node.proto.domain else schema_of(node.op, node.opset)
+    schema = node.packaged_schema
     found = list(_of_schema(node, schema)) if schema else []
     found += [Measure("dtype", PLAIN), Measure("outputs[0].dtype"), Measure("version", ODD)]
     found += [Measure("threads", PLAIN), Measure("layout", PLAIN), Measure("precision", ODD)]

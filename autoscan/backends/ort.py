@@ -50,6 +50,12 @@ _REFUSALS = re.compile(
     r"|ai\.onnx\.preview[\w.]*:\w+\(-1\) is not a registered function/op"
     r"|Failed to construct locale with name"
     r"|No Op registered for \w+ with domain_version"
+    # Of its own operators.
+    r"|QLinear Pooling unsupported pooling size|Packed Q?KV .*not implemented for CPU"
+    r"|batch_size must be 1 when sequence_length > 1|cannot have both past and attention_bias"
+    r"|does not support 8-bit weights with|Only 2b and 4b quantization is supported"
+    r"|is not supported for 2-bit quantization|2-bit MatMulNBits block_size must not exceed"
+    r"|requires the present_key and present_value|!has_g_idx_ was false"
 )
 _ONNX_NAMES = {
     "BiasGelu": "Gelu",

@@ -82,7 +82,7 @@ def _setup(arguments: argparse.Namespace) -> Setup:
     ):
         if count is not None and not 1 <= count <= most:
             raise UsageError(f"{option} must be from 1 to {most:,}, not {count}.")
-    scope = Scope(tuple(dict.fromkeys(spec_of(op).op for op in arguments.op)), arguments.max_ops)
+    scope = Scope(tuple(dict.fromkeys(spec_of(op).name for op in arguments.op)), arguments.max_ops)
     config = load_config(arguments.config)
     known_issues_of(config)  # a mistake in them would kill every worker
     return Setup(config, arguments.out.absolute(), scope, arguments.seed, not arguments.no_known)

@@ -59,8 +59,8 @@ def why_operator_is_unclaimed(claims: Claims, spec: Spec, place: Place) -> str |
     dtype = as_dtype(spec.drawn_as(place.precision))
     if not claims.has_operator(spec.op):
         return f"{UNCLAIMED}: the operator {spec.op}"
-    if claims.opsets and claims.opsets[1] < min(spec.schemas):
-        return f"{UNCLAIMED}: opset {min(spec.schemas)}"
+    if claims.opsets and claims.opsets[1] < spec.oldest_opset:
+        return f"{UNCLAIMED}: opset {spec.oldest_opset}"
     if not claims.has_dtype(dtype) and not claims.has_dtype(UNSIGNED_TWINS.get(dtype, dtype)):
         return f"{UNCLAIMED}: the type {dtype.name}"
     return None

@@ -16,6 +16,7 @@ from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import GraphView, NodeView
 from autoscan.oracle.graph import all_nodes
 from autoscan.places import Config, Place, TargetType
+from autoscan.programs.domains import operator_of
 from autoscan.programs.loading import outputs_for
 from autoscan.programs.models import names_read_by, operators_in
 from autoscan.programs.surgery import keep_nodes
@@ -51,7 +52,8 @@ class IssueMatcher:
         has_list = any(gap.backend in (name, check.place.table) for gap in self._known().gaps)
         if listed_ops is None and not has_list:
             return check
-        if set(listed_ops or ()) & set(operators_in(check.case.model)):
+        types = (node.op_type for node in check.case.model.graph.node)
+        if set(listed_ops or ()) & {*operators_in(check.case.model), *types}:
             return check
         gaps = [
             gap for gap in self._of_backend(self._known().gaps, check) if gap.covers_failure(check)
@@ -224,7 +226,7 @@ class IssueMatcher:
 
     def _of_backend(self, rules: Iterable[R], check: Check) -> list[R]:
         info = self._pool.info(check.place)
-        ops = {node.op_type for node in all_nodes(check.case.model.graph)}
+        ops = set(map(operator_of, all_nodes(check.case.model.graph)))
         return [
             rule
             for rule in rules

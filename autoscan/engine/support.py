@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import onnx
 
 from autoscan.findings.checks import GAPS, Check, Verdict
+from autoscan.programs.domains import operator_of
 from autoscan.programs.models import operators_in, opset_in
 from autoscan.text import first_line
 from autoscan.values import tensors_in
@@ -49,13 +50,14 @@ def _of_match(check: Check) -> Iterator[Fact]:
     types = {w.name: onnx.helper.tensor_dtype_to_np_dtype(w.data_type) for w in graph.initializer}
     types |= {name: t.dtype for name, value in values.items() for t in tensors_in(value)}
     for node in graph.node:
-        yield node.op_type, "programs", "matched"
+        op = operator_of(node)
+        yield op, "programs", "matched"
         if not node.domain:
-            yield node.op_type, "opsets", str(opset_in(model))
+            yield op, "opsets", str(opset_in(model))
         for name in (*node.input[:1], *node.output[:1]):
             if name in types:
-                yield node.op_type, "types", types[name].name.replace("object", "string")
+                yield op, "types", types[name].name.replace("object", "string")
         for attribute in node.attribute:
             is_mode = attribute.s.replace(b"_", b"").isalnum() and attribute.name != "equation"
             mode = f"={attribute.s.decode(errors='replace')[:_MAX_NAME]}" * is_mode
-            yield node.op_type, "attributes", attribute.name + mode
+            yield op, "attributes", attribute.name + mode

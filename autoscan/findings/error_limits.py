@@ -16,6 +16,7 @@ from autoscan.findings.predicates import GraphView, NodeView
 from autoscan.oracle import compare
 from autoscan.oracle.comparison import is_tensor, tensor_pairs
 from autoscan.oracle.precision import distance, is_real, is_text, magnitude, real
+from autoscan.places.claims import ML
 from autoscan.values import Array, tensors_in
 
 LIMIT_KEYS = ("wrong_values", "max_error", "max_factor", "operand_errors", "right_outputs")
@@ -45,6 +46,9 @@ class WrongValues:
         """Every operand, result and float attribute of the program."""
         nodes = self.check.case.model.graph.node
         floats = [a.f for n in nodes for a in n.attribute if a.type == onnx.AttributeProto.FLOAT]
+        floats += [
+            number for n in nodes if n.domain == ML for a in n.attribute for number in _floats_in(a)
+        ]
         tensors = [t for value in self.view.trace.values() for t in tensors_in(value)]
         if self._are_floats and not any(node.op_type.startswith("Cast") for node in nodes):
             # A Slice's ends say nothing about them.
@@ -101,6 +105,13 @@ class WrongValues:
         left = {difference.output: difference.wrong for difference in wrong}
         masks = self.masks.items()
         return _joined([(mask & left.get(name, False))[mask] for name, mask in masks]) == 0
+
+
+def _floats_in(attribute: onnx.AttributeProto) -> list[float]:
+    """The weights of ai.onnx.ml are attributes."""
+    is_tensor = attribute.type == onnx.AttributeProto.TENSOR
+    array = onnx.numpy_helper.to_array(attribute.t) if is_tensor else np.array(attribute.floats)
+    return list(array[np.isfinite(array)].tolist()) if is_real(array.dtype) else []
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ import simpleeval
 
 from autoscan.errors import UsageError, suggest
 from autoscan.places import Place
+from autoscan.places.claims import ML
 from autoscan.programs.custom import custom_named, find_custom
+from autoscan.programs.domains import first_opset, operator_of
 from autoscan.programs.models import names_read_by, opset_in, subgraphs
-from autoscan.programs.schemas import custom_schema, operator_names, schema_of, versions_of
+from autoscan.programs.schemas import Schema, custom_schema, operator_names, schema_of, versions_of
 from autoscan.programs.surgery import constant_names
 from autoscan.values import Array, Value, is_float, tensors_in
 
@@ -37,12 +39,17 @@ _PLACE_NAMES = ("target", "variant", "precision", "layout", "threads")
 
 class GraphView:
     def __init__(self, model: onnx.ModelProto, trace: Mapping[str, Value]) -> None:
-        self.trace = trace
+        self._model, self.trace = model, trace
         self.opset = opset_in(model)
         self.constants = constant_names(model)
         self.output_names = {output.name for output in model.graph.output}
         self.nodes = [NodeView(node, self) for node in model.graph.node]
-        self._model = model
+
+    @cached_property
+    def ml_opset(self) -> int:
+        """The opset that goes with its version of ai.onnx.ml, which need not be its own."""
+        imports = self._model.opset_import
+        return first_opset(ML, next((each.version for each in imports if each.domain == ML), 1))
 
     @cached_property
     def symbolic_axes(self) -> dict[str, list[int]]:
@@ -145,11 +152,16 @@ class NodeView:
     def __init__(self, proto: onnx.NodeProto, graph: GraphView) -> None:
         self.proto = proto
         self._graph = graph
-        self.op, self.opset = proto.op_type, graph.opset
-        self._schema = schema_of(self.op, self.opset)
+        self.op, self.opset = operator_of(proto), graph.opset
+        self._schema = schema_of(self.op, graph.ml_opset if proto.domain == ML else self.opset)
         if custom := find_custom(proto.domain, self.op):
             self._schema = custom_schema(custom, (each.name for each in proto.attribute))
         self.version = self._schema.version if self._schema else self.opset
+
+    @property
+    def packaged_schema(self) -> Schema | None:
+        """None for a custom operator, and for one of an unknown domain."""
+        return None if self.proto.domain and self.op == self.proto.op_type else self._schema
 
     @cached_property
     def inner(self) -> list["NodeView"]:

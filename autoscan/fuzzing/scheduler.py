@@ -67,7 +67,7 @@ class Scheduler:
 
     def topics(self, place: Place) -> list[Topic]:
         if place not in self._topics:
-            topics = self._setup.scope.topics(place)
+            topics = self._setup.scope.topics(place, self._setup.config.tables[place.table])
             topics.sort(key=lambda topic: seed_from(self._setup.seed, topic.name, place.id))
             self._topics[place] = topics
         return self._topics[place]

@@ -9,10 +9,10 @@ from hypothesis import reject
 
 from autoscan.findings.predicates import GraphView
 from autoscan.generate.graphs import MAX_OPS, GraphOptions, draw_graph
-from autoscan.ops import Choices, DoesNotFit, all_specs, spec_of
+from autoscan.ops import Choices, DoesNotFit, spec_of, specs_for
 from autoscan.ops.choices import Draw
 from autoscan.ops.patterns import all_patterns, pattern_of
-from autoscan.places import DataLayoutType, Place, PrecisionType
+from autoscan.places import DataLayoutType, Place, PrecisionType, Table
 from autoscan.programs.config import ProgramConfig
 
 Kind = Literal["operator", "pattern", "graphs"]
@@ -30,10 +30,10 @@ class Scope:
             precision=place.precision, layout=place.layout, max_ops=self.max_ops, ops=self.ops
         )
 
-    def topics(self, place: Place) -> list["Topic"]:
-        specs = [spec_of(op) for op in self.ops or sorted(all_specs())]
+    def topics(self, place: Place, table: Table) -> list["Topic"]:
+        specs = [spec_of(op) for op in self.ops or specs_for(table)]
         topics = [
-            Topic("operator", spec.op)
+            Topic("operator", spec.name)
             for spec in specs
             if place.precision in (*spec.precisions, PrecisionType.FP32)
             and place.layout in (*spec.layouts, DataLayoutType.NCHW)

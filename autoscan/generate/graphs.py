@@ -98,6 +98,9 @@ def random_graphs(
         ops=(ops,) if isinstance(ops, str) else tuple(ops),
         other_types=other_types,
     )
+    for op in options.ops:
+        if spec_of(op).is_further:
+            raise UsageError(f"Graphs are made of ONNX's default domain, so not of {op}.")
     if not options.precisions:
         raise UsageError(f"ONNX defines none of {', '.join(options.ops)} for {precision}.")
     return st.composite(lambda draw: draw_graph(draw, options))()
@@ -125,6 +128,7 @@ def _operators(ops: tuple[str, ...], opset: int, dtype: np.dtype) -> list[str]:
     return [
         op
         for op in ops or sorted(all_specs())
+        if op in all_specs()  # ONNX cannot infer the shapes of the others
         if (schema := schema_of(op, opset)) and dtype in spec_of(op).main_parameter(schema).dtypes
     ]
 

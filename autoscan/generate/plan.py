@@ -20,9 +20,10 @@ from autoscan.places.sampling import Depth
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.models import InvalidProgram
 
-MAX_PROGRAMS = 100
 _FEWEST_DRAWS, _MOST_DRAWS, _MORE_DRAWS = 30, 600, 100
+MAX_PROGRAMS, _MOST_IF_CAPPED = 100, 5
 _LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
+_ONLY_SMALL = (Depth.BRIEF, Depth.CAPPED)
 
 # It is sent back how each program did.
 Programs = Generator[Candidate, Outcome, None]
@@ -40,6 +41,7 @@ class Plan:
         settings = len(set().union(*map(features_in_schema, self.spec.schemas.values())))
         counts = {
             Depth.FULL: min(2 + settings**2 // 24, MAX_PROGRAMS),
+            Depth.CAPPED: min(2 + settings // 8, _MOST_IF_CAPPED),
             Depth.SHARED: 1 + self.spec.is_core,
             Depth.BRIEF: 1,
             Depth.THREADS: 0 if self.large_programs else 1,
@@ -48,7 +50,7 @@ class Plan:
 
     @property
     def large_programs(self) -> int:
-        if self.depth is Depth.BRIEF or not self.draws_large or self.spec.stays_small:
+        if self.depth in _ONLY_SMALL or not self.draws_large or self.spec.stays_small:
             return 0
         # An elementwise kernel is one loop. The others may split, tile or reduce.
         counts = {Depth.FULL: 2 - self.spec.is_elementwise, Depth.SHARED: int(self.spec.is_core)}

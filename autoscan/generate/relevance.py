@@ -20,9 +20,10 @@ from autoscan.generate.features import (
     kinds_of,
 )
 from autoscan.generate.trials import Trial
-from autoscan.ops import all_specs
+from autoscan.ops import find_spec
 from autoscan.oracle import Expectation, Reference, compare
 from autoscan.programs.config import OpConfig, ProgramConfig
+from autoscan.programs.domains import operator_of
 from autoscan.programs.instance import Instance
 from autoscan.programs.nodes import attribute_of, operand_names, required_schema, schema_for
 from autoscan.programs.schemas import Schema
@@ -154,7 +155,7 @@ def _options(op: str, version: int) -> Mapping[str, Sequence[str]]:
 
 @functools.cache
 def _drawn_attributes(op: str) -> list[tuple[Schema, dict[str, Any]]]:
-    if (spec := all_specs().get(op)) is None:
+    if (spec := find_spec(op)) is None:
         return []
     random, precision = Random(0), spec.precisions[0]
     count = _DRAWS_FOR_OPTIONS * min(len(spec.schemas), 3)
@@ -220,7 +221,11 @@ class Relevance:
 def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    nodes = [node for node in model.graph.node if node.op_type == mistake.operator]
+    nodes = [
+        node
+        for node in model.graph.node
+        if mistake.operator in (operator_of(node), f"{node.domain}.{node.op_type}")
+    ]
     node, setting, value = nodes[mistake.occurrence], mistake.setting, mistake.value
     if isinstance(setting, str):
         kept = [attribute for attribute in node.attribute if attribute.name != setting]

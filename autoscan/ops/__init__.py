@@ -9,9 +9,12 @@ from autoscan.ops.registry import (
     IMAGE_LAYOUTS,
     Spec,
     all_specs,
+    find_spec,
+    further_specs,
     operator_programs,
     spec,
     spec_of,
+    specs_for,
 )
 
 __all__ = [
@@ -25,7 +28,10 @@ __all__ = [
     "Spec",
     "Tensor",
     "all_specs",
+    "find_spec",
+    "further_specs",
     "operator_programs",
     "spec",
     "spec_of",
+    "specs_for",
 ]

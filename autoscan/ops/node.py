@@ -27,6 +27,7 @@ ORDINARY_DTYPES = tuple(
     )
 )
 _FIRST_IS_CONSTANT, _DATA_IS_CONSTANT, _LITERAL_AT_RUN_TIME = 0.08, 0.35, 0.15
+_WEIGHT_IS_CONSTANT = 0.85
 
 
 class NodeBuilder:
@@ -89,16 +90,18 @@ class NodeBuilder:
         values: Values | None = None,
         adjust: Callable[[Shape], Sequence[int]] = tuple,
         loose: bool = False,
+        is_weight: bool = False,
     ) -> Tensor:
         """An operand of generated data, constant or not; call it again for a variadic one.
 
         In a graph, the first call returns the tensor that the node starts from. So let that
         call draw the shape, and derive the rest from what it returns. `adjust` changes a shape
         that was drawn here. A `loose` tensor is left unconnected, for a helper node or a
-        subgraph to read, and `formal` is just its name.
+        subgraph to read, and `formal` is just its name. A weight is finite, and mostly constant.
         """
         low, high = (rank, rank) if isinstance(rank, int) else rank
         dtype = self.dtype if loose else self._bind(formal, dtype)
+        values = values or (Values(special=False) if is_weight else None)
         is_first, self._is_first = self._is_first, False
         if is_first and (tensor := self._first):
             fits = low <= tensor.rank <= high and all(size >= min_size for size in tensor.shape)
@@ -113,10 +116,11 @@ class NodeBuilder:
                 self.rank(low, high), min_size=min_size, max_elements=max_elements
             )
             shape = adjust(shape)
+        share = _FIRST_IS_CONSTANT if is_first else _DATA_IS_CONSTANT
         constant = self._all_constant or self.draw.chance(
-            _FIRST_IS_CONSTANT if is_first else _DATA_IS_CONSTANT
+            _WEIGHT_IS_CONSTANT if is_weight else share
         )
-        if is_first and constant:
+        if is_first and constant and not is_weight:
             self._all_constant = self.draw.chance(0.6)
         tensor = self.graph.input(shape, name=formal, dtype=dtype, values=values, constant=constant)
         return tensor if loose else self.connect(formal, tensor)

@@ -11,18 +11,22 @@ import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from autoscan.errors import UsageError, suggest
+from autoscan.errors import UsageError
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
 from autoscan.ops.node import UNSIGNED_TWINS, NodeBuilder
-from autoscan.places import DataLayoutType, PrecisionType
+from autoscan.places import DataLayoutType, PrecisionType, Table
+from autoscan.places.claims import MICROSOFT
 from autoscan.programs.config import ProgramConfig, as_dtype
+from autoscan.programs.domains import domain_of
 from autoscan.programs.nodes import DEFAULT_OPSET
-from autoscan.programs.schemas import Parameter, Schema, schema_of, versions_of
+from autoscan.programs.schemas import Parameter, Schema, operator_hint, schema_of, versions_of
 
 OLDEST_OPSET = 9
 PER_CHANNEL_OPSET = 13
 NO_KERNEL = "it has no kernel of its own"
+NO_REFERENCE = "The reference lacks it."
+OWN_SIZES = "its spec draws the sizes at which kernels change"
 CHANNEL_LAYOUTS = (DataLayoutType.NHWC, DataLayoutType.NCHW4c, DataLayoutType.NC1HWC0)
 IMAGE_LAYOUTS = (DataLayoutType.ImageDefault, DataLayoutType.ImageFolder)
 FRACTAL_LAYOUTS = (DataLayoutType.FractalZN, DataLayoutType.FractalZZ, DataLayoutType.FractalNZ)
@@ -51,11 +55,36 @@ class Spec:
     costs: Mapping[str, int] = field(default_factory=dict)
     # Why it gets no large program.
     stays_small: str = ""
+    # Its own name, if it draws just one use of an operator that has another spec.
+    use: str = ""
+    # The first opset that has that use.
+    since: int = OLDEST_OPSET
+    # The precisions in which it has that use. By default, all that the schema allows.
+    only: tuple[PrecisionType, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.use or self.op
+
+    @property
+    def domain(self) -> str:
+        return domain_of(self.op)
+
+    @property
+    def is_further(self) -> bool:
+        """Whether it is any but the one spec of an operator of ONNX's default domain."""
+        return bool(self.domain or self.use)
+
+    @cached_property
+    def oldest_opset(self) -> int:
+        return self.since if self.domain == MICROSOFT else min(self.schemas)
 
     @cached_property
     def schemas(self) -> dict[int, Schema]:
         """By opset: one for each version. Shrinking tends to the first, the default opset's."""
-        opsets = {max(version, OLDEST_OPSET) for version in versions_of(self.op)}
+        # ONNX Runtime's own operators have one version, and some take types that old opsets lack.
+        oldest = DEFAULT_OPSET if self.domain == MICROSOFT else self.since
+        opsets = {max(version, oldest) for version in versions_of(self.op)}
         ordered = sorted(opsets, key=lambda opset: (opset > DEFAULT_OPSET, -opset))
         return {opset: schema for opset in ordered if (schema := schema_of(self.op, opset))}
 
@@ -66,7 +95,7 @@ class Spec:
         schemas = self.schemas.values()
         return tuple(
             precision
-            for precision in (PrecisionType.FP32, *others)
+            for precision in self.only or (PrecisionType.FP32, *others)
             if any(self._dtypes_at(schema, as_dtype(precision)) for schema in schemas)
         )
 
@@ -130,7 +159,11 @@ class Spec:
         choices = Choices(draw)
         opset = choices.one_of(choices.claims.nearest_opsets(opsets))
         schema = schema_of(self.op, opset)
-        if opset < oldest or not schema or not self._dtypes_at(schema, as_dtype(precision)):
+        if (
+            opset < max(oldest, self.since)
+            or not schema
+            or not self._dtypes_at(schema, as_dtype(precision))
+        ):
             reject()
         graph = GraphBuilder(draw, precision, opset, prefer_rank=rank)
         return graph.program(self.apply(graph))
@@ -143,10 +176,20 @@ def spec(*ops: str, **options: Any) -> Callable[[Build], Build]:
     """Register a function as the spec of these operators. The options are Spec's fields."""
 
     def register(build: Build) -> Build:
-        _SPECS.update({op: Spec(op, build, **options) for op in ops})
+        specs = (Spec(op, build, **options) for op in ops)
+        _SPECS.update({each.name: each for each in specs})
         return build
 
     return register
+
+
+def omitted(
+    reason: str, *, inputs: str = "", outputs: str = "", attributes: str = ""
+) -> dict[str, str]:
+    """For `omits`: all that the schema asks for of these names, which spaces separate."""
+    features = [f"{name} {how}" for name in inputs.split() for how in ("constant", "at run time")]
+    features += [f"output {name} given" for name in outputs.split()]
+    return dict.fromkeys([*features, *(f"{name} given" for name in attributes.split())], reason)
 
 
 def import_families(package: str | None) -> None:
@@ -157,15 +200,37 @@ def import_families(package: str | None) -> None:
 
 
 @cache
-def all_specs() -> Mapping[str, Spec]:
+def _registered() -> Mapping[str, Spec]:
     import_families(__package__)
     return _SPECS
 
 
+@cache
+def all_specs() -> Mapping[str, Spec]:
+    """One for each operator of ONNX's default domain. Random graphs are made of these."""
+    return {name: each for name, each in _registered().items() if not each.is_further}
+
+
+def further_specs() -> Mapping[str, Spec]:
+    """Those of single uses, and of the operators of other domains."""
+    return {name: each for name, each in _registered().items() if each.is_further}
+
+
+def specs_for(table: Table) -> list[str]:
+    """The names of those that a campaign draws from on this table."""
+    specs = _registered().items()
+    return sorted(name for name, each in specs if table.has_operator(each.op, each.domain))
+
+
+def find_spec(name: str) -> Spec | None:
+    return _registered().get(name)
+
+
 def spec_of(op: str) -> Spec:
-    if op not in all_specs():
-        raise UsageError(f"There is no spec of the operator {op!r}. {suggest(op, all_specs())}")
-    return _SPECS[op]
+    if (found := find_spec(op)) is None:
+        hint = operator_hint(op, _registered())
+        raise UsageError(f"There is no spec of the operator {op!r}. {hint}")
+    return found
 
 
 def operator_programs(

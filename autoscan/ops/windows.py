@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autoscan.ops.graph import DoesNotFit, Tensor
 from autoscan.ops.node import NodeBuilder
@@ -15,9 +15,17 @@ _CHANNELS = (1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8, 8, 8, 12, 16, 16, 17, 32, 33, 6
 _MAX_IMAGE_ELEMENTS = 6144
 
 
-def images(node: NodeBuilder, formal: str, *, values: Values | None = None) -> Tensor:
-    """An operand [N, C, D1, ...]. Only N may be 0."""
-    x = node.input(formal, _image_shape(node), rank=(3, 6), values=values)
+def images(
+    node: NodeBuilder, formal: str, *, values: Values | None = None, channels_last: bool = False
+) -> Tensor:
+    """An operand [N, C, D1, ...]. Only N may be 0. It has that shape here, wherever C lies."""
+    shape = _image_shape(node)
+    if channels_last or node.maybe("channels_last", (0, 1, 1), 0):
+        stored = shape and (shape[0], *shape[2:], shape[1])
+        x = node.input(formal, stored, rank=(3, 6), values=values)
+        x = replace(x, shape=(x.shape[0], x.shape[-1], *x.shape[1:-1]))
+    else:
+        x = node.input(formal, shape, rank=(3, 6), values=values)
     if 0 in x.shape[1:]:
         raise DoesNotFit(f"no window fits into {x}")
     return x
@@ -88,6 +96,12 @@ class Window:
     @property
     def kernel(self) -> list[int]:
         return [axis.kernel for axis in self.axes]
+
+    @property
+    def result(self) -> list[int]:
+        """The spatial sizes of the result, without `ceil_mode`."""
+        is_same = "SAME" in self.auto_pad
+        return [(a.size - 1 if is_same else a.slack) // a.stride + 1 for a in self.axes]
 
 
 def window(node: NodeBuilder, sizes: Shape, *, always_meets_input: bool) -> Window:

@@ -7,6 +7,9 @@ from typing import Any
 from autoscan.errors import UsageError, suggest
 from autoscan.places.place import PrecisionType
 
+# The domains beyond ONNX's default one whose operators have specs.
+MICROSOFT, ML = DOMAINS = ("com.microsoft", "ai.onnx.ml")
+
 
 @dataclass(frozen=True)
 class Claims:
@@ -27,7 +30,10 @@ class Claims:
         return (self.max_rank, self.max_elements, self.empty_tensors) != (None, None, True)
 
     def has_operator(self, op: str, domain: str = "") -> bool:
-        return self.operators is None or op in self.operators or f"{domain}.{op}" in self.operators
+        """`op` may be a full name. A claim to ONNX's Attention is none to com.microsoft's."""
+        name = f"{domain}.{op}" if domain else op
+        short = name if name.startswith(f"{MICROSOFT}.") else op.removeprefix(f"{ML}.")
+        return self.operators is None or name in self.operators or short in self.operators
 
     def has_dtype(self, dtype: Any) -> bool:
         return self.dtypes is None or dtype.name in self.dtypes
@@ -66,6 +72,7 @@ def _operators(value: Any) -> tuple[str, ...]:
     import onnx  # slow, and most tables do not need it
 
     known = {schema.name for schema in onnx.defs.get_all_schemas()}
+    known.add("SimplifiedLayerNormalization")  # ONNX Runtime's, though in ONNX's domain
     for name in _names(value):
         if name not in known and "." not in name:
             raise UsageError(

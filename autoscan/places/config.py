@@ -13,7 +13,7 @@ from typing import Any
 
 from autoscan.errors import UsageError, suggest
 from autoscan.limits import read_text
-from autoscan.places.claims import CLAIM_KEYS, NO_CLAIMS, Claims
+from autoscan.places.claims import CLAIM_KEYS, DOMAINS, NO_CLAIMS, Claims
 from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetType, thread_count
 
 FORMAT = 1
@@ -48,6 +48,7 @@ class Table:
     program_seconds: float = 0.04  # roughly: for sharing that work, and saying how long it takes
     gaps: tuple[str, ...] | None = None
     claims: Claims = NO_CLAIMS
+    domains: tuple[str, ...] = ()  # whose operators it gets tests and topics for
     # Folders that its worker imports from first: another release, or one's own build.
     pythonpath: tuple[str, ...] = ()
     # The backend's own keys: those that the target's packaged table has beyond the above.
@@ -66,6 +67,11 @@ class Table:
     @property
     def import_first(self) -> list[Path]:
         return [self.folder / Path(folder).expanduser() for folder in self.pythonpath]
+
+    def has_operator(self, op: str, domain: str) -> bool:
+        """One of another domain counts only if the table names it or its domain."""
+        is_claimed = self.claims.operators is not None and self.claims.has_operator(op)
+        return not domain or domain in self.domains or is_claimed
 
     def places(self) -> Iterator[Place]:
         precisions = dict.fromkeys(self.precisions + self.optional_precisions)
@@ -234,6 +240,8 @@ def _table(name: str, keys: dict[str, Any], defaults: dict[str, Any], folder: Pa
                 f"[{name}] needs one of the keys onnx_backend, provider, optimizer or backend."
             )
         common["backend"] = implied[0] if implied else ""
+    if common["backend"] == "onnxruntime":
+        common.setdefault("domains", DOMAINS)
     claimed = {key: common.pop(key) for key in (*CLAIM_KEYS, "empty_tensors") if key in common}
     table = Table(name, settings=settings, folder=folder, claims=Claims(**claimed), **common)
     for path in table.import_first:
@@ -279,6 +287,12 @@ def _allowance(value: Any) -> str:
     return name
 
 
+def _domain(value: Any) -> str:
+    if _text(value) not in DOMAINS:
+        raise UsageError(f"there are specs only for {' and '.join(DOMAINS)}, not for {value!r}.")
+    return str(value)
+
+
 def _positive(value: Any) -> Any:
     if not 0 < _number(value) < math.inf:
         raise UsageError(f"expected a number above 0, not {value!r}.")
@@ -308,6 +322,7 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "sample_one_in": lambda value: math.ceil(_positive(value)),
     "program_seconds": _positive,
     "gaps": _list_of(_text),
+    "domains": _list_of(_domain),
     **CLAIM_KEYS,
     "empty_tensors": _flag,
     "pythonpath": _list_of(_text),

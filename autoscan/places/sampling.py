@@ -24,6 +24,7 @@ _Value = tuple[str, object]  # an axis, and one of its values
 
 class Depth(enum.Enum):
     FULL = "until each feature is covered"
+    CAPPED = "the few programs that have most features, for a spec beyond ONNX's operators"
     SHARED = "a few programs, as another table of its group runs in full"
     BRIEF = "a program or two, for this precision or layout"
     THREADS = "large programs, for this thread count"
@@ -35,6 +36,7 @@ def covering_sample(
     config: Config,
     *,
     is_core: bool = False,
+    deepest: Depth = Depth.FULL,
     one_layout_of_a_kind: bool = False,
 ) -> dict[Place, Depth]:
     """Each table's first place, and each other precision, layout and thread count once a group."""
@@ -51,7 +53,7 @@ def covering_sample(
         for position, (name, own) in enumerate(tables.items()):
             optional = config.tables[name].optional_precisions
             first = min(own, key=lambda place: place.precision in optional)
-            sample[first] = Depth.SHARED if position else Depth.FULL
+            sample[first] = Depth.SHARED if position else deepest
             for axis, place in _neighbours(first, own):
                 if place.precision not in optional:
                     offers.setdefault((axis, getattr(place, axis)), []).append(place)

@@ -141,6 +141,8 @@ class Collection:
         ]
         if self._pytest.option.scan_profile == "smoke":
             kept = list(self._smoke_places(stable_name(type(test)), places))
+            if (spec := test.sampled_spec) and spec.is_further:
+                kept = [place for place in kept if place.threads == 1] or kept
             self._left_out += len(places) - len(kept)
             return kept
         return places
@@ -167,6 +169,7 @@ class Collection:
             (place for place in places if place not in spelt_out and place.table not in idle),
             self.config,
             is_core=spec.is_core,
+            deepest=Depth.CAPPED if is_packaged and spec.is_further else Depth.FULL,
             # The packaged suite has dozens of these, and a layout treats them all alike.
             one_layout_of_a_kind=is_packaged and spec.is_elementwise and not spec.is_core,
         )

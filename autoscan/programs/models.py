@@ -12,6 +12,8 @@ from onnx import helper
 from autoscan.errors import UsageError
 from autoscan.programs.custom import custom_imports, may_have_custom
 from autoscan.programs.custom_types import declare_custom_results
+from autoscan.programs.domain_types import declare_contrib_results
+from autoscan.programs.domains import domain_imports, operator_of
 from autoscan.values import Feeds, Value, tensors_in
 
 _OLDEST_IR = 7  # before 4, every weight had to be an input too
@@ -41,9 +43,10 @@ def make_model(
     """The outputs have no types yet: see `with_inferred_outputs`."""
     untyped = [onnx.ValueInfoProto(name=name) for name in outputs]
     imports = [helper.make_opsetid("", opset)]
+    others = {each.domain: each for each in (*domain_imports(nodes, opset), *custom_imports(nodes))}
     return helper.make_model(
         helper.make_graph(nodes, "program", inputs, untyped, weights),
-        opset_imports=[*imports, *custom_imports(nodes)],
+        opset_imports=[*imports, *others.values()],
         ir_version=max(_OLDEST_IR, helper.find_min_ir_version_for(imports)),
     )
 
@@ -57,7 +60,8 @@ def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
             # Alone, a subgraph would not find the outer names.
             if not any(subgraphs(node)) and not is_runtime_operator(node, opset_in(model)):
                 onnx.checker.check_node(node, context)
-        custom = declare_custom_results(model) if may_have_custom(model) else []
+        custom = declare_contrib_results(model)
+        custom += declare_custom_results(model) if may_have_custom(model) else []
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         cause = " ".join(str(error).split())
@@ -122,7 +126,7 @@ def names_read_by(node: onnx.NodeProto) -> list[str]:
 
 
 def operators_in(model: onnx.ModelProto) -> list[str]:
-    return list(dict.fromkeys(node.op_type for node in model.graph.node))
+    return list(dict.fromkeys(map(operator_of, model.graph.node)))
 
 
 def types_in(model: onnx.ModelProto) -> set[str]:

@@ -9,7 +9,8 @@ import onnx
 from autoscan.errors import UsageError, suggest
 from autoscan.places import PrecisionType
 from autoscan.programs.config import OpConfig, Operands, ProgramConfig, as_dtype
-from autoscan.programs.custom import custom_named, require_custom
+from autoscan.programs.custom import custom_named, find_custom, require_custom
+from autoscan.programs.domains import domain_schemas, split_name
 from autoscan.programs.schemas import (
     NEWEST_OPSET,
     Parameter,
@@ -47,6 +48,11 @@ def _fits(op: OpConfig, schema: Schema | None) -> bool:
 
 def schema_for(op: OpConfig, opset: int) -> Schema:
     if op.domain:
+        name = f"{op.domain}.{op.type}"
+        if not find_custom(op.domain, op.type) and name in domain_schemas():
+            raise UsageError(
+                f"This operator is packaged: write OpConfig({name!r}), with no domain."
+            )
         return custom_schema(require_custom(op.domain, op.type), op.attrs)
     return required_schema(op.type, opset)
 
@@ -106,12 +112,13 @@ def to_node(op: OpConfig, opset: int) -> onnx.NodeProto:
     attributes = [
         attribute_of(schema, name, value) for name, value in op.attrs.items() if value is not None
     ]
+    domain, op_type = (op.domain, op.type) if op.domain else split_name(op.type)
     return onnx.NodeProto(
-        op_type=op.type,
+        op_type=op_type,
         input=inputs,
         output=outputs,
         attribute=attributes,
-        domain=op.domain or None,
+        domain=domain or None,
     )
 
 

@@ -2,7 +2,7 @@
 
 import enum
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,6 +12,7 @@ import onnx
 
 from autoscan.errors import UsageError, suggest
 from autoscan.programs.custom import CustomOperator, custom_named
+from autoscan.programs.domains import domain_schemas, first_opset
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _ANY_TYPE = tuple(map(onnx.helper.tensor_dtype_to_np_dtype, onnx.helper.get_all_tensor_dtypes()))
@@ -67,26 +68,41 @@ def operator_names() -> list[str]:
 
 
 def require_operator(op: str) -> None:
-    """One of ONNX's, or a custom one."""
-    if not isinstance(op, str) or (op not in _history() and not custom_named(op)):
-        raise UsageError(f"ONNX has no operator {op!r}. {suggest(op, operator_names())}")
+    """One of ONNX's, one of another domain by its full name, or a custom one."""
+    if not isinstance(op, str) or not (_versions(op) or custom_named(op)):
+        raise UsageError(f"ONNX has no operator {op!r}. {operator_hint(op, _every_name())}")
+
+
+def operator_hint(op: str, names: Collection[str]) -> str:
+    in_full = [name for name in names if name.endswith(f".{op}")]
+    return f"Did you mean {in_full[0]!r}?" if in_full else suggest(op, names)
+
+
+def _every_name() -> list[str]:
+    return [*operator_names(), *domain_schemas()]
+
+
+@cache
+def _versions(op: str) -> dict[int, onnx.defs.OpSchema]:
+    """By the first opset that has each."""
+    history = _history().get(op) or domain_schemas().get(op, [])
+    return {first_opset(raw.domain, raw.since_version): raw for raw in history}
 
 
 def versions_of(op: str) -> list[int]:
     """The opsets in which the operator changed."""
     require_operator(op)
-    return [raw.since_version for raw in _history().get(op, [])]
+    return list(_versions(op))
 
 
 @cache
 def schema_of(op: str, opset: int) -> Schema | None:
     """None if that opset lacks the operator, or has deprecated it."""
-    earlier = [raw for raw in _history().get(op, []) if raw.since_version <= opset]
-    if not earlier or earlier[-1].deprecated:
+    first = max((each for each in _versions(op) if each <= opset), default=None)
+    if first is None or (raw := _versions(op)[first]).deprecated:
         return None
-    raw = earlier[-1]
-    if raw.since_version != opset:
-        return schema_of(op, raw.since_version)
+    if first != opset:
+        return schema_of(op, first)
     inputs, outputs = (tuple(map(_parameter, side)) for side in (raw.inputs, raw.outputs))
     return Schema(op, raw.since_version, inputs, outputs, dict(raw.attributes))
 

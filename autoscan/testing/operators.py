@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from autoscan.generate.plan import Plan
-from autoscan.ops import IMAGE_LAYOUTS, spec_of
+from autoscan.ops import IMAGE_LAYOUTS, find_spec, spec_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.programs.config import ProgramConfig
 from autoscan.runners.scan import Subject
@@ -26,11 +26,16 @@ class OperatorTest(AutoScanTest):
         if not self._declarations:
             self._declare_every_valid_place(config)
             self.sampled_spec = spec_of(self.operator)
-        return super().collect_places(config)
+        places = super().collect_places(config)
+        if (spec := self.sampled_spec) and spec.domain:
+            tables = {n for n, t in config.tables.items() if t.has_operator(spec.op, spec.domain)}
+            return [p for p in places if p.table in tables or p.variant in self.named_devices]
+        return places
 
     def start_item(self, item: Item) -> None:
-        item.result.ops[self.operator] = None
-        item.result.extra["subject"] = self.operator
+        op = spec.op if (spec := find_spec(self.operator)) else self.operator
+        item.result.ops[op] = None
+        item.result.extra["subject"] = op
         super().start_item(item)
 
     def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:

@@ -14,6 +14,7 @@ import onnx
 from autoscan.engine.core import Engine
 from autoscan.errors import InternalError
 from autoscan.findings.checks import Check
+from autoscan.programs.domains import operator_of
 from autoscan.programs.models import (
     InvalidProgram,
     digest_of,
@@ -55,7 +56,9 @@ class Program:
         model, nodes = check.case.model, check.case.model.graph.node
         if len(nodes) > _MAX_NODES or model.ByteSize() > _MAX_BYTES:
             return None
-        if any(node.domain or any(subgraphs(node)) for node in nodes):
+        if any(node.domain and not _fits_its_schema(node, opset_in(model)) for node in nodes):
+            return None
+        if any(any(subgraphs(node)) for node in nodes):
             return None  # a Loop that lacks an operand may never end, in the reference too
         return cls(
             tuple(nodes),
@@ -77,6 +80,12 @@ class Program:
         infos = [value_info(name, value) for name, value in inputs.items()]
         model = make_model(self.nodes, infos, self.outputs, weights, self.opset)
         return with_inferred_outputs(model), inputs
+
+
+def _fits_its_schema(node: onnx.NodeProto, opset: int) -> bool:
+    op = operator_of(node)
+    schema = schema_of(op, opset) if op != node.op_type else None
+    return schema is not None and all(each.name in schema.attributes for each in node.attribute)
 
 
 Edit = Callable[[Program], Program]
@@ -120,7 +129,7 @@ def canonical_form(
 def plainer_edits(program: Program) -> Iterator[Edit]:
     settings: set[str] = set()
     for index, node in enumerate(program.nodes):
-        if (schema := schema_of(node.op_type, program.opset)) is None:
+        if (schema := schema_of(operator_of(node), program.opset)) is None:
             continue
         for position, name in reversed(list(enumerate(node.input))):
             formal = schema.input_at(position)
@@ -176,7 +185,7 @@ def with_other_constness(name: str, program: Program) -> Program:
 
 
 def _with_plain_opset(program: Program) -> Program:
-    exists = all(schema_of(node.op_type, PLAIN_OPSET) for node in program.nodes)
+    exists = all(schema_of(operator_of(node), PLAIN_OPSET) for node in program.nodes)
     return (
         replace(program, opset=PLAIN_OPSET) if exists and program.opset < PLAIN_OPSET else program
     )

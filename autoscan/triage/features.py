@@ -15,7 +15,7 @@ from autoscan.findings.predicates import GraphView, NodeView, TensorView
 from autoscan.generate.features import AT_RUN_TIME, CONSTANT, GIVEN, LONG_AXIS, Feature, Features
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.ops.patterns.near_misses import NEAR_MISS
-from autoscan.programs.schemas import Parameter, schema_of, versions_of
+from autoscan.programs.schemas import Parameter, versions_of
 from autoscan.values import Feeds
 
 EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
@@ -69,7 +69,7 @@ def is_setting(formal: Parameter, position: int) -> bool:
 
 
 def _of_node(node: NodeView, view: GraphView) -> Iterator[tuple[str, str | int]]:
-    if node.proto.domain or (schema := schema_of(node.op, node.opset)) is None:
+    if (schema := node.packaged_schema) is None:
         return
     for version in versions_of(node.op):
         if node.opset < version <= PLAIN_OPSET:

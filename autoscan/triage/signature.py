@@ -12,7 +12,7 @@ import onnx
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.generate.features import Feature, Features
-from autoscan.ops import all_specs
+from autoscan.ops import find_spec
 from autoscan.programs.models import operators_in
 from autoscan.triage.features import EMPTY, RARE_TYPE, leaves_of, tag_features, unusual_features
 from autoscan.triage.scrub import backend_frames
@@ -74,7 +74,7 @@ class Signature:
     @property
     def families(self) -> frozenset[object]:
         """The operators of one family share a spec, and mostly a backend's code too."""
-        return frozenset(all_specs()[op].build if op in all_specs() else op for op in self.ops)
+        return frozenset(spec.build if (spec := find_spec(op)) else op for op in self.ops)
 
     def explains(self, other: "Signature") -> bool:
         """`other` fails in the same way, and has all that this one needed to fail."""

@@ -111,7 +111,9 @@ def test_every_packaged_reproducer_loads():
     for issue in issues:
         model, inputs = issue.load_reproducer()
         assert list(inputs) == [info.name for info in runtime_inputs(model)], issue.id
-        assert not issue.ops or any(op in str(model) for op in issue.ops), issue.id
+        assert not issue.ops or any(op.rpartition(".")[2] in str(model) for op in issue.ops), (
+            issue.id
+        )
 
 
 def test_an_issue_that_a_gap_hides_on_one_target_is_confirmed_on_its_own(engine):

@@ -10,7 +10,7 @@ import pytest
 
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.features import features_in_schema, features_of, labels
-from autoscan.ops import DoesNotFit, GraphBuilder, all_specs
+from autoscan.ops import DoesNotFit, GraphBuilder, all_specs, further_specs
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import names_read_by
@@ -18,6 +18,7 @@ from autoscan.programs.nodes import operand_names, required_schema
 
 OP_TESTS = Path(__file__).parents[2] / "op_tests"
 MIN_DRAWS, MAX_DRAWS = 40, 2500
+SPECS = {**all_specs(), **further_specs()}
 
 
 def instances(spec):
@@ -60,9 +61,9 @@ def generated_types(op, instance, model):
                     yield f"{op}: {variable} is {dtype}"
 
 
-@pytest.mark.parametrize("op", sorted(all_specs()))
+@pytest.mark.parametrize("op", sorted(op for op, spec in SPECS.items() if not spec.use))
 def test_a_spec_generates_all_that_the_schema_has(op):
-    spec = all_specs()[op]
+    spec = SPECS[op]
     wanted = wanted_types(spec).union(*map(labels, map(features_in_schema, spec.schemas.values())))
     excused = {f"{op}: {feature}" for feature in spec.omits}
     assert excused <= wanted, "omits names something that the schema does not ask for"
@@ -77,9 +78,9 @@ def test_a_spec_generates_all_that_the_schema_has(op):
     assert sorted(missing) == []
 
 
-@pytest.mark.parametrize("op", sorted(all_specs()))
+@pytest.mark.parametrize("op", sorted(SPECS))
 def test_a_spec_starts_from_a_given_tensor_or_says_that_it_cannot(op):
-    spec = all_specs()[op]
+    spec = SPECS[op]
 
     def extend(draw):
         graph = GraphBuilder(draw, spec.precisions[0], graph_opset)
@@ -104,4 +105,4 @@ def test_every_spec_has_an_op_test():
         for node in ast.walk(ast.parse(file.read_text()))
         if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "operator"
     }
-    assert sorted(set(all_specs()) - tested) == []
+    assert sorted(set(SPECS) - tested) == []

@@ -175,6 +175,17 @@ CASES = [
         **GQA,
     ),
     case("GroupQueryAttention", *(x[:1] for x in (*QKV, *PAST)), i32(7), i32(8), **GQA),
+    case("GroupQueryAttention", *QKV, *PAST, i32(7, 5), i32(8), *[None] * 9, i32(3, 2), **GQA),
+    case(
+        "GroupQueryAttention",
+        *ONE,
+        *PAST,
+        i32(12, 10),
+        i32(13),
+        local_window_size=4,
+        sliding_window_cache=1,
+        **GQA,
+    ),
     case("RotaryEmbedding", QKV[1], np.array([2]), *TURNS),
     case("RotaryEmbedding", f(2, 2, 3, 16), IDS.astype(np.int64), *TURNS, interleaved=1),
     case(
@@ -191,6 +202,8 @@ CASES = [
     case("MatMulNBits", f(3, 48), u8(5, 3, 16), f(5, 3), u8(5, 3), bits=8, **NBITS),
     case("MatMulNBits", f(3, 48), u8(5, 3, 8), f(5, 3), accuracy_level=4, **NBITS),
     case("GatherBlockQuantized", u8(5, 16), IDS, f(5, 2), u8(5, 1), block_size=16),
+    case("GatherBlockQuantized", u8(4, 16), IDS, f(4, 2), block_size=16),  # one is out of range
+    case("GatherBlockQuantized", f(5, 8).astype(ml_dtypes.float8_e5m2), IDS, f(1, 1), block_size=0),
     case("GatherBlockQuantized", u8(5, 32), IDS, f(5, 2), block_size=16, bits=8),
     case(
         "GatherBlockQuantized",

@@ -15,9 +15,9 @@ def conv(node: NodeBuilder) -> None:
         node.input("B", w.shape[:1])
 
 
-def filter_shape(node: NodeBuilder, x: Tensor) -> Shape:
+def filter_shape(node: NodeBuilder, x: Tensor, window: windows.Window | None = None) -> Shape:
     """Sets the attributes of a convolution of `x`, and returns the shape of its filter."""
-    kernel = windows.window(node, x.shape[2:], always_meets_input=False).kernel
+    kernel = (window or windows.window(node, x.shape[2:], always_meets_input=False)).kernel
     group, per_group = _groups(node, x, kernel)
     return (group * per_group, x.shape[1] // group, *kernel)
 

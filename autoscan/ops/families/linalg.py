@@ -25,6 +25,7 @@ def matrices(
             matrix.insert(0, _extent(node, _MAX_ELEMENTS // max(matrix[0], 32) // 2))
         room = min(24, _MAX_ELEMENTS // max(1, math.prod(matrix)))
         shape = (*node.draw.shape(drawn - len(matrix), max_elements=room), *matrix)
+        shape = tuple(max(size, options.get("min_size", 0)) for size in shape)
     return node.input(formal, shape, rank=rank, **options)
 
 
@@ -66,7 +67,7 @@ def gemm(node: NodeBuilder) -> None:
     depth, columns = shape[-1], _columns(node, a, shape[-1])
     node.note("nothing to sum", depth == 0)
     node.input("B", (columns, depth) if node.maybe("transB", (0, 1), 0) else (depth, columns))
-    if node.version < 11 or node.draw.chance(0.7):
+    if not node.schema.inputs[2].optional or node.draw.chance(0.7):
         result = (*shape[:-1], columns)
         is_bias = node.draw.chance(0.3)
         node.input("C", (columns,) if is_bias else node.draw.broadcastable(result, both_ways=False))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from autoscan.ops import CHANNEL_LAYOUTS, NodeBuilder, spec, windows
+from autoscan.ops import CHANNEL_LAYOUTS, NodeBuilder, Tensor, spec, windows
 from autoscan.programs.data import Values
 
 _ORDERS = (2, 1, 3, 4)
@@ -30,7 +30,10 @@ def lp_pool(node: NodeBuilder) -> None:
 
 
 def _pool(node: NodeBuilder, *, ignores_windows_in_padding: bool) -> None:
-    x = windows.images(node, "X")
+    pool_window(node, windows.images(node, "X"), ignores_windows_in_padding)
+
+
+def pool_window(node: NodeBuilder, x: Tensor, ignores_windows_in_padding: bool = False) -> None:
     window = windows.window(node, x.shape[2:], always_meets_input=True)
     node.set("kernel_shape", window.kernel)
     if not node.has("ceil_mode"):

@@ -15,19 +15,19 @@ from autoscan.values import is_float
 
 DType: TypeAlias = np.dtype[Any]
 
-_BYTES = (np.dtype("uint8"), np.dtype("int8"))
+BYTES = (np.dtype("uint8"), np.dtype("int8"))
 _FLOAT32 = np.dtype("float32")
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
-def _allowed(node: NodeBuilder, formal: str) -> tuple[DType, ...]:
+def allowed_types(node: NodeBuilder, formal: str) -> tuple[DType, ...]:
     formals = (*node.schema.inputs, *node.schema.outputs)
     return next(each.dtypes for each in formals if each.name == formal)
 
 
-def _type(node: NodeBuilder, formal: str, usual: Any, share_of_others: float) -> DType:
+def drawn_type(node: NodeBuilder, formal: str, usual: Any, share_of_others: float) -> DType:
     """Mostly one of the `usual` types, else any that this version allows."""
-    allowed = _allowed(node, formal)
+    allowed = allowed_types(node, formal)
     fitting = [dtype for dtype in usual if dtype in allowed]
     return node.type_of(
         formal, allowed if not fitting or node.draw.chance(share_of_others) else fitting
@@ -36,13 +36,13 @@ def _type(node: NodeBuilder, formal: str, usual: Any, share_of_others: float) ->
 
 def _start_type(node: NodeBuilder, formal: str) -> DType:
     """The node's type, or at times one that has no place of its own, such as float8 or int4."""
-    narrow = [dtype for dtype in _allowed(node, formal) if dtype not in ORDINARY_DTYPES]
+    narrow = [dtype for dtype in allowed_types(node, formal) if dtype not in ORDINARY_DTYPES]
     if narrow and node.dtype.itemsize == 1 and node.is_free and node.draw.chance(0.2):
         return node.draw.one_of(narrow)
     return node.dtype
 
 
-def _codes(dtype: DType) -> Values:
+def codes(dtype: DType) -> Values:
     """Quantised data uses the whole range of its type."""
     if is_float(dtype) or dtype.itemsize > 2:
         return Values()
@@ -50,11 +50,11 @@ def _codes(dtype: DType) -> Values:
     return Values(low=limits.min, high=limits.max)
 
 
-def _zero_points(dtype: DType) -> Values:
-    return Values(fill="zeros") if is_float(dtype) or dtype.itemsize > 2 else _codes(dtype)
+def zero_points(dtype: DType) -> Values:
+    return Values(fill="zeros") if is_float(dtype) or dtype.itemsize > 2 else codes(dtype)
 
 
-def _scales(node: NodeBuilder, dtype: DType, typical: float) -> Values:
+def scales(node: NodeBuilder, dtype: DType, typical: float) -> Values:
     """Positive. Powers of two give exact ties to round."""
     if not is_float(dtype):
         return Values(low=1, high=8)
@@ -92,15 +92,15 @@ def quantize_linear(node: NodeBuilder) -> None:
     draw = node.draw
     x = node.input("x")
     shape = _granularity(node, x)
-    scale_type = _type(node, "y_scale", [x.dtype], 0.15)
+    scale_type = drawn_type(node, "y_scale", [x.dtype], 0.15)
     typical = draw.one_of((1.0, 0.25, 0.02, 0.02, 0.005))
-    node.input("y_scale", shape, values=_scales(node, scale_type, typical))
+    node.input("y_scale", shape, values=scales(node, scale_type, typical))
     has_zero_point = draw.chance(0.7)
     names_type = node.has("output_dtype") and draw.chance(0.3 if has_zero_point else 0.7)
     if has_zero_point or names_type:
-        dtype = _type(node, "y", _BYTES, 0.35)
+        dtype = drawn_type(node, "y", BYTES, 0.35)
         if has_zero_point:
-            node.input("y_zero_point", shape, values=_zero_points(dtype))
+            node.input("y_zero_point", shape, values=zero_points(dtype))
         if names_type:
             node.set("output_dtype", dtype)
     node.maybe("saturate", (1, 0), 1)
@@ -111,11 +111,11 @@ def quantize_linear(node: NodeBuilder) -> None:
 @spec("DequantizeLinear")
 def dequantize_linear(node: NodeBuilder) -> None:
     dtype = _start_type(node, "x")
-    shape = _granularity(node, node.input("x", dtype=dtype, values=_codes(dtype)))
-    scale_type = _type(node, "x_scale", [_FLOAT32], 0.35)
-    node.input("x_scale", shape, values=_scales(node, scale_type, node.draw.one_of((0.5, 0.02))))
+    shape = _granularity(node, node.input("x", dtype=dtype, values=codes(dtype)))
+    scale_type = drawn_type(node, "x_scale", [_FLOAT32], 0.35)
+    node.input("x_scale", shape, values=scales(node, scale_type, node.draw.one_of((0.5, 0.02))))
     if node.draw.chance(0.7):
-        node.input("x_zero_point", shape, dtype=dtype, values=_zero_points(dtype))
+        node.input("x_zero_point", shape, dtype=dtype, values=zero_points(dtype))
     if node.has("output_dtype") and (scale_type == _E8M0 or node.draw.chance(0.3)):
         node.set("output_dtype", node.type_of("y"))
 
@@ -128,25 +128,25 @@ def dynamic_quantize_linear(node: NodeBuilder) -> None:
 
 
 def _quantised_operand(node: NodeBuilder, formal: str, shape: Shape) -> Tensor:
-    return node.input(formal, shape, values=_codes(_type(node, formal, _BYTES, 0.1)))
+    return node.input(formal, shape, values=codes(drawn_type(node, formal, BYTES, 0.1)))
 
 
 def _parameters(node: NodeBuilder, of: str, dtype: DType, shape: Shape, typical: float) -> None:
     """The scale and zero point of one operand of a QLinear operator."""
-    scale_type = _type(node, f"{of}_scale", [_FLOAT32], 0.3)
-    node.input(f"{of}_scale", shape, values=_scales(node, scale_type, typical))
-    node.input(f"{of}_zero_point", shape, dtype=dtype, values=_zero_points(dtype))
+    scale_type = drawn_type(node, f"{of}_scale", [_FLOAT32], 0.3)
+    node.input(f"{of}_scale", shape, values=scales(node, scale_type, typical))
+    node.input(f"{of}_zero_point", shape, dtype=dtype, values=zero_points(dtype))
 
 
 def _result_parameters(node: NodeBuilder, depth: int) -> None:
     """With a scale under which most sums of `depth` products stay in range."""
-    dtype = _type(node, "y", [node.dtype], 0.2)
+    dtype = drawn_type(node, "y", [node.dtype], 0.2)
     _parameters(node, "y", dtype, (), 0.1 * math.sqrt(max(depth, 1)))
 
 
 def _filters(node: NodeBuilder) -> tuple[Tensor, Tensor, Shape]:
     """x, w, and the shape of w's zero point."""
-    x = windows.images(node, "x", values=_codes(node.dtype))
+    x = windows.images(node, "x", values=codes(node.dtype))
     w = _quantised_operand(node, "w", filter_shape(node, x))
     return x, w, w.shape[:1] if node.draw.chance(0.3) else ()
 
@@ -156,10 +156,10 @@ def conv_integer(node: NodeBuilder) -> None:
     x, w, per_filter = _filters(node)
     for formal, tensor, shape in (("x_zero_point", x, ()), ("w_zero_point", w, per_filter)):
         if node.draw.chance(0.65):
-            node.input(formal, shape, values=_codes(tensor.dtype))
+            node.input(formal, shape, values=codes(tensor.dtype))
 
 
-@spec("QLinearConv")
+@spec("QLinearConv", "com.microsoft.QLinearConv")
 def qlinear_conv(node: NodeBuilder) -> None:
     x, w, per_filter = _filters(node)
     _parameters(node, "x", x.dtype, (), 0.02)
@@ -180,18 +180,18 @@ def _per_line(node: NodeBuilder, operand: Tensor, summed_axis: int, share: float
 
 @spec("MatMulInteger")
 def matmul_integer(node: NodeBuilder) -> None:
-    a = matrices(node, "A", values=_codes(node.dtype))
+    a = matrices(node, "A", values=codes(node.dtype))
     b = _quantised_operand(node, "B", right_operand_shape(node, a))
     if node.draw.chance(0.65):
-        node.input("a_zero_point", _per_line(node, a, -1, 0.25), values=_codes(a.dtype))
+        node.input("a_zero_point", _per_line(node, a, -1, 0.25), values=codes(a.dtype))
     if node.draw.chance(0.65):
-        node.input("b_zero_point", _per_line(node, b, -2, 0.4), values=_codes(b.dtype))
+        node.input("b_zero_point", _per_line(node, b, -2, 0.4), values=codes(b.dtype))
 
 
 @spec("QLinearMatMul")
 def qlinear_matmul(node: NodeBuilder) -> None:
     dtype = _start_type(node, "a")
-    a = matrices(node, "a", dtype=dtype, values=_codes(dtype))
+    a = matrices(node, "a", dtype=dtype, values=codes(dtype))
     b = _quantised_operand(node, "b", right_operand_shape(node, a))
     _parameters(node, "a", a.dtype, _per_line(node, a, -1, 0.12), 0.02)
     _parameters(node, "b", b.dtype, _per_line(node, b, -2, 0.3), 0.02)

@@ -48,6 +48,8 @@ def _through(transform: str, scores: Array, error: Array, unit: float) -> Array:
             unsure = ((np.abs(scores) <= error + 1e-7) & (error > 0)) | np.isnan(result)
             moved = np.where(unsure.any(1, keepdims=True), np.inf, moved)
         return np.asarray(moved + own)
+    if transform == "PROBIT":  # it starts from 2 * score - 1, which rounds a small score away
+        error = error + precision_of(FLOAT32).unit
     ends = (distance(transformed(scores + e, transform), result) for e in (-error, error))
     moved = np.where(np.isinf(error), np.inf, np.maximum(*ends))
     if transform == "PROBIT":

@@ -203,14 +203,28 @@ def rotary_embedding(
     return _merged(op, y) if is_flat else y
 
 
-def _cached(op: Ops, past: Optional, new: Estimate, starts: Array, length: int) -> Estimate:
+def _entries(op: Ops, x: Estimate, sources: Array) -> Estimate:
+    """Those of a cache that each row names, as far as it has them."""
+    batch, heads, count, size = x.value.shape
+    indices = np.clip(sources, 0, count - 1)[:, None, :, None]
+    shape = batch, heads, sources.shape[1], size
+    return op.GatherElements(x, np.broadcast_to(indices, shape), axis=2)
+
+
+def _cached(
+    op: Ops, past: Optional, new: Estimate, starts: Array, evicted: Array, length: int
+) -> Estimate:
     """A cache of this length, in which each row's new entries follow its own past."""
-    batch, heads, count, size = new.value.shape
     old = past.value.shape[2] if past else 0
     at, starts = np.arange(length), starts[:, None]
-    sources = np.where(at < starts, at, np.minimum(old + at - starts, old + count - 1))
-    indices = np.broadcast_to(sources[:, None, :, None], (batch, heads, length, size))
-    return op.GatherElements(op.Concat(past, new, axis=2) if past else new, indices, axis=2)
+    sources = np.where(at < starts, at - evicted[:, None], old + at - starts)
+    return _entries(op, op.Concat(past, new, axis=2) if past else new, sources)
+
+
+def _evicted(lengths: Array, capacity: int, window: int) -> Array:
+    """How many of its oldest entries a windowed cache has dropped. It drops several at a time."""
+    at_once = capacity - window + 1
+    return np.asarray(at_once * -(-np.maximum(lengths - capacity, 0) // at_once))
 
 
 @body(MICROSOFT + "GroupQueryAttention")
@@ -228,7 +242,7 @@ def group_query_attention(
     position_ids: Optional = None,
     attention_bias: Optional = None,
     head_sink: Optional = None,
-    *,
+    *rest: Optional,
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0.0,
@@ -239,10 +253,13 @@ def group_query_attention(
     smooth_softmax: int = -1,
     causal: int = 1,
     qk_norm_epsilon: float = 0.0,
+    sliding_window_cache: int = 0,
     **others: Any,
 ) -> Any:
     for name, setting in others.items():
         op.require(setting in (0, "NONE"), name)
+    op.require(not any(rest[:4]) and len(rest) <= 5, "a quantised cache, or normalised heads")
+    valid_queries = rest[-1] if rest else None
     counts = [num_heads, kv_num_heads, kv_num_heads]
     if key and value:
         q, k, v = map(_in_heads, [op] * 3, (query, key, value), counts)
@@ -251,19 +268,26 @@ def group_query_attention(
     queries, total = q.value.shape[2], int(op.known(total_length).item())
     lengths = op.known(last_positions).reshape(-1).astype(np.int64) + 1
     # A first prompt has no past, and its shorter rows are padded at the end.
-    starts = np.zeros_like(lengths) if queries == total else lengths - queries
+    is_first = queries == total and not valid_queries
+    new = op.known(valid_queries) if valid_queries else lengths if is_first else queries
+    starts = lengths - new
     fits = len(lengths) == len(q.value) and starts.min() >= 0 and lengths.max() <= total
     op.require(fits, f"the lengths {lengths.tolist()} for {queries} queries and {total} keys")
     positions = starts[:, None] + np.arange(queries)
     if do_rotary and cos and sin:
-        turns = op.known(position_ids) if position_ids else positions
-        if position_ids and queries == total:
+        # Padding may lie beyond the last position that the caches know.
+        turns = op.known(position_ids) if position_ids else np.minimum(positions, total - 1)
+        if position_ids and is_first:
             turns = turns.reshape(-1)[:1, None] + np.arange(queries)
         q, k = (_rotated(op, x, turns, cos, sin, rotary_interleaved) for x in (q, k))
-    capacity = max(total, past_key.value.shape[2] if past_key else 0)
-    k, v = (_cached(op, *pair, starts, capacity) for pair in ((past_key, k), (past_value, v)))
+    room = past_key.value.shape[2] if past_key else 0
+    capacity = room if sliding_window_cache else max(total, room)
+    op.require(not sliding_window_cache or 0 < local_window_size <= room, "no room for the window")
+    window = local_window_size if sliding_window_cache else capacity
+    before, after = (_evicted(each, capacity, window) for each in (starts, lengths))
+    k, v = (_cached(op, *pair, starts, before, total) for pair in ((past_key, k), (past_value, v)))
     group = np.arange(num_heads) // (num_heads // kv_num_heads)
-    keys, values = (op.Gather(op.Slice(x, [0], [total], [2]), group, axis=1) for x in (k, v))
+    keys, values = (op.Gather(x, group, axis=1) for x in (k, v))
     scores = _scores(op, q, keys, scale)
     if softcap:
         scores = op.Mul(op.Tanh(op.Div(scores, softcap)), softcap)
@@ -277,6 +301,8 @@ def group_query_attention(
         sink = op.Reshape(head_sink or np.zeros(1, scores.dtype), [-1, 1, 1])
         scores = op.Concat(scores, op.Expand(sink, [*scores.value.shape[:3], 1]), axis=3)
     weights = op.Slice(op.Softmax(scores), [0], [total], [3])
-    unused = (np.arange(capacity) >= lengths[:, None])[:, None, :, None]
+    kept = after[:, None] + np.arange(capacity)
+    k, v = _entries(op, k, kept), _entries(op, v, kept)
+    unused = (kept >= lengths[:, None])[:, None, :, None]
     y = _merged(op, op.MatMul(weights, values))
     return y.opened(is_padding[..., None]), k.opened(unused), v.opened(unused)

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from autoscan.oracle.contrib.bodies import MICROSOFT, Ops, body
 from autoscan.oracle.estimate import Estimate
+from autoscan.oracle.precision import magnitude
 
+_QUICK_ALPHA = float(np.float32(1.702))  # an attribute's default is a float32 too
+_SIX_PLACES, _GELU_REACH = 5e-7, 10.0
 _PLAIN_ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "HardSwish")
 _ACTIVATION_PARAMETERS = {
     **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
@@ -21,11 +26,18 @@ def gelu(op: Ops, x: Estimate, bias: Estimate | None = None) -> Any:
 
 @body(MICROSOFT + "FastGelu")
 def fast_gelu(op: Ops, x: Estimate, bias: Estimate | None = None) -> Any:
-    return op.Gelu(op.plus(x, bias), approximate="tanh")
+    x = op.plus(x, bias)
+    y = op.Gelu(x, approximate="tanh")
+    if not op.run.bounded:
+        return y
+    # Its text gives the two constants to six places, which is less than float32 holds.
+    size = np.minimum(magnitude(x.value), _GELU_REACH)
+    inner = _SIX_PLACES * (size + size**3)
+    return y.widened(size / 2 * inner / np.cosh(0.79 * size + 0.035 * size**3) ** 2)
 
 
 @body(MICROSOFT + "QuickGelu")
-def quick_gelu(op: Ops, x: Estimate, *, alpha: float = 1.702) -> Any:
+def quick_gelu(op: Ops, x: Estimate, *, alpha: float = _QUICK_ALPHA) -> Any:
     return op.Mul(x, op.Sigmoid(op.Mul(x, alpha)))
 
 

@@ -84,24 +84,34 @@ def gather_block_quantised(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Any:
-    op.require("int" in data.dtype.name and block_size, f"{data.dtype} in blocks of {block_size}")
-    is_packed = data.dtype == np.uint8
+    is_packed, count = data.dtype == np.uint8, data.value.shape[gather_axis]
+    is_float = "float" in data.dtype.name
+    op.require(block_size or is_float, f"{data.dtype} in blocks of 0")
+    rows = op.known(indices)
+    is_inside = (-count <= rows) & (rows < count)  # the others give zeros
+    rows = np.where(is_inside, rows, 0)
 
-    def integers(x: Estimate) -> Array:
-        return (_unpacked(x.value, bits) if is_packed else x.value).astype(np.int16)
+    def codes(x: Estimate) -> Array:
+        return (_unpacked(x.value, bits) if is_packed else x.value).astype(np.float32)
 
-    steps, axis = integers(data), quantize_axis % data.value.ndim
-    zero = integers(zeros) if zeros else np.full(scales.value.shape, is_packed << (bits - 1))
-    block_of = np.arange(steps.shape[axis]) // block_size
+    steps, axis = codes(data), quantize_axis % data.value.ndim
+    zero = codes(zeros) if zeros else np.full(scales.value.shape, is_packed << (bits - 1))
+    block_of = np.arange(steps.shape[axis]) // (block_size or steps.shape[axis])
 
     def gathered(x: Any) -> Estimate:
+        if is_float:  # its scales may broadcast
+            x = op.Expand(x, [*steps.shape[:axis], 1, *steps.shape[axis + 1 :]])
         if axis == gather_axis % steps.ndim:
-            return op.Gather(op.Gather(x, block_of, axis=axis), indices, axis=axis)
-        moved = axis + (indices.value.ndim - 1) * (axis > gather_axis % steps.ndim)
-        return op.Gather(op.Gather(x, indices, axis=gather_axis), block_of, axis=moved)
+            return op.Gather(op.Gather(x, block_of, axis=axis), rows, axis=axis)
+        moved = axis + (rows.ndim - 1) * (axis > gather_axis % steps.ndim)
+        return op.Gather(op.Gather(x, rows, axis=gather_axis), block_of, axis=moved)
 
-    centred = op.Sub(op.Gather(steps, indices, axis=gather_axis), gathered(zero.astype(np.int16)))
-    return op.Mul(op.Cast(centred, to=code_of(scales)), gathered(scales))
+    centred = op.Sub(op.Gather(steps, rows, axis=gather_axis), gathered(zero.astype(np.float32)))
+    y = op.Mul(op.Cast(centred, to=code_of(scales)), gathered(scales))
+    if is_inside.all():
+        return y
+    trailing = (1,) * (steps.ndim - 1 - gather_axis % steps.ndim)
+    return op.Where(is_inside.reshape(rows.shape + trailing), y, np.zeros((), y.dtype))
 
 
 @body(MICROSOFT + "MatMulIntegerToFloat")
