@@ -3,6 +3,7 @@
 The canonical form only tells causes apart. It is never filed, since no spec vouches for it.
 """
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -49,6 +50,8 @@ class Program:
     constants: frozenset[str]
     outputs: tuple[str, ...]
     opset: int
+    # Of each input with symbolic dimensions. Edits keep them, as far as its rank stays.
+    declared: tuple[onnx.ValueInfoProto, ...] = ()
 
     @classmethod
     def of(cls, check: Check) -> "Program | None":
@@ -66,6 +69,7 @@ class Program:
             frozenset(weight.name for weight in model.graph.initializer),
             tuple(output.name for output in model.graph.output),
             opset_in(model),
+            tuple(info for info in model.graph.input if _open_dimensions(info)),
         )
 
     def model_and_inputs(self) -> tuple[onnx.ModelProto, Feeds]:
@@ -78,6 +82,11 @@ class Program:
             if name in self.constants
         ]
         infos = [value_info(name, value) for name, value in inputs.items()]
+        for info, declared in itertools.product(infos, self.declared):
+            dims, old = (each.type.tensor_type.shape.dim for each in (info, declared))
+            if (info.name, len(dims)) == (declared.name, len(old)):
+                for axis in _open_dimensions(declared):
+                    dims[axis].CopyFrom(old[axis])
         model = make_model(self.nodes, infos, self.outputs, weights, self.opset)
         return with_inferred_outputs(model), inputs
 
@@ -86,6 +95,11 @@ def _fits_its_schema(node: onnx.NodeProto, opset: int) -> bool:
     op = operator_of(node)
     schema = schema_of(op, opset) if op != node.op_type else None
     return schema is not None and all(each.name in schema.attributes for each in node.attribute)
+
+
+def _open_dimensions(info: onnx.ValueInfoProto) -> list[int]:
+    dims = info.type.tensor_type.shape.dim
+    return [axis for axis, dim in enumerate(dims) if not dim.HasField("dim_value")]
 
 
 Edit = Callable[[Program], Program]
@@ -127,6 +141,8 @@ def canonical_form(
 
 
 def plainer_edits(program: Program) -> Iterator[Edit]:
+    if program.declared:
+        yield partial(replace, declared=())
     settings: set[str] = set()
     for index, node in enumerate(program.nodes):
         if (schema := schema_of(operator_of(node), program.opset)) is None:

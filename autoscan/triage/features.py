@@ -18,10 +18,10 @@ from autoscan.ops.patterns.near_misses import NEAR_MISS
 from autoscan.programs.schemas import Parameter, versions_of
 from autoscan.values import Feeds
 
-EMPTY, RARE_TYPE = "an empty tensor", "a rare type"
+EMPTY, RARE_TYPE, SYMBOLIC = "an empty tensor", "a rare type", "a symbolic size"
 SPECIAL_VALUES = NAN, INFINITY, NEGATIVE_ZERO = "NaN", "infinity", "-0"
 LARGE, PLAIN_OPSET = 60, 21
-_RISKY = (EMPTY, RARE_TYPE, "not float32", CONSTANT, AT_RUN_TIME, "= []")
+_RISKY = (EMPTY, RARE_TYPE, SYMBOLIC, "not float32", CONSTANT, AT_RUN_TIME, "= []")
 _SIZED_TYPES = {dtype.name for dtype in ORDINARY_DTYPES} - {"bool", "object"}
 _DETAILS = {"> 1", "< 0", "a long axis", "unsigned", *_SIZED_TYPES}
 _ORDERED = ("Sub", "Div")
@@ -94,6 +94,7 @@ def _of_node(node: NodeView, view: GraphView) -> Iterator[tuple[str, str | int]]
                 yield formal.name, CONSTANT if tensor.constant else AT_RUN_TIME
             if not is_setting(formal, position):
                 yield from (("", kind) for kind in _of_data(tensor))
+                yield from [("", SYMBOLIC)] * (name in view.symbolic_inputs)
             elif tensor.size == 0 or tensor.data.min() < 0:
                 yield formal.name, "< 0" if tensor.size else "= []"
 

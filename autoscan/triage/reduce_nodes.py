@@ -25,8 +25,10 @@ def fewest_nodes(
             say(f"{part.place}: narrowed to {_node_count(part)} nodes")
         return fails
 
-    def fails(part: Check, _: Check) -> bool:
-        return part.failed and part.verdict is not Verdict.TIMEOUT
+    def fails(part: Check, whole: Check) -> bool:
+        # A cut makes a computed shape constant, say, which may meet another and louder bug.
+        hides_it = whole.verdict is Verdict.MISMATCH and part.verdict is not Verdict.MISMATCH
+        return part.failed and part.verdict is not Verdict.TIMEOUT and not hides_it
 
     say(f"{check.place}: looking for the first wrong node")
     check = reduce_nodes(engine, check, deadline, alike=alike)
