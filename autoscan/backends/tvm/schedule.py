@@ -134,12 +134,23 @@ def schedule_block(sch: Any, block: Any) -> None:
         # Rows that share the vector's operand keep it, and their sums, in registers.
         rows = take(max(long, key=lambda i: (reuse_along(node, axes[i], axes[last]), i)), 8)
     sch.reorder(*outer, *reduction, *rows, *vector)
-    sch.parallel(sch.fuse(*outer))
+    sch.parallel(sch.fuse(*fusable(sch, node, outer)))
     if vector and can_vectorise(node):
         sch.vectorize(*vector)
     if rows:
         sch.unroll(*rows)
         sch.decompose_reduction(block, reduction[0])
+
+
+def fusable(sch: Any, node: Any, loops: list[Any]) -> list[Any]:
+    """If a block divides by symbolic sizes, as Reshape does, fusing several more such loops
+    makes indices that take very long to compile."""
+    symbolic = [position for position, loop in enumerate(loops) if extent_of(sch, loop) is None]
+    if len(symbolic) < 2:
+        return loops
+    divisions = find_all(node.body, tirx.FloorDiv) + find_all(node.body, tirx.FloorMod)
+    is_simple = all(isinstance(each.b, tirx.IntImm) for each in divisions)
+    return loops if is_simple else loops[: symbolic[0] + 1]
 
 
 def reuse_along(node: Any, axis: Any, vector_axis: Any) -> bool:
