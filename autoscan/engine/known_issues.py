@@ -1,5 +1,6 @@
 """Whether known issues explain a failure, and whether a backend's gaps cover a refusal."""
 
+import contextlib
 import functools
 import math
 from collections import defaultdict
@@ -14,6 +15,8 @@ from autoscan.findings.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Ver
 from autoscan.findings.error_limits import DEFAULT_LIMITS, ErrorLimits, WrongValues
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.predicates import GraphView, NodeView
+from autoscan.oracle.errors import ReferenceFailure
+from autoscan.oracle.functions import inlined
 from autoscan.oracle.graph import all_nodes
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.domains import operator_of
@@ -59,6 +62,10 @@ class IssueMatcher:
             gap for gap in self._of_backend(self._known().gaps, check) if gap.covers_failure(check)
         ]
         is_covered = bool(gaps) and any(self._matches(gaps, _view(check), check.place))
+        if not is_covered and check.case.model.functions:
+            with contextlib.suppress(ReferenceFailure):
+                flat = replace(check, case=Case(inlined(check.case.model), check.case.options))
+                is_covered = not self.with_gaps_applied(flat).lost_coverage
         return check if is_covered else replace(check, lost_coverage=True)
 
     def describes(self, check: Check, among: Iterable[Issue] | None = None) -> bool:
@@ -68,6 +75,22 @@ class IssueMatcher:
         return bool(issues) and any(self._matches(issues, _view(check), check.place))
 
     def with_issues_applied(self, check: Check) -> Check:
+        explained = self._without_described_nodes(check)
+        if explained.verdict not in FAILURES or not check.case.model.functions:
+            return explained
+        # No issue sees a node within a local function, unless the same happens without them.
+        try:
+            case = Case(inlined(check.case.model), check.case.options, check.case.tolerance)
+        except ReferenceFailure:
+            return explained
+        flat = self._judge(case, check.place, check.inputs)
+        if (flat.verdict, flat.symptom) == (check.verdict, check.symptom):
+            flat = self._without_described_nodes(flat)
+            if flat.known:
+                return replace(check, verdict=flat.verdict, known=flat.known, message=flat.message)
+        return explained
+
+    def _without_described_nodes(self, check: Check) -> Check:
         """Take out the nodes that live issues describe; what is left must match."""
         ids: list[str] = []
         rest = check

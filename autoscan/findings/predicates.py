@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Any] = {
         *(np.isinf, np.isnan, np.isfinite, np.signbit),
     )
 }
-_NODE_NAMES = ("op", "opset", "version", "inputs", "outputs", "dtype")
+_NODE_NAMES = ("op", "opset", "version", "inputs", "outputs", "dtype", "function")
 _NODE_FUNCTIONS = ("attr", "given")
 _PLACE_NAMES = ("target", "variant", "precision", "layout", "threads")
 
@@ -44,12 +44,21 @@ class GraphView:
         self.constants = constant_names(model)
         self.output_names = {output.name for output in model.graph.output}
         self.nodes = [NodeView(node, self) for node in model.graph.node]
+        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
     @cached_property
     def ml_opset(self) -> int:
         """The opset that goes with its version of ai.onnx.ml, which need not be its own."""
         imports = self._model.opset_import
         return first_opset(ML, next((each.version for each in imports if each.domain == ML), 1))
+
+    @cached_property
+    def symbolic_inputs(self) -> set[str]:
+        return {
+            info.name
+            for info in self._model.graph.input
+            if not all(dim.HasField("dim_value") for dim in info.type.tensor_type.shape.dim)
+        }
 
     @cached_property
     def symbolic_axes(self) -> dict[str, list[int]]:
@@ -182,6 +191,11 @@ class NodeView:
     @property
     def dtype(self) -> str:
         return (self.inputs or self.outputs)[0].dtype
+
+    @property
+    def function(self) -> onnx.FunctionProto | None:
+        """The local function that it calls."""
+        return self._graph.functions.get((self.proto.domain, self.op, self.proto.overload))
 
     @property
     def is_idle(self) -> bool:

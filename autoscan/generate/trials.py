@@ -87,7 +87,9 @@ class Recipe:
         shapes: Sequence[Sizes | None] = [None] * DYNAMIC_SHAPES
         if self.dynamic and not instance.symbols:
             instance, shapes = _with_free_dimensions(instance, DYNAMIC_SHAPES)
-        if instance.symbols:
+        if instance.program.sizes:
+            shapes = [None] * max(self.data_sets, len(instance.program.sizes))
+        elif instance.symbols:
             each = min(self.data_sets, len(FILLS))
             shapes = [sizes for sizes in shapes for _ in range(each)]
         else:
@@ -180,12 +182,12 @@ def _with_free_dimensions(
     references = users_code() if any(op.domain for op in instance.program.ops) else ""
     symbols, sizes = remembered(
         f"sizes {program} {instance.seed} {count} {max_elements}{references}",
-        lambda: free_dimensions(instance, count, _is_sound, max_elements),
+        lambda: free_dimensions(instance, count, is_sound, max_elements),
     )
     return with_dimensions(instance, symbols), sizes
 
 
-def _is_sound(instance: Instance) -> bool:
+def is_sound(instance: Instance) -> bool:
     expectation = Reference(instance.model()).expect(instance.data_set(0), bounded=False)
     # An empty result mostly means that a window no longer fits its input.
     sizes = [tensor.size for value in expectation.outputs for tensor in tensors_in(value)]

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 
 from autoscan import limits
 from autoscan.errors import UsageError
@@ -118,6 +119,10 @@ class ProgramConfig:
     _: KW_ONLY
     # What is notable about it, beyond what its nodes show. Programs with new tags are preferred.
     tags: tuple[str, ...] = ()
+    # For its symbolic dimensions, in each data set in turn. Fixed data is repeated to fill them.
+    sizes: Sequence[Mapping[str, int]] = ()
+    # Each changes its finished model in place, to write what `ops` cannot: local functions, say.
+    rewrites: Sequence[Callable[[onnx.ModelProto], None]] = ()
     drawn: Any = field(default=None, init=False, repr=False)  # see testing/drawn.py
 
     def __post_init__(self) -> None:

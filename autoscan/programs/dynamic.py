@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from autoscan.programs.config import TensorConfig
+from autoscan.programs.config import ProgramConfig, TensorConfig
 from autoscan.programs.custom import FaultyReference
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import InvalidProgram
@@ -77,9 +77,13 @@ def _groups(instance: Instance) -> Iterator[tuple[int, list[Dimension]]]:
 
 
 def with_dimensions(instance: Instance, sizes: Mapping[Dimension, int | str]) -> Instance:
+    return Instance(with_shapes(instance.program, sizes), instance.precision, instance.seed)
+
+
+def with_shapes(program: ProgramConfig, sizes: Mapping[Dimension, int | str]) -> ProgramConfig:
     def change(name: str, tensor: TensorConfig) -> TensorConfig:
         changed = copy.copy(tensor)
         changed.shape = [sizes.get((name, axis), old) for axis, old in enumerate(tensor.shape)]
         return changed
 
-    return Instance(instance.program.with_tensors(change), instance.precision, instance.seed)
+    return program.with_tensors(change)

@@ -64,7 +64,8 @@ class Instance:
 
     @property
     def has_one_data_set(self) -> bool:
-        return all(tensor.data is not None for tensor in self.program.inputs.values())
+        is_fixed = all(tensor.data is not None for tensor in self.program.inputs.values())
+        return is_fixed and len(self.program.sizes) < 2
 
     def model(self, *, special_values: bool = True) -> onnx.ModelProto:
         program = self.program
@@ -76,7 +77,10 @@ class Instance:
         ]
         nodes = to_nodes(program, self.opset, [*(i.name for i in inputs), *program.weights])
         model = make_model(nodes, inputs, program.outputs, weights, self.opset)
-        return with_inferred_outputs(model)
+        model = with_inferred_outputs(model)
+        for rewrite in program.rewrites:
+            rewrite(model)
+        return model
 
     def result_shapes(self) -> list[list[int]]:
         """As far as inference knows them, with 0 for an unknown size. It generates no data."""
@@ -97,6 +101,8 @@ class Instance:
     def data_set(
         self, index: int, *, special_values: bool = True, sizes: Mapping[str, int] | None = None
     ) -> Feeds:
+        if sizes is None and self.program.sizes:
+            sizes = self.program.sizes[index % len(self.program.sizes)]
         if sizes is None and self.symbols:
             rng = self._generator("", index)
             sizes = {symbol: int(rng.choice(_SYMBOL_SIZES)) for symbol in self.symbols}
@@ -147,6 +153,8 @@ class Instance:
             )
             return generate(values, shape, tensor.dtype, fill, self._generator(name, index))
         data = self._given_data(name, tensor, index)
+        if self.program.sizes:
+            data = np.resize(data, shape)
         if data.shape != shape:
             raise UsageError(f"{name!r} has the shape {shape}, but its data has {data.shape}.")
         with np.errstate(over="ignore"):

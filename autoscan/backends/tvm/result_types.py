@@ -11,6 +11,8 @@ def require_declared(mod: tvm.IRModule, model: onnx.ModelProto) -> None:
     is_tuple = len(outputs) > 1 and isinstance(result, tvm.ir.TupleType)
     for output, found in zip(outputs, result.fields if is_tuple else [result], strict=False):
         declared = output.type.tensor_type
+        if isinstance(found, tvm.ir.PrimType) and declared.shape.dim:
+            raise RuntimeError("The imported result has another shape: it is a scalar")
         if not declared.elem_type or not isinstance(found, relax.TensorType):
             continue
         dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)

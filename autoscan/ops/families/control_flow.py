@@ -9,6 +9,7 @@ import onnx
 from autoscan.ops import NodeBuilder, Tensor, spec
 from autoscan.ops.families.containers import NO_CONSTANT_SEQUENCE, members, unpacked
 from autoscan.ops.operands import scalar, signed_axes
+from autoscan.ops.patterns import PatternBuilder
 from autoscan.ops.registry import NO_KERNEL
 from autoscan.programs.config import as_dtype
 from autoscan.programs.data import Shape
@@ -22,7 +23,7 @@ _READING_X = ("mix", "mix", "mix", "copy", "local")
 class Body:
     """Collects the nodes that are added to the graph from now on, and makes them a subgraph."""
 
-    def __init__(self, node: NodeBuilder) -> None:
+    def __init__(self, node: NodeBuilder | PatternBuilder) -> None:
         self._node, self._graph = node, node.graph
         self._start = len(node.graph.ops)
         self._inputs: list[Info] = []

@@ -19,17 +19,20 @@ _CHANNELS = (1, 2, 3, 4, 4, 8, 16, 16, 32)
 
 
 class PatternBuilder:
-    def __init__(self, graph: GraphBuilder, first: Tensor | None, *, near: bool) -> None:
+    def __init__(
+        self, graph: GraphBuilder, first: Tensor | None, *, near: bool, once: bool = False
+    ) -> None:
         self.graph = graph
         self.draw = graph.draw
         self.dtype = first.dtype if first else graph.dtype
         self._first = first
-        self._near = near
+        self._near, self._once = near, once
 
     def usually(self, what: str, usual: T, *others: T) -> T:
         """For a near miss that only the pattern's author knows: at times one of `others`."""
         if not (self._near and self.draw.chance(0.25)):
             return usual
+        self._near = not self._once
         self.graph.tags.append(f"{NEAR_MISS}: {what}")
         return self.draw.one_of(others)
 

@@ -24,10 +24,12 @@ def near_miss(
     *,
     within: GraphBuilder | None = None,
     fixed: frozenset[str] = frozenset(),
+    once: bool = False,
 ) -> ProgramConfig:
     """A valid program that differs from `program` in a few drawn ways, which its tags name.
 
     If it is a part of the graph `within`, it keeps that opset, and the inputs in `fixed` stay.
+    With `once` it differs in one way only: a fusion that overlooks one oddity may see a second.
     """
     choices = Choices(draw)
     draft = Draft.of(program, precision, within, fixed)
@@ -45,7 +47,7 @@ def near_miss(
     # Most wrong axes, ranks and orders give a valid program only when the sizes agree.
     if choices.chance(0.4):
         attempt(variations.equal_sizes)
-    wanted = len(done) + choices.one_of((1, 1, 2, 2, 3))
+    wanted = len(done) + (1 if once else choices.one_of((1, 1, 2, 2, 3)))
     for _ in range(0 if is_near_miss(program) and choices.chance() else _ATTEMPTS):
         if len(done) < wanted:
             attempt(choices.one_of(variations.VARIATIONS))

@@ -11,7 +11,7 @@ from autoscan.errors import UsageError, suggest
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
 from autoscan.ops.patterns.builder import PatternBuilder
-from autoscan.ops.patterns.near_misses import near_miss
+from autoscan.ops.patterns.near_misses import is_near_miss, near_miss
 from autoscan.ops.registry import import_families
 from autoscan.places import PrecisionType
 from autoscan.programs.config import ProgramConfig, TensorConfig
@@ -52,19 +52,25 @@ class Pattern:
         return list(part.outputs)
 
     def draw_program(
-        self, draw: Draw, precision: PrecisionType, *, near: bool = False
+        self, draw: Draw, precision: PrecisionType, *, near: bool = False, once: bool = False
     ) -> ProgramConfig:
+        """With `once`, a near miss has one oddity: of its author's, or of those for any program."""
         choices = Choices(draw)
         opset = choices.one_of(choices.claims.nearest_opsets(self.opsets))
         graph = GraphBuilder(draw, precision, opset)
+        is_own = near and (not once or choices.chance(0.3))
         try:
-            program = graph.program(self._outputs(graph, None, near))
+            program = graph.program(self._outputs(graph, None, is_own, once))
         except DoesNotFit:
             reject()
-        return near_miss(draw, program, precision) if near else program
+        if not near or (once and is_near_miss(program)):
+            return program
+        return near_miss(draw, program, precision, once=once)
 
-    def _outputs(self, graph: GraphBuilder, first: Tensor | None, near: bool) -> list[str]:
-        result = self.build(PatternBuilder(graph, first, near=near))
+    def _outputs(
+        self, graph: GraphBuilder, first: Tensor | None, near: bool, once: bool = False
+    ) -> list[str]:
+        result = self.build(PatternBuilder(graph, first, near=near, once=once))
         return [tensor.name for tensor in ([result] if isinstance(result, Tensor) else result)]
 
 
