@@ -1,4 +1,4 @@
-"""Hunt for distinct failures in single operators, patterns and random graphs.
+"""Hunt for distinct failures in operators, patterns, blocks and graphs, or in a model's parts.
 
 Given the output folder of an earlier run, it goes on from there.
 """
@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -22,6 +23,7 @@ from autoscan.fuzzing.campaign import Campaign
 from autoscan.fuzzing.cluster import DaskExecutor
 from autoscan.fuzzing.executors import Executor, LocalExecutor
 from autoscan.fuzzing.jobs import Setup
+from autoscan.fuzzing.pieces import CutModel, cut_model
 from autoscan.fuzzing.topics import Scope
 from autoscan.generate.graphs import MAX_OPS
 from autoscan.ops import spec_of
@@ -39,8 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--op", action="append", default=[], metavar="NAME", help="only this operator; repeatable"
     )
     parser.add_argument(
-        "--max-ops", type=int, default=MAX_OPS, metavar="N", help="the most nodes in a program"
+        "--from",
+        dest="models",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="MODEL",
+        help="only pieces of this model, and variations of them; repeatable",
     )
+    parser.add_argument("--max-ops", type=int, metavar="N", help="the most nodes in a program")
     parser.add_argument(
         "--max-programs", type=int, metavar="N", help="stop early, after so many programs"
     )
@@ -50,8 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    setup = _setup(arguments)  # the time to cut a large model is not the campaign's
     deadline = time.monotonic() + arguments.time
-    setup = _setup(arguments)
     places = Selection(setup.config, arguments.place).listed_places()
     with _sole_use_of(setup.out), _terminated_as_interrupted():
         display = _Display(deadline)
@@ -82,10 +91,26 @@ def _setup(arguments: argparse.Namespace) -> Setup:
     ):
         if count is not None and not 1 <= count <= most:
             raise UsageError(f"{option} must be from 1 to {most:,}, not {count}.")
-    scope = Scope(tuple(dict.fromkeys(spec_of(op).name for op in arguments.op)), arguments.max_ops)
+    ops = tuple(dict.fromkeys(spec_of(op).name for op in arguments.op))
     config = load_config(arguments.config)
     known_issues_of(config)  # a mistake in them would kill every worker
+    scope = Scope(ops, arguments.max_ops, _models(arguments, ops))
     return Setup(config, arguments.out.absolute(), scope, arguments.seed, not arguments.no_known)
+
+
+def _models(arguments: argparse.Namespace, ops: tuple[str, ...]) -> tuple[CutModel, ...]:
+    models, wanted = [], [spec_of(op).op for op in ops]
+    paths = list(dict.fromkeys(path.absolute() for path in arguments.models))
+    for path in paths:
+        model = cut_model(path, arguments.max_ops or MAX_OPS, wanted, arguments.seed)
+        if sum(other.name == path.name for other in paths) > 1:  # each export is a model.onnx
+            model = replace(model, name=str(path))
+        pieces = counted(len(model.pieces), "piece")
+        print(
+            printable(f"{model.name}: {pieces}, for {model.nodes_in_pieces} of {model.nodes} nodes")
+        )
+        models.append(model)
+    return tuple(models)
 
 
 def _executor(setup: Setup, arguments: argparse.Namespace) -> Executor:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.folders import load_failure, new_folder
-from autoscan.fuzzing.correlation import Correlation
+from autoscan.findings.labels import Severity
+from autoscan.fuzzing.correlation import Correlation, has_room_among
 from autoscan.fuzzing.executors import Executor
 from autoscan.fuzzing.jobs import Folder, Job, Outcome, Recheck, Setup
 from autoscan.fuzzing.scheduler import Scheduler
 from autoscan.fuzzing.state import Cause, Key, State
-from autoscan.fuzzing.topics import GRAPHS, Topic
+from autoscan.fuzzing.topics import Topic
 from autoscan.places import Place
 from autoscan.report.results import Record, ResultsFile, plain
 from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS
@@ -23,6 +24,7 @@ from autoscan.triage.signature import Signature
 
 _POLL_SECONDS, _SAVE_SECONDS, _GRACE_SECONDS = 0.25, 20.0, 1.5
 _SAVING_SHARE = 0.02  # of the time: workers that finish during a save wait for it
+_WAITING_SHARE = 0.04  # of the time, to tell a hang from a slow compile
 _MAX_ATTEMPTS, _MAX_FAULTS = 3, 20
 _RECENT_PROGRAMS = 150
 _LEAST_SHRINK_SECONDS, _SHRINKS_PER_CAMPAIGN = 1.0, 1000
@@ -46,6 +48,7 @@ class Campaign:
             lambda: deque(maxlen=_RECENT_PROGRAMS)
         )
         self.deadline = self._shrink_seconds = self._programs_left = 0.0
+        self._waiting_seconds_left = 0.0
         self._next_save = self._earliest_save = -math.inf
 
     @property
@@ -60,8 +63,7 @@ class Campaign:
         ]
 
     def _is_selected(self, key: Key) -> bool:
-        ops = self.setup.scope.ops
-        return key[1] in self._ids and (not ops or key[0] in (*ops, GRAPHS.name))
+        return key[1] in self._ids and self.setup.scope.has_topic(key[0])
 
     def run(
         self,
@@ -73,8 +75,10 @@ class Campaign:
         """Until `deadline`, by `time.monotonic`, or until so many programs have been tried.
         The results are saved however it ends."""
         self.deadline, self._programs_left = deadline, programs
-        share = (
-            (deadline - time.monotonic()) * max(len(executor.slots()), 1) / _SHRINKS_PER_CAMPAIGN
+        seconds = (deadline - time.monotonic()) * max(len(executor.slots()), 1)
+        share, self._waiting_seconds_left = (
+            seconds / _SHRINKS_PER_CAMPAIGN,
+            seconds * _WAITING_SHARE,
         )
         self._shrink_seconds = min(max(share / 2, _LEAST_SHRINK_SECONDS), DEFAULT_SHRINK_SECONDS)
         self._recheck_earlier_causes()
@@ -122,7 +126,7 @@ class Campaign:
             for cause in self.state.causes
             if any(where.startswith(f"{place.table}-") for _, where in cause.met_in)
             # Screening keeps these out, and what passes it with their traits is worth a check.
-            and (topic == GRAPHS or not cause.is_early)
+            and (topic.kind == "graphs" or not cause.is_early)
         )
         return Job(
             topic,
@@ -133,6 +137,8 @@ class Campaign:
             programs=int(min(programs, room)),
             candidates=self._scheduler.candidates(place, topic),
             is_costly=self._scheduler.is_costly(place),
+            is_plain=self._scheduler.wants_plain(place),
+            may_wait=self._waiting_seconds_left > 0,
             seen=history.seen,
             recent=tuple(self._recent[topic.name, place.id]),
             shrink_seconds=self._shrink_seconds,
@@ -181,10 +187,12 @@ class Campaign:
                     self.state.causes.remove(cause)
             return
         self.state.histories[job.key].add(outcome)
-        if topic != GRAPHS:  # each graph is new anyway
+        if topic.kind != "graphs":  # each graph is new anyway
             self._recent[job.key].extend(outcome.features)
         self._programs_left -= max(outcome.result.programs, 1)
         self._scheduler.spend(place, topic, outcome.seconds, outcome.result.programs)
+        self._scheduler.note_time(place, job.is_plain, outcome.seconds + outcome.triage_seconds)
+        self._waiting_seconds_left -= outcome.waiting_seconds
         self._scheduler.note_candidates(place, topic, outcome.candidate_seconds)
         self._correlation.add(outcome.observations)
         if outcome.is_exhausted:
@@ -198,9 +206,12 @@ class Campaign:
     def _take_folder(self, job: Job, folder: Folder) -> None:
         new = folder.signature
         earlier = Seen(self._signatures()).explanation(new)  # another worker may have been quicker
-        for cause in self.state.causes:
-            first = cause.signatures[0]
-            if earlier in cause.signatures or self._correlation.have_one_cause(first, new):
+        firsts = [cause.signatures[0] for cause in self.state.causes]
+        # To lose a wrong result is worse than to file one twice.
+        is_kept = folder.severity is Severity.WRONG and has_room_among(firsts, new)
+        for cause, first in zip(self.state.causes, firsts, strict=True):
+            is_alike = not is_kept and self._correlation.have_one_cause(first, new)
+            if earlier in cause.signatures or is_alike:
                 cause.signatures.append(new)
                 cause.meet(job.key)
                 return
@@ -210,7 +221,8 @@ class Campaign:
                 (partial / name).write_bytes(content)
         cause = Cause(folder.name, folder.summary, [new], [job.key], folder.is_early)
         self.state.causes.append(cause)
-        self._scheduler.reward(job.place, job.topic)
+        if folder.severity in (Severity.WRONG, Severity.CRASH):
+            self._scheduler.reward(job.place, job.topic)
         self._say(f"Found: {folder.summary}")
         # Soon; but not at once, as saving takes a while in a long campaign.
         self._next_save = min(self._next_save, self._earliest_save)

@@ -4,11 +4,25 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from autoscan.findings.checks import Verdict
-from autoscan.triage.features import without_details
+from autoscan.triage.features import without_details, without_tags
 from autoscan.triage.signature import Signature
 
 _KEPT_OBSERVATIONS = 1500
 _SIMILAR_RATE = 0.5
+_MOST_OF_A_KIND, _MOST_ALIKE = 12, 3
+
+
+def has_room_among(filed: Iterable[Signature], new: Signature) -> bool:
+    """Whether it may have a folder on any doubt that it has an earlier failure's cause.
+
+    Failure rates cannot tell: where an operator has many bugs, all its programs fail often.
+    """
+    of_its_kind = [old for old in filed if (old.kind, old.ops) == (new.kind, new.ops)]
+    needs = without_details(new.features)
+    alike = [old for old in of_its_kind if without_details(old.features) == needs]
+    tags = {old.features - without_tags(old.features) for old in (*alike, new)}
+    has_other_tags = len(tags) > len(alike)
+    return len(of_its_kind) < _MOST_OF_A_KIND and len(alike) < _MOST_ALIKE and has_other_tags
 
 
 class Correlation:

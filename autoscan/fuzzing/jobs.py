@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoscan.engine.result import Result
+from autoscan.findings.labels import Severity
 from autoscan.fuzzing.topics import Scope, Topic
 from autoscan.generate.features import Features
 from autoscan.places import Config, Place
@@ -45,6 +46,8 @@ class Job:
     programs: int = 0
     candidates: int = 3  # to draw for each of them
     is_costly: bool = False  # a compile is, so each program gets more data
+    is_plain: bool = False  # only finite, non-empty programs that the backend's first steps accept
+    may_wait: bool = True  # the table's whole timeout, for a program that is late
     seen: Mapping[str, int] = field(default_factory=dict)
     recent: tuple[frozenset[str], ...] = ()  # the features of the topic's last programs
     shrink_seconds: float = 0.0
@@ -65,12 +68,15 @@ class Folder:
     signature: Signature
     summary: str
     is_early: bool  # the backend's first steps show it
+    severity: Severity
 
 
 @dataclass
 class Outcome:
     result: Result
     seconds: float = 0.0
+    triage_seconds: float = 0.0  # beside those: a topic does not pay for its finds
+    waiting_seconds: float = 0.0  # beside those too: for late programs
     candidate_seconds: float = 0.0  # to draw and screen one
     folder: Folder | None = None
     met_again: set[Signature] = field(default_factory=set)

@@ -11,13 +11,23 @@ from autoscan.fuzzing.topics import Kind, Topic
 from autoscan.generate.novelty import seed_from
 from autoscan.places import DataLayoutType, Place, PrecisionType
 
-_SHARES: dict[Kind, float] = {"operator": 0.5, "pattern": 0.33, "graphs": 0.17}
-# Where a compile is costly, there would be too few programs for each of so many operators.
-_SHARES_IF_COSTLY: dict[Kind, float] = {"operator": 0.8, "pattern": 0.07, "graphs": 0.13}
+# Of a place's time: as a rule, and where a compile is so costly that there would be too few
+# programs for each of so many operators.
+_SHARES: dict[Kind, tuple[float, float]] = {
+    "operator": (0.39, 0.71),
+    "symbolic": (0.04, 0.06),
+    "pattern": (0.32, 0.03),
+    "block": (0.16, 0.14),
+    "graphs": (0.06, 0.05),
+    "functions": (0.03, 0.01),
+    "model": (1.0, 1.0),
+}
+# For special values, empty tensors and programs that the backend rejects, with their triage.
+_UNUSUAL_SHARE = 0.12
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
 _COSTLY_SECONDS = 0.06
 _FEW_CANDIDATES, _MANY_CANDIDATES, _SCREENING_SECONDS = 2, 12, 0.04
-_TIME_WEIGHT = 0.65
+_TIME_WEIGHT = 0.6
 _REWARD_POWER, _UNSUPPORTED_DISCOUNT = 0.6, 10
 _MAX_RICHNESS = 150  # each of Einsum's formulas is a feature
 # Programs for fp32 have every type, so that place deserves more than its siblings.
@@ -31,6 +41,7 @@ class Scheduler:
         self._topics: dict[Place, list[Topic]] = {}
         # The effort of this run, by table, by place, and by place and kind of topic.
         self._effort: dict[object, float] = defaultdict(float)
+        self._seconds: dict[tuple[str, bool], float] = defaultdict(float)
         self._programs: Counter[Place] = Counter()
         self._found: Counter[tuple[str, Place]] = Counter()
         self._candidate_seconds: dict[tuple[str, Place], float] = {}
@@ -51,8 +62,7 @@ class Scheduler:
         else:
             return None
         kinds = [kind for kind in _SHARES if any(topic.kind == kind for topic in topics)]
-        shares = _SHARES_IF_COSTLY if self.is_costly(place) else _SHARES
-        kind = min(kinds, key=lambda kind: effort[place, kind] / shares[kind])
+        kind = min(kinds, key=lambda k: effort[place, k] / _SHARES[k][self.is_costly(place)])
         topic = min(
             (topic for topic in topics if topic.kind == kind),
             key=lambda topic: ((topic, place) in busy, self._satiety(topic, place)),
@@ -79,6 +89,14 @@ class Scheduler:
         self._programs[place] += programs
         self._effort[place, topic.kind] += seconds
 
+    def wants_plain(self, place: Place) -> bool:
+        """Whether its next job is to look for wrong results on ordinary data."""
+        plain, unusual = (self._seconds[place.table, is_plain] for is_plain in (True, False))
+        return unusual >= _UNUSUAL_SHARE * (plain + unusual)
+
+    def note_time(self, place: Place, is_plain: bool, seconds: float) -> None:
+        self._seconds[place.table, is_plain] += seconds
+
     def is_costly(self, place: Place) -> bool:
         return self._effort[place] > _COSTLY_SECONDS * (self._programs[place] + _MAX_PROGRAMS)
 
@@ -88,13 +106,13 @@ class Scheduler:
 
     def candidates(self, place: Place, topic: Topic) -> int:
         """For each program that is checked. Some operators take as long to screen as to compile."""
-        if not self.is_costly(place):
-            return _FEW_CANDIDATES
         seconds = self._candidate_seconds.get((topic.name, place), _SCREENING_SECONDS / 5)
+        if not self.is_costly(place):  # then to draw a graph may take longer than to check it
+            return _FEW_CANDIDATES if topic.kind == "operator" else 1
         return min(max(int(_SCREENING_SECONDS / seconds), _FEW_CANDIDATES), _MANY_CANDIDATES)
 
     def reward(self, place: Place, topic: Topic) -> None:
-        """Where one bug is, more are."""
+        """Where one wrong result is, more are."""
         self._found[topic.name, place] += 1
 
     def retire(self, place: Place, topic: Topic) -> None:
@@ -104,11 +122,13 @@ class Scheduler:
         history = self._state.histories.get((topic.name, place.id))
         if history is None:
             return 0.0
-        richness = (10 + min(len(history.features), _MAX_RICHNESS)) * (0.5 + history.novelty)
-        appetite = richness * (1 + self._found[topic.name, place]) ** _REWARD_POWER
+        appetite = (1 + self._found[topic.name, place]) ** _REWARD_POWER
         if history.result.checks.keys() == {"unsupported"}:
             appetite /= _UNSUPPORTED_DISCOUNT
-        return (history.result.programs + history.batches) / appetite
+        if topic.kind == "block":  # by time: one may have three nodes, and another sixty
+            return (history.seconds + history.batches / 10) / appetite
+        richness = (10 + min(len(history.features), _MAX_RICHNESS)) * (0.5 + history.novelty)
+        return (history.result.programs + history.batches) / (appetite * richness)
 
 
 def _weight(place: Place) -> int:

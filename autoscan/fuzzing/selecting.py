@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from random import Random
@@ -17,7 +18,7 @@ from autoscan.programs.instance import Instance
 from autoscan.triage.features import tag_features
 from autoscan.triage.signature import Signature, names_in, wording_of
 
-_MAX_ROUNDS, _ACCEPTED_SHARE = 4, 0.5
+_MAX_ROUNDS, _ACCEPTED_SHARE, _MAX_RIVALS = 4, 0.5, 8
 _BOLD_SHARE, _STEERED_SHARE = 0.6, 0.8
 
 
@@ -27,7 +28,7 @@ class Selection:
     def __init__(self, engine: Engine, job: Job, recipe: Recipe, sample: Sample, seed: int) -> None:
         self._job, self._recipe, self._random = job, recipe, Random(seed)
         self._accepted: list[Chosen] = []
-        self._by_message: dict[str, Chosen] = {}
+        self._by_message: dict[str, list[Chosen]] = defaultdict(list)
         count, drawn, started = job.programs * job.candidates, 0, time.monotonic()
         stream = chosen_programs(sample, seed, job.seen, among=1, bold_share=_BOLD_SHARE)
         # Where most are rejected, one round would leave none to choose from.
@@ -39,9 +40,14 @@ class Selection:
         self.candidate_seconds = (time.monotonic() - started) / max(drawn, 1)
 
     @property
-    def rejected(self) -> list[Chosen]:
-        """One for each message."""
-        return list(self._by_message.values())
+    def is_all_rejected(self) -> bool:
+        return not self._accepted
+
+    def rejected(self, steering: Steering) -> Iterator[Chosen]:
+        """One for each message. Many wrong shapes have the same, so it steers among them."""
+        for alike in self._by_message.values():
+            others = (c for c in alike[:_MAX_RIVALS] if not self._is_avoided(c.instance, steering))
+            yield next(others, alike[0]) if len(alike) > 1 else alike[0]
 
     def _screen(self, engine: Engine, drawn: list[Chosen]) -> None:
         place, special_values = self._recipe.place, self._recipe.special_values
@@ -50,7 +56,7 @@ class Selection:
         failures = engine.pool.screen(place, [model.SerializeToString() for model in models])
         for chosen, model, failure in itertools.zip_longest(drawn, models, failures):
             if failure:
-                self._by_message.setdefault(wording_of(failure.message, names_in(model)), chosen)
+                self._by_message[wording_of(failure.message, names_in(model))].append(chosen)
             else:
                 self._accepted.append(chosen)
 

@@ -6,31 +6,41 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
+from hypothesis import reject
 
 from autoscan.engine.claims import ClaimedSample
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.findings.labels import Severity
+from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.jobs import Folder, Job, Outcome, Setup
+from autoscan.fuzzing.recipe import CampaignRecipe
 from autoscan.fuzzing.selecting import Selection
 from autoscan.fuzzing.steering import Steering
+from autoscan.fuzzing.topics import GRAPHS
 from autoscan.generate.features import features_in_schema, labels
 from autoscan.generate.novelty import Chosen, chosen_programs, seed_from
-from autoscan.generate.trials import Recipe, Trial
-from autoscan.ops.choices import Draw
-from autoscan.programs.config import ProgramConfig
+from autoscan.generate.trials import AIMED, Trial
+from autoscan.ops.choices import Draw, drawing_within
+from autoscan.oracle.functions import inlined
+from autoscan.programs.config import TensorConfig
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
+from autoscan.programs.models import with_inferred_outputs
 from autoscan.programs.nodes import required_schema
+from autoscan.programs.surgery import with_fixed_shapes
 from autoscan.text import first_line
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.dedup import Seen
 from autoscan.triage.pipeline import PATIENCE_SECONDS, Budget, triage
 from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws
-from autoscan.triage.signature import Signature
+from autoscan.triage.signature import Signature, fails_alike
+from autoscan.values import is_float
 
 _CHEAP_BATCH, _CUTTING_SECONDS = 12, 20.0
 
@@ -55,16 +65,8 @@ def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
         where = traceback.extract_tb(error.__traceback__)[-1]
         outcome.fault = f"{type(error).__name__} in {where.name}: {first_line(str(error))}"
     engine.annotate(outcome.result)
-    outcome.seconds += time.monotonic() - started
+    outcome.seconds = time.monotonic() - started - outcome.triage_seconds - outcome.waiting_seconds
     return outcome
-
-
-@dataclass(frozen=True)
-class _UnquantisedRecipe(Recipe):
-    """A graph for an int8 place may pass through floats on purpose."""
-
-    def instance(self, program: ProgramConfig, seed: int) -> Instance:
-        return Instance(program, self.place.precision, seed)
 
 
 class _Search:
@@ -79,9 +81,9 @@ class _Search:
         claims = engine.config.tables[job.place.table].claims
         self._sample = ClaimedSample(self._sample_freely, claims)
         outcome.met_again = self._seen.met_again
-        special_values = engine.config.tables[job.place.table].special_values
-        data_sets = 12 if job.is_costly else 6
-        self._recipe = _UnquantisedRecipe(job.place, special_values, data_sets=data_sets)
+        special_values = engine.config.tables[job.place.table].special_values and not job.is_plain
+        data_sets = 6 if job.is_costly or not job.is_plain else 3
+        self._recipe = CampaignRecipe(job.place, special_values, data_sets=data_sets)
 
     def run(self) -> None:
         job, digests = self._job, set[str]()
@@ -94,28 +96,39 @@ class _Search:
             trials = [trial for _, trial in new.values()]
             checked = self._engine.checks_of_each(trials, self._place, store=False)
             for (chosen, trial), checks in zip(new.values(), checked, strict=True):
-                self._count(chosen, self._past_repeats(chosen, trial, checks))
+                if settled := self._past_repeats(chosen, trial, checks):
+                    self._count(chosen, settled)
+                else:
+                    late = f"A late program for {job.topic.name} on {self._place} got no verdict."
+                    self._outcome.result.remarks[f"{late} Waiting had used up its share."] = None
                 if self._outcome.folder or time.monotonic() > self._deadline:
                     return
-        self._outcome.is_exhausted = not self._outcome.result.programs
+        self._outcome.is_exhausted = not digests
 
     def _sample_freely(self, draw: Draw, seed: int) -> Instance:
         seed_globals(seed)
-        program = self._job.topic.draw(draw, self._place, self._setup.scope, self._steering.avoids)
-        return self._recipe.instance(program, seed)
+        job, claims = self._job, self._engine.config.tables[self._place.table].claims
+        with drawing_within(replace(claims, empty_tensors=False) if job.is_plain else claims):
+            program = job.topic.draw(draw, self._place, self._setup.scope, self._steering.avoids)
+        if job.is_plain and not all(map(_is_plain, program.tensors.values())):
+            reject()
+        return self._recipe.instance(program, seed | AIMED * (job.topic.kind == "operator"))
 
     def _programs(self) -> Iterator[Chosen]:
         job = self._job
         seed = seed_from(self._setup.seed, job.topic.test, self._place.id, job.batch)
-        if job.topic.kind == "graphs":  # it steers step by step as it grows
+        if job.topic == GRAPHS:  # it steers step by step as it grows
             yield from chosen_programs(self._sample, seed, job.seen, among=1)
             return
         selection = Selection(self._engine, job, self._recipe, self._sample, seed)
         self._outcome.candidate_seconds = selection.candidate_seconds
-        # One counts in any case, so that the results tell what the backend rejects.
-        room = job.programs
-        for index, chosen in enumerate(selection.rejected):
-            if index == 0 or self._fails_anew(chosen):
+        room, wrong_types = job.programs, ("shape", "dtype")
+        found = (s for s in job.filed if s.backend == self._backend and s.symptom in wrong_types)
+        steering = Steering(self._engine, self._place, (each.features for each in found))
+        for index, chosen in enumerate(selection.rejected(steering)):
+            # One counts in any case, so that the results tell what the backend rejects.
+            is_due = index == 0 and (selection.is_all_rejected or not job.is_plain)
+            if is_due or self._fails_anew(chosen):
                 room -= 1
                 yield chosen
         yield from selection.most_novel(room, self._steering)
@@ -126,13 +139,21 @@ class _Search:
     def _fails_anew(self, chosen: Chosen) -> bool:
         trial = replace(self._recipe, data_sets=1).trial(chosen.instance)
         check = self._engine.check(trial.case, self._place, trial.data_sets[0])
-        return check.failed and self._is_new(chosen, check)
+        can_wait = self._job.is_plain and Severity.of_verdict(check.verdict) is Severity.REFUSAL
+        return check.failed and not can_wait and self._is_new(chosen, check)
 
     def _past_repeats(self, chosen: Chosen, trial: Trial, checks: list[Check]) -> list[Check]:
-        """A filed failure that only some data shows, such as NaN, must not hide other data's."""
+        """A filed failure that only some data shows, such as NaN, must not hide other data's.
+
+        Empty if it is late, and the job may not wait.
+        """
         if checks[-1].verdict is Verdict.TIMEOUT and self._is_new(chosen, checks[-1]):
+            if not self._job.may_wait:
+                return []
+            started = time.monotonic()
             with self._engine.pool.waiting_at_most(math.inf):
                 checks = list(self._engine.checks(trial.case, self._place, trial.data_sets))
+            self._outcome.waiting_seconds += time.monotonic() - started
         if len(checks) > 1 and checks[-1].symptom and not self._is_new(chosen, checks[-1]):
             for inputs in trial.data_sets[len(checks) :]:
                 check = self._engine.check(trial.case, self._place, inputs)
@@ -149,23 +170,35 @@ class _Search:
         if len(program.ops) == 1:
             schema = required_schema(program.ops[0].type, chosen.instance.opset)
             result.features_wanted |= labels(features_in_schema(schema))
-        for check in () if self._job.topic.kind == "graphs" else checks:
+        # Without special values, its data sets hardly differ in their features.
+        observed = checks[-1:] if self._job.is_plain else checks
+        for check in () if self._job.topic.kind == "graphs" else observed:
             if check.failed or check.verdict is Verdict.MATCH:
                 self._outcome.observations.append(Signature.of(check, self._backend, program.tags))
         if checks[-1].failed:
             is_a_hang = checks[-1].verdict is Verdict.TIMEOUT
+            started = time.monotonic()
             with self._engine.pool.waiting_at_most(math.inf if is_a_hang else PATIENCE_SECONDS):
                 self._file(chosen, checks[-1])
+            if self._outcome.folder:
+                self._outcome.triage_seconds = time.monotonic() - started
 
     def _file(self, chosen: Chosen, check: Check) -> None:
-        engine, seconds, started = self._engine, self._job.shrink_seconds, time.monotonic()
+        engine, seconds = self._engine, self._job.shrink_seconds
         is_quick = not self._job.is_costly or not check.built  # a try takes a tenth of the time
         for_draws = seconds / 2 if is_quick else seconds
-        budget = Budget(for_draws, _CUTTING_SECONDS, seconds / 2, deadline=self._deadline)
+        budget = Budget(for_draws, _CUTTING_SECONDS, seconds / 3, deadline=self._deadline)
+        if check.verdict is Verdict.ERROR:  # its message tells its cause
+            budget = replace(budget, canonical=seconds / 3)
         thorough = replace(self._recipe, data_sets=THOROUGH_DATA_SETS)
-        draws = Draws(chosen, self._sample, thorough.trial)
+        draws: Draws | None = Draws(chosen, self._sample, thorough.trial)
+        # Within a function, no node can be cut out or named in a signature.
+        if check.case.model.functions and (plain := _in_plain_form(engine, check)):
+            check, draws = plain, None
         if (finding := triage(engine, check, budget, self._seen, draws=draws)) is None:
             return
+        if finding.shrunk and (plain := _in_plain_form(engine, finding.check)):
+            finding = replace(finding, check=plain)
         is_early = finding.shrunk and engine.fails_screening(finding.check.case, self._place)
         with tempfile.TemporaryDirectory() as scratch:
             failure = file_failure(
@@ -179,5 +212,24 @@ class _Search:
             paths = filter(Path.is_file, failure.folder.rglob("*"))
             files = {str(path.relative_to(failure.folder)): path.read_bytes() for path in paths}
         name, summary = failure.folder.name, failure.facts["summary"]
-        self._outcome.folder = Folder(name, files, finding.signature, summary, is_early)
-        self._outcome.seconds -= time.monotonic() - started  # or a topic would pay for its finds
+        self._outcome.folder = Folder(
+            name, files, finding.signature, summary, is_early, finding.severity
+        )
+
+
+def _is_plain(tensor: TensorConfig) -> bool:
+    """An empty list of axes is plain, and so is the minus infinity of a mask."""
+    if tensor.data is None:
+        return 0 not in tensor.shape
+    return not is_float(tensor.data.dtype) or not np.isnan(tensor.data).any()
+
+
+def _in_plain_form(engine: Engine, check: Check) -> Check | None:
+    """The same failure without its local functions and symbolic sizes, if it needs neither."""
+    model = check.case.model
+    is_symbolic = bool(GraphView(model, {}).symbolic_inputs)
+    if check.verdict is Verdict.TIMEOUT or check.varies or not (model.functions or is_symbolic):
+        return None
+    plain = with_inferred_outputs(with_fixed_shapes(inlined(model), [check.inputs]))
+    other = engine.check(Case(plain), check.place, check.inputs)
+    return other if fails_alike(other, check) else None

@@ -49,9 +49,9 @@ def _stays_valid(node: onnx.NodeProto, before: Trace, after: Trace) -> bool:
     old, new = ([t.shape for name in names for t in tensors_in(v[name])] for v in (before, after))
     if old == new:
         return True
-    if any(subgraphs(node)) or list(map(len, old)) != list(map(len, new)):
-        return False  # a body declares its shapes
-    if len(old) == 1 or (not node.domain and _is_checked(node.op_type)):
+    if node.domain or any(subgraphs(node)) or list(map(len, old)) != list(map(len, new)):
+        return False  # a body declares its shapes, and other domains tie them to attributes
+    if len(old) == 1 or _is_checked(node.op_type):
         return True
     if node.op_type in _WITH_CHANNELS:
         return old[1:] == new[1:] and old[0][1:2] == new[0][1:2]

@@ -11,7 +11,8 @@ from autoscan.engine.core import Engine
 from autoscan.findings.folders import load_failure
 from autoscan.fuzzing.campaign import Campaign
 from autoscan.fuzzing.jobs import Setup
-from autoscan.fuzzing.topics import Scope
+from autoscan.fuzzing.pieces import cut_model
+from autoscan.fuzzing.topics import FUNCTIONS, GRAPHS, SYMBOLIC_GRAPHS, Scope
 from autoscan.fuzzing.worker import do_job
 from autoscan.places import load_config
 from autoscan.report.reading import load_run
@@ -44,9 +45,9 @@ def fuzz(tmp_path_factory):
     config.write_text(TABLES)
     with Engine(load_config(config)) as engine:
 
-        def run(out, *devices, programs, ops=("Softmax",), dies_on=lambda job: False):
+        def run(out, *devices, programs, ops=("Softmax",), dies_on=lambda job: False, models=()):
             out.mkdir(exist_ok=True)
-            setup = Setup(engine.config, out, Scope(ops, 5))
+            setup = Setup(engine.config, out, Scope(ops, 5, models))
             places = [Place.parse(f"nnadapter.{name}-fp32-nchw-t1") for name in devices]
             campaign = Campaign(setup, places, print)
             executor = InlineExecutor(engine, setup, dies_on)
@@ -68,13 +69,29 @@ def test_each_cause_gets_one_shrunk_folder(fuzz, tmp_path):
     assert sorted(failure.facts["ops"] for failure in failures) == [["Relu"], ["Softmax"]]
     for failure in failures:
         assert failure.facts["shrunk"] and len(failure.case.model.graph.node) == 1
-        assert all(array.size <= 2 for array in failure.inputs.values())
     records = {record["test"]: record for record in load_run(tmp_path).records}
     assert records["fuzz::Relu"]["status"] == "failed" and records["fuzz::Relu"]["programs"] > 1
     assert records["fuzz::Neg"]["checks"]["match"]
-    assert records["fuzz::random graphs"]["checks"]["match"], "graphs must get past the loud bugs"
+    graphs = [records.get(topic.test) for topic in (GRAPHS, SYMBOLIC_GRAPHS, FUNCTIONS)]
+    assert any(r and r["checks"].get("match") for r in graphs), "they must get past the loud bugs"
     folder = tmp_path / records["fuzz::Softmax"]["failures"][0]
     assert f"autoscan replay {folder}" in (folder / "report.txt").read_text()
+
+
+def test_an_operators_failure_gets_small_tensors(fuzz, tmp_path):
+    fuzz(tmp_path, "loud", programs=1)
+    (failure,) = planted(tmp_path)
+    assert all(array.size <= 2 for array in failure.inputs.values())
+
+
+def test_it_finds_the_faulty_node_of_a_users_model(fuzz, tmp_path):
+    graph = "g (float[n,4] x) => (float[n,4] y) { a = Neg(x) b = Relu(a) y = Tanh(b) }"
+    (path := tmp_path / "mine.onnxtxt").write_text(
+        f'<ir_version: 10, opset_import: ["" : 21]> {graph}'
+    )
+    campaign = fuzz(tmp_path, "loud", programs=3, ops=(), models=(cut_model(path, 5, (), 0),))
+    assert [failure.facts["ops"] for failure in planted(tmp_path)] == [["Relu"]]
+    assert [record["test"] for record in campaign.records()] == ["fuzz::model mine.onnxtxt"]
 
 
 def test_a_worker_that_dies_with_a_finding_loses_nothing(fuzz, tmp_path):

@@ -78,6 +78,7 @@ def start():
         (["--time", "1", "--jobs", "0"], "--jobs must be"),
         (["--time", "1", "--max-ops", "0"], "--max-ops must be"),
         (["--time", "1", "--op", "Rellu"], "Did you mean 'Relu'"),
+        (["--time", "1", "--from", "absent.onnx"], "absent.onnx"),
         (["--time", "1", "--place", "hots"], "selects nothing"),
     ],
 )

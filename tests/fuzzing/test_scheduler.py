@@ -13,7 +13,19 @@ RELU, CONV = Topic("operator", "Relu"), Topic("operator", "Conv")
 @pytest.fixture
 def scheduler(engine, tmp_path):
     setup = Setup(engine.config, tmp_path, Scope(("Relu", "Conv"), max_ops=1))
-    return Scheduler(setup, [X86], State(tmp_path))
+    scheduler = Scheduler(setup, [X86], State(tmp_path))
+    for topic in (RELU, CONV):
+        scheduler.retire(X86, Topic("symbolic", topic.subject))
+    return scheduler
+
+
+def test_most_of_the_time_goes_to_plain_programs_though_the_others_take_longer(scheduler):
+    seconds = {True: 0, False: 0}
+    for _ in range(200):
+        is_plain = scheduler.wants_plain(X86)
+        scheduler.note_time(X86, is_plain, 1 if is_plain else 5)
+        seconds[is_plain] += 1 if is_plain else 5
+    assert 0.1 < seconds[False] / sum(seconds.values()) < 0.15
 
 
 def test_a_topic_that_another_worker_has_comes_last(scheduler):

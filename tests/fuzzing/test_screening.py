@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import onnx.parser
@@ -10,6 +11,7 @@ from autoscan.engine.core import Engine
 from autoscan.fuzzing.jobs import Job, Setup
 from autoscan.fuzzing.topics import Topic
 from autoscan.fuzzing.worker import do_job
+from autoscan.triage.reduce_nodes import fewest_nodes
 
 X86, HOST = Place.parse("x86-fp32-nchw-t1"), Place.parse("host-fp32-nchw-t1")
 
@@ -62,6 +64,14 @@ def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unawar
     assert outcome.result.matched_programs >= 2
 
 
+def test_a_plain_job_files_no_rejection_and_draws_no_empty_tensor(unaware, tmp_path):
+    topic = Topic("operator", "LayerNormalization")
+    job = Job(topic, X86, 300, programs=2, candidates=6, is_plain=True)
+    outcome = do_job(unaware, Setup(unaware.config, tmp_path), job)
+    assert outcome.result.programs and not outcome.result.checks["error"]
+    assert not any("empty" in feature for program in outcome.features for feature in program)
+
+
 def test_constants_are_folded_again_after_screening(engine):
     empty, _ = case_of("g (float[0] x) => (float[0] y) { y = Relu(x) }")
     assert engine.pool.screen(X86, [empty.model.SerializeToString()]) == [None]
@@ -69,3 +79,11 @@ def test_constants_are_folded_again_after_screening(engine):
     check = engine.check(replace(case, options=BuildOptions(report_ops=True)), X86, inputs)
     assert check.verdict == "match"
     assert not check.evidence.native_ops
+
+
+def test_a_wrong_result_is_not_cut_down_to_a_louder_bug(unaware):
+    """With a constant for its shape, this Expand raises."""
+    graph = "g (float[n] x, float[m] z) => (float[?] y) { s = Shape(z) y = Expand(x, s) }"
+    case, inputs = case_of(graph, x=[7.0], z=[0.0] * 3)
+    cut = fewest_nodes(unaware, unaware.check(case, X86, inputs), math.inf, print)
+    assert cut.verdict == "mismatch"
