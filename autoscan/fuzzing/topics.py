@@ -27,6 +27,8 @@ from autoscan.programs.nodes import DEFAULT_OPSET, operand_names, schema_for
 
 Kind = Literal["operator", "symbolic", "pattern", "block", "graphs", "functions", "model"]
 _OF_EXPORTS = (PrecisionType.FP32, PrecisionType.FP16)
+# Beside fp32, models are made of these, and backends have code of their own for them.
+_OF_MODELS = tuple(map(PrecisionType.parse, ("fp16", "bf16", "int32", "int64"))) * 2
 _SHORT_GRAPH = 6  # a longer one with symbolic sizes is mostly refused
 
 
@@ -104,7 +106,7 @@ class Topic:
         choices, precision = Choices(draw), place.precision
         match self.kind:
             case "operator":
-                return _operator(draw, self.subject, place, 0.4)
+                return _operator(draw, self.subject, place, 0.5)
             case "symbolic":
                 return with_symbols(draw, _operator(draw, self.subject, place, 0.1), precision)
             case "pattern":
@@ -134,7 +136,8 @@ def _operator(draw: Draw, op: str, place: Place, other_types: float) -> ProgramC
     spec, precision, choices = spec_of(op), place.precision, Choices(draw)
     if precision is PrecisionType.FP32:
         # Always two draws, so that the later ones keep their meaning when the type shrinks.
-        is_other, other = choices.chance(other_types), choices.one_of(spec.precisions)
+        weighted = [*spec.precisions, *(each for each in _OF_MODELS if each in spec.precisions)]
+        is_other, other = choices.chance(other_types), choices.one_of(weighted[1:] or weighted)
         precision = other if is_other else spec.precisions[0]
     program = spec.draw_program(draw, precision, place.layout)
     program.tags = (*program.tags, *_thresholds(program, spec.op))
