@@ -19,7 +19,7 @@ from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.screen import describe
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.trials import Recipe, Trial
-from autoscan.ops.registry import Spec, all_specs
+from autoscan.ops.registry import Spec, all_specs, further_specs
 from autoscan.places import load_config
 
 # A build on x86 costs as much as a hundred checks, so there each one gets more data.
@@ -30,7 +30,7 @@ _NEXT_TO_FP32 = 2  # every second program is in fp32, and the others take the ty
 def trials(engine: Engine, spec: Spec, table: str, seed: int) -> Iterator[tuple[Place, Trial]]:
     places = [Place.parse(f"{table}-{precision}-nchw-t1") for precision in spec.precisions]
     places = [place for place in places if not engine.pool.why_unavailable(place)]
-    random = Random(f"{seed} {spec.op} {table}")
+    random = Random(f"{seed} {spec.name} {table}")
     others = itertools.cycle(places[1:] or places)
     for number in itertools.count() if places else ():
         place = next(others) if number % _NEXT_TO_FP32 else places[0]
@@ -52,16 +52,18 @@ def main() -> int:
     parser.add_argument("--ops", nargs="+", default=["*"], help="names or globs")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    specs = [s for op, s in all_specs().items() if any(fnmatchcase(op, p) for p in arguments.ops)]
+    every = {**all_specs(), **further_specs()}
+    specs = [s for op, s in every.items() if any(fnmatchcase(op, p) for p in arguments.ops)]
     counts: dict[str, Counter[str]] = {table: Counter() for table in arguments.tables}
     ran: dict[str, set[str]] = {table: set() for table in arguments.tables}
     matched: dict[str, set[str]] = {table: set() for table in arguments.tables}
     total, started = 0, time.monotonic()
     with Engine(load_config()) as engine, engine.repeating(False):
         streams = {
-            (table, spec.op): trials(engine, spec, table, arguments.seed)
+            (table, spec.name): trials(engine, spec, table, arguments.seed)
             for table in arguments.tables
             for spec in specs
+            if table == "host" or not spec.domain  # TVM has no other domain
         }
         while total < arguments.checks:
             before = total

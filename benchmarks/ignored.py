@@ -25,6 +25,7 @@ from autoscan.generate.trials import AIMED, Recipe
 from autoscan.ops import spec_of
 from autoscan.places import load_config
 from autoscan.places.sampling import Depth
+from autoscan.programs.domains import operator_of
 from autoscan.programs.models import opset_in
 from autoscan.programs.schemas import schema_of
 from autoscan.runners.scan import Settings
@@ -37,7 +38,7 @@ class Ignoring(OrtBackend):
     def compile(self, model, place, options):
         operator, name = json.loads((self.table.folder / "fault.json").read_text())
         for node in model.graph.node:
-            if node.op_type == operator and (schema := schema_of(operator, opset_in(model))):
+            if operator_of(node) == operator and (schema := schema_of(operator, opset_in(model))):
                 ignore(node, name, schema)
         return super().compile(model, place, options)
 
@@ -89,7 +90,7 @@ def main():
     parser.add_argument("operators", nargs="*", default=list(operator_tests()))
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    caught = survived = harmless = 0
+    caught = survived = harmless = left_out = 0
     with tempfile.TemporaryDirectory() as name, Engine(load_config()) as intact:
         folder = Path(name)
         os.environ["AUTOSCAN_CACHE"] = str(folder / "cache")
@@ -100,7 +101,11 @@ def main():
                 spec = spec_of(operator)
                 place = Place("host", spec.precisions[0])
                 for setting in settings_of(spec):
-                    (folder / "fault.json").write_text(json.dumps([operator, setting]))
+                    if {f"{setting} given", f"{setting} at run time"} & spec.omits.keys():
+                        left_out += 1
+                        print(f"not drawn: {operator}'s {setting}", flush=True)
+                        continue
+                    (folder / "fault.json").write_text(json.dumps([spec.op, setting]))
                     engine.pool.restart(place)
                     if is_caught(engine, operator, place, settings):
                         caught += 1
@@ -111,6 +116,7 @@ def main():
                         harmless += 1
                         print(f"harmless {operator} ignores {setting}", flush=True)
     print(f"Caught {caught} of {caught + survived}; {harmless} more change no result.")
+    print(f"The specs draw no program for {left_out} others, and say why.")
 
 
 if __name__ == "__main__":
