@@ -78,7 +78,8 @@ def linear_classifier(node: NodeBuilder) -> None:
 def svm_regressor(node: NodeBuilder) -> None:
     draw, rng = node.draw, numbers_for(node)
     transform = node.maybe("post_transform", TRANSFORMS[:3], "NONE")
-    features = samples(node).shape[1]
+    # On larger data a polynomial's score is so large that a transform hides every error.
+    features = samples(node, None if transform == "NONE" else _SHARES).shape[1]
     supports = node.set_or_default("n_supports", draw.integer(0, 6), 0)
     node.set("coefficients", weights(rng, supports or features, transform, 1))
     node.set("rho", weights(rng, 1, transform, 1))
