@@ -94,7 +94,8 @@ def _program_of(
 ) -> ProgramConfig | None:
     written = [name for position in run for name in flow.writes[position]]
     read = dict.fromkeys(name for position in run for name in flow.reads[position])
-    inputs, weights = {}, {}
+    inputs: dict[str, TensorConfig] = {}
+    weights: dict[str, TensorConfig] = {}
     for name in (name for name in read if name not in written):
         value = trace.get(name)
         if not isinstance(value, np.ndarray):

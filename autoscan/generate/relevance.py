@@ -22,6 +22,7 @@ from autoscan.generate.features import (
 from autoscan.generate.trials import Trial
 from autoscan.ops import find_spec
 from autoscan.oracle import Expectation, Reference, compare
+from autoscan.oracle.functions import inlined
 from autoscan.programs.config import OpConfig, ProgramConfig
 from autoscan.programs.domains import operator_of
 from autoscan.programs.instance import Instance
@@ -208,7 +209,8 @@ class Relevance:
         """None if the program would be invalid."""
         inputs = self._trial.data_sets[index]
         if mistake not in self._variants:
-            self._variants[mistake] = Reference(_with(mistake, self._trial.case.model, inputs))
+            model = inlined(self._trial.case.model)
+            self._variants[mistake] = Reference(_with(mistake, model, inputs))
         try:
             other = self._variants[mistake].expect(inputs, bounded=False)
         except Exception:  # the reference is written for valid programs, which this need not be

@@ -20,6 +20,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Min": min,
     "Max": max,
 }
+_ROUNDINGS: tuple[Callable[[float], int], ...] = (math.floor, math.ceil, math.trunc)
 
 
 class _Size(NamedTuple):
@@ -59,7 +60,7 @@ def _computed(p: BlockBuilder, x: Tensor, steps: int) -> _Size:
         if kind == "a float":
             factor = p.draw.one_of((0.5, 1.5, 0.25))
             scaled = p.op("Mul", p.op("Cast", size.tensor, to=np.float32), factor)
-            rounding = p.draw.one_of((math.floor, math.ceil, math.trunc))
+            rounding = p.draw.one_of(_ROUNDINGS)
             if rounding is not math.trunc:
                 scaled = p.op(rounding.__name__.title(), scaled)
             size = _Size(p.op("Cast", scaled, to=INT64), rounding(size.value * factor))
@@ -172,7 +173,8 @@ def view_by_sizes(p: BlockBuilder) -> Tensor:
     for axis in p.draw.permutation(range(x.rank)) if p.draw.chance() else range(x.rank):
         alike = (other, other.shape.index(x.shape[axis]))
         number = 0 if axis == len(sizes) and p.draw.chance() else x.shape[axis]  # 0 keeps a size
-        sizes.append(p.draw.one_of(((x, axis), (x, axis - x.rank), alike, number)))
+        ways: list[int | tuple[Tensor, int]] = [(x, axis), (x, axis - x.rank), alike, number]
+        sizes.append(p.draw.one_of(ways))
     if p.draw.chance():
         start = p.draw.integer(0, x.rank - 1)
         sizes[start : start + (1 if 0 in sizes else p.draw.integer(1, 2))] = [-1]
