@@ -228,3 +228,18 @@ def test_a_recurrent_state_that_overflows_is_masked_if_it_may_be_used_again(step
     y[0, 0] = np.nan
     assert compare(expectation, [y]).verdict == verdict
     assert compare(expectation, [scaled(y)]).verdict == "mismatch"
+
+
+@pytest.mark.parametrize("hidden", range(1, 5))
+def test_a_recurrent_activations_errors_add_up_where_they_might_cancel(hidden):
+    """y = (1 - z) g + z h with z = 64, where h is the g of the step before."""
+    weights = np.repeat(np.float32([[64, 0], [0, 0], [0, -30]]), hidden, 0)[None]
+    inputs = {"x": np.float32([[[0, 1], [0, 0]], [[1, 1], [0, 0]]]), "w": weights}
+    inputs["r"] = np.zeros((1, 3 * hidden, hidden), np.float32)
+    body = f'y = GRU<hidden_size={hidden}, activations=["Relu", "Sigmoid"]>(x, w, r)'
+    expectation = Reference(model_of(body, inputs)).expect(inputs)
+    y = expectation.outputs[0].copy()
+    y[1, :, 0] += 63 * 2.0**-22
+    assert compare(expectation, [y]).verdict == "match"
+    y[1, :, 0] += 1e-3
+    assert compare(expectation, [y]).verdict == "mismatch"

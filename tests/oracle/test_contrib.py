@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from support import case_of
 
 from autoscan.backends.ort_session import open_session, run_session
 from autoscan.oracle import Reference, compare
@@ -294,3 +295,15 @@ def test_a_variant_that_the_reference_lacks_is_named():
     model = model_of("Attention", (X, W, f(48)), ["y"], {"num_heads": 2, "do_rotary": 1})
     reason = "there is no reference for com.microsoft.Attention with do_rotary"
     assert Reference(model).expect({}).disputed == reason
+
+
+def test_a_mask_filter_beyond_float16_leaves_a_fully_masked_row_finite():
+    case, inputs = case_of(
+        "g (float16[1,2,1] x, int32[1,2] m) => (float16[1,2,1] y) { y = com.microsoft."
+        "MultiHeadAttention<num_heads=1, unidirectional=1, mask_filter_value=-1e30>"
+        "(x, x, x, , m) }",
+        opset='21, "com.microsoft" : 1',
+        x=[1, 2],
+        m=[0, 1],
+    )
+    assert case.expect(inputs).outputs[0].ravel().tolist() == [1, 2]

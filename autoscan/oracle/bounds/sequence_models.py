@@ -49,12 +49,17 @@ def activations_are_approximated(call: Call) -> list[Datum]:
         return sampled(call)
     size = call.precision.unit * (1 if call.precision.narrow else call.function_roundings / 4)
     random = np.random.default_rng(0)
-    errors: list[Array | float] = [0.0] * len(call.results)
-    for offset in (lambda shape: size, lambda shape: random.choice((-size, size), shape)):
-        moved = call.rerun({}, offset=offset)
-        errors = [
-            e + distance(new, old) for e, new, old in zip(errors, moved, call.results, strict=True)
-        ]
+    # An error of one sign may cancel between two steps. One whose sign alternates then adds up.
+    offsets = (
+        lambda shape, time: size,
+        lambda shape, time: size * (-1) ** time,
+        lambda shape, time: random.choice((-size, size), shape),
+    )
+    moved = [map(distance, call.rerun({}, offset=offset), call.results) for offset in offsets]
+    errors: list[Array | float] = [
+        np.maximum(steady, alternating) + mixed
+        for steady, alternating, mixed in zip(*moved, strict=True)
+    ]
     if call.args[0].shape[1 if call.named["attributes"].get("layout") else 0] > 1:
         # A state past the type's range is infinite in the next step, which may make it NaN.
         errors = [

@@ -8,6 +8,7 @@ import numpy as np
 from autoscan.oracle.contrib.bodies import MICROSOFT, Ops, body
 from autoscan.oracle.contrib.quantised import integer_product
 from autoscan.oracle.estimate import Estimate
+from autoscan.oracle.precision import precision_of
 from autoscan.values import Array
 
 _MASK_FILTER = -10000.0
@@ -58,7 +59,9 @@ def _attend(
     batch, _, queries, keys = scores.value.shape
     if mask:
         counted = _unpadded(op, op.known(mask), batch, queries, keys)
-        scores = op.Add(scores, np.where(counted, 0, mask_filter_value).astype(scores.dtype))
+        # The attribute is finite, so a row with no other key has an answer in float16 too.
+        filtered = max(mask_filter_value, -precision_of(scores.dtype).largest / 2)
+        scores = op.Add(scores, np.where(counted, 0, filtered).astype(scores.dtype))
     if unidirectional:
         scores = op.Where(np.tri(queries, keys, keys - queries, bool), scores, _nothing(scores))
     return _merged(op, op.MatMul(op.Softmax(scores), v))

@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM. `onnx.reference` ignores most of their attributes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from autoscan.oracle.corrections import Undefined, correction, left_open
 from autoscan.values import Array
 
 Activation = Callable[[Array], Array]
-# An error to add to each activation's result, by its shape. The bound is derived from its effect.
-Offset = Callable[[tuple[int, ...]], Any] | None
+# An error to add to each activation's result, by shape and time. The bound follows from its effect.
+Offset = Callable[[tuple[int, ...], int], Any] | None
 
 # Each function, and the defaults of its alpha and beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float | None, ...]]] = {
@@ -51,11 +51,12 @@ class _Cell:
     attributes: dict[str, Any]
     clips_state: bool
     offset: Offset
+    time: int = 0
 
     def activate(self, which: int, x: Array) -> Array:
         limit = self.attributes.get("clip", np.inf)
         result = self.activations[which](np.clip(x, -limit, limit))
-        return result + self.offset(x.shape) if self.offset else result
+        return result + self.offset(x.shape, self.time) if self.offset else result
 
     def rnn(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
         return self.activate(0, fed + h @ self.r.T + self.r_bias), c
@@ -111,8 +112,9 @@ def recurrent(
         own = [next(activations) for _ in _DEFAULTS[op_type]]
         peeps = None if peepholes is None else peepholes[d]
         cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, clips_state, offset)
-        step, fed = getattr(cell, op_type.lower()), x @ w[d].T + bias[d, :width]
+        fed = x @ w[d].T + bias[d, :width]
         for t in range(steps)[:: -1 if d or attributes["direction"] == "reverse" else 1]:
+            step = getattr(replace(cell, time=t), op_type.lower())
             running = slice(None) if lengths is None else t < lengths
             h[d, running], c[d, running] = step(fed[t, running], h[d, running], c[d, running])
             y[t, d, running] = h[d, running]
