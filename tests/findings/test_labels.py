@@ -1,10 +1,12 @@
+from pathlib import Path
+
 import pytest
 from support import case_of, device
 
 from autoscan import Place, UsageError
 from autoscan.cli import main
 from autoscan.findings.known import featured_ids, load_known_issues
-from autoscan.report.root_causes import counts_table, root_causes
+from autoscan.report.root_causes import counts_table, headline, root_causes, summary
 
 ISSUE = """
 [[issue]]
@@ -128,3 +130,16 @@ def test_the_featured_findings_are_distinct_bugs_against_the_spec():
     assert len(root_causes(issues)) == len(featured_ids()) == 20
     assert {issue.standing for issue in issues} == {"spec"}
     assert {issue.severity for issue in issues} <= {"wrong", "crash"}
+
+
+def test_every_packaged_issue_has_a_severity_and_a_standing():
+    issues = load_known_issues().issues
+    assert [issue.id for issue in issues if not (issue.severity and issue.standing)] == []
+
+
+def test_the_published_counts_are_those_of_the_packaged_issues():
+    issues, root = load_known_issues().issues, Path(__file__).parents[2]
+    page, advice = (root / "docs" / "findings.md").read_text(), "Run scripts/update_findings.py."
+    assert headline(issues) in (root / "README.md").read_text(), advice
+    assert summary(issues) in page, advice
+    assert counts_table(root_causes(issues)) in page, advice
