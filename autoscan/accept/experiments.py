@@ -201,16 +201,17 @@ def cropped(engine: Engine, check: Check) -> Check:
         return check
     arrays = _arrays(program)
     while (longest := max((n for a in arrays.values() for n in a.shape), default=0)) > _SHORT_AXIS:
-        arrays = {
-            name: array[*(slice(longest // 2 if n == longest else n) for n in array.shape), ...]
-            for name, array in arrays.items()
-        }
+        arrays = {name: _halved(array, longest) for name, array in arrays.items()}
         model, inputs = replace(program, leaves=program.leaves | arrays).model_and_inputs()
         smaller = engine.check(Case(model, check.case.options), check.place, inputs)
         if not fails_alike(smaller, check):
             break
         check = smaller
     return check
+
+
+def _halved(array: Array, size: int) -> Array:
+    return np.asarray(array[tuple(slice(n // 2 if n == size else n) for n in array.shape)])
 
 
 def _hangs(observations: list[Observation]) -> int:
