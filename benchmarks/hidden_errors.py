@@ -6,6 +6,7 @@ hides the error if any of them is still `known`.
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -57,7 +58,9 @@ def plantings(check: Check) -> Iterator[tuple[str, list[Value]]]:
 
 def hides(engine: Engine, check: Check, outputs: list[Value]) -> bool:
     """The backend gives these outputs for the reproducer. Its parts give their real ones."""
-    execution = Execution(check.expectation, 0.0, Run(outputs, check.evidence or Evidence()))
+    # An optimiser's model would be run, and these outputs ignored.
+    evidence = replace(check.evidence or Evidence(), rewritten=None)
+    execution = Execution(check.expectation, 0.0, Run(outputs, evidence))
     with engine.repeating(False):
         planted = engine.check(check.case, check.place, check.inputs, execution)
     return planted.verdict is Verdict.KNOWN
