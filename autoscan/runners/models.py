@@ -97,6 +97,10 @@ class ModelScan:
                 engine, place, flow, whole, None if outputs_decide else settle, self.say
             )
             survey = surveyor.run()
+        is_right = survey.compared and not (survey.wrong or survey.known or survey.omitted_live)
+        if whole.verdict is Verdict.KNOWN and model.baseline and case.stored and is_right:
+            # The two models differ, and no bug of the backend shows that could explain it.
+            whole = engine.judge(case, place, own.inputs)
         if survey.failure:
             failure = whole if whole.failed else survey.failure
             return replace(failure, comparison=_in_total(None, survey, flow)), survey
