@@ -100,12 +100,14 @@ class IreeBackend(Backend):
     def plain_calls(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> list[PlainCall]:
-        if any(kind.startswith("uint") for kind in types_in(model)):
-            return []  # such results need run_program's care
         run = "main(*inputs.values())"
         run = run if len(model.graph.output) > 1 else f"[{run}]"
         build = _BUILD.format(flags=self._flags)
         run = f"outputs = [y.to_host() for y in {run}]"
+        for index, info in enumerate(model.graph.output):
+            name = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower()
+            if name in ("uint8", "uint16", "uint32", "uint64"):
+                run += f'\noutputs[{index}] = outputs[{index}].view("{name}")  # IREE has no sign'
         return [PlainCall("with iree-compile, on one thread", _IMPORTS, build, run, is_bare=True)]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:

@@ -11,11 +11,15 @@ import onnx
 
 from autoscan.backends import openvino_session
 from autoscan.backends.openvino_session import compile_model, import_openvino, run_model
-from autoscan.backends.protocol import Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.backends.protocol import Backend, BuildOptions, Evidence, PlainCall, Run, Unsupported
 from autoscan.places import DataLayoutType, Place, PrecisionType, Table
 from autoscan.programs.models import types_in
 from autoscan.values import Feeds
 
+_IMPORTS = """\
+import sys
+sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None  # no telemetry
+import openvino"""
 # Without the hint, it computes float32 models in bfloat16 wherever the CPU can.
 _HINTS = {PrecisionType.FP16: ("f16", "FP16"), PrecisionType.BF16: ("bf16", "BF16")}
 _REFUSALS = re.compile(
@@ -86,6 +90,18 @@ class OpenVinoBackend(Backend):
 
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "Compiled":
         return Compiled(self, model, place)
+
+    def plain_calls(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> list[PlainCall]:
+        build = (
+            "core = openvino.Core()\n"
+            "imported = core.read_model(model=model.SerializeToString())\n"
+            f"settings = {self._settings(place, 1)!r}\n"
+            f"compiled = core.compile_model(imported, {self.device!r}, settings)"
+        )
+        run = "outputs = list(compiled(inputs).to_tuple())"
+        return [PlainCall("with compile_model, on one thread", _IMPORTS, build, run, is_bare=True)]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         return (
