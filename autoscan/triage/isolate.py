@@ -68,6 +68,8 @@ def isolate(engine: Engine, check: Check, *, flaky: bool = False) -> Isolation:
     if not call and is_portable:
         with contextlib.suppress(RequestFailed):
             call = engine.pool.request(place, "own_call", place, options)
+            if call and may_try and not (call.needs or found.needs) and _plain_calls(engine, check):
+                call = replace(call, needs="autoscan's adapter, as no plain call fails alike")
     if call:
         found.call, found.where = call, call.where
         found.needs += [call.needs] if call.needs else []
@@ -98,11 +100,15 @@ def _patience(engine: Engine, check: Check) -> contextlib.AbstractContextManager
     return engine.pool.waiting_at_most(SECONDS + 10 * (check.compile_seconds + check.run_seconds))
 
 
+def _plain_calls(engine: Engine, check: Check) -> list[PlainCall]:
+    arguments = check.case.model.SerializeToString(), check.place, check.case.options
+    return list(engine.pool.request(check.place, "plain_calls", *arguments))
+
+
 def _first_failing(engine: Engine, found: Isolation, *, is_bare: bool) -> PlainCall | None:
     check = found.check
-    arguments = check.case.model.SerializeToString(), check.place, check.case.options
     with contextlib.suppress(RequestFailed), _patience(engine, check):
-        for call in engine.pool.request(check.place, "plain_calls", *arguments):
+        for call in _plain_calls(engine, check):
             fits = call.is_bare == is_bare and not (call.run is None and check.built)
             if fits and (seen := attempt(engine.pool, check, call).check):
                 found.check = seen

@@ -5,6 +5,7 @@ import pytest
 from support import case_of
 
 from autoscan import Place
+from autoscan.triage.isolate import attempt
 
 pytestmark = pytest.mark.skipif(not find_spec("openvino"), reason="the openvino extra is absent")
 PLACE = Place.parse("nnadapter.intel_openvino-fp32-nchw-t1")
@@ -65,3 +66,11 @@ def test_strings_go_in_and_come_out(engine):
 def test_a_type_that_it_lacks_is_unsupported(engine):
     case, inputs = case_of("g (float8e4m3fnuz[2] x) => (float[2] y) { y = Cast<to=1>(x) }")
     assert engine.check(case, PLACE, inputs).verdict == "unsupported"
+
+
+def test_the_plain_call_fails_where_the_adapter_does(engine):
+    case, inputs = case_of("g (float[3] x) => (float[3] y) { y = Neg(x) }", x=[1, 2, 3])
+    wrong = engine.judge(case.held_to([inputs["x"]]), PLACE, inputs)
+    request = case.model.SerializeToString(), PLACE, case.options
+    (call,) = engine.pool.request(PLACE, "plain_calls", *request)
+    assert attempt(engine.pool, wrong, call).check.outputs[0].tolist() == [-1, -2, -3]
