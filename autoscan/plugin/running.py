@@ -149,6 +149,9 @@ class Runner:
             report.autoscan = plain(
                 record | {"status": status, "seconds": round(report.duration, 3)}
             )
+            # Where CI is set, pytest's short summary would print the whole failure a second time.
+            if crash := getattr(report.longrepr, "reprcrash", None):
+                crash.message = crash.message.partition("\n")[0]
         return report
 
 

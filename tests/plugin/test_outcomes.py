@@ -59,6 +59,14 @@ def test_a_wrong_backend_fails_with_a_shrunk_program_that_replays(project, capsy
     assert main(["replay", str(folder), "--place", "nnadapter.good"]) == 0
 
 
+@pytest.mark.parametrize("ci", ["", "true"])
+def test_a_failure_is_printed_once(project, monkeypatch, ci):
+    monkeypatch.setenv("CI", ci)
+    result, _ = run(project, device("bad", "last"), "--junitxml=junit.xml")
+    assert result.stdout.str().count("Replay: autoscan replay") == 1
+    assert "y = Relu (x)" in (project.path / "junit.xml").read_text()
+
+
 def test_a_failure_that_does_not_repeat_is_flaky(project):
     result, _ = run(project, device("bad", "once"))
     result.assert_outcomes(failed=1)
