@@ -37,6 +37,7 @@ def run_again(
         for number, options in enumerate(_settings(run, own, config) if root else ()):
             out = scratch / f"{list(by_root).index(root)}-{number}"
             options += [f"--scan-out={out}", f"--scan-shrink-seconds={_SHRINK_SECONDS}"]
+            options.append("--scan-keep-duplicates")  # an entry may be narrower than a signature
             options += [f"--scan-config={config.path}"] * bool(config.path)
             count = min(jobs, len(own) // _ITEMS_PER_JOB)
             options.append(f"--numprocesses={count if count > 1 else 0}")
@@ -46,7 +47,7 @@ def run_again(
             else:
                 command = ["pytest", f"--rootdir={root}", *(f"{root}/{each}" for each in ids)]
             done = subprocess.run(
-                [sys.executable, "-m", *command, *options, "--scan-keep-going", "-q", "--tb=no"],
+                [sys.executable, "-m", *command, *options, "-q", "--tb=no"],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,

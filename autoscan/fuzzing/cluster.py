@@ -11,16 +11,17 @@ import uuid
 from typing import Any
 
 from autoscan.errors import UsageError
-from autoscan.fuzzing.executors import JobProcess
+from autoscan.fuzzing.executors import do_job_here
 from autoscan.fuzzing.jobs import Job, Outcome, Setup
 from autoscan.text import first_line
+from autoscan.workers.parallel import Subprocess
 
 _CONNECT_SECONDS, _CLOSE_SECONDS, _ROLL_CALL_SECONDS = 10, 3, 1.0
 # A campaign that was killed cannot say so. Its processes end after this long without a job.
 _IDLE_SECONDS, _OVERTIME_SECONDS = 30.0, 10.0
 
 # On a worker: its processes by campaign and slot, and the timers that end idle ones.
-_PROCESSES: dict[tuple[str, str], JobProcess] = {}
+_PROCESSES: dict[tuple[str, str], Subprocess] = {}
 _TIMERS: dict[tuple[str, str], threading.Timer] = {}
 
 
@@ -30,8 +31,8 @@ def _attend(campaign: str, slot: str, message: bytes) -> bytes:
     setup, job = pickle.loads(message)
     if timer := _TIMERS.pop(key, None):
         timer.cancel()
-    process = _PROCESSES[key] = _PROCESSES.get(key) or JobProcess(setup)
-    process.send(job)
+    process = _PROCESSES[key] = _PROCESSES.get(key) or Subprocess()
+    process.send(do_job_here, setup, job)
     outcome = process.receive() if process.channel.poll(job.seconds + _OVERTIME_SECONDS) else None
     if outcome is None:
         _release(campaign, slot)

@@ -52,11 +52,19 @@ def remembered(what: str, compute: Callable[[], T]) -> T:
     return result
 
 
-def expectations_of(case: Case, data_sets: Sequence[Feeds]) -> list[Expectation]:
+def remembered_of(case: Case, data_sets: Sequence[Feeds], what: str, compute: Callable[[], T]) -> T:
+    """Something that the reference says of this program and data."""
     if may_have_custom(case.model):  # its reference may have changed
-        return list(map(case.expect, data_sets))
-    expectations = remembered(
-        " ".join(["results", case.digest, *map(digest_of_data, data_sets)]),
+        return compute()
+    parts = [what, repr(case.reference.limits), case.digest, *map(digest_of_data, data_sets)]
+    return remembered(" ".join(parts), compute)
+
+
+def expectations_of(case: Case, data_sets: Sequence[Feeds]) -> list[Expectation]:
+    expectations = remembered_of(
+        case,
+        data_sets,
+        "results",
         lambda: [replace(case.expect(inputs), infer=list) for inputs in data_sets],
     )
     return [

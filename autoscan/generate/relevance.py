@@ -1,6 +1,7 @@
 """Whether a feature mattered: would the reference give another result had it been got wrong?"""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from autoscan.generate.cache import remembered, remembered_of
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.features import (
     AT_RUN_TIME,
@@ -20,7 +22,7 @@ from autoscan.generate.features import (
     kinds_of,
 )
 from autoscan.generate.trials import Trial
-from autoscan.ops import find_spec
+from autoscan.ops import Spec, find_spec
 from autoscan.oracle import Expectation, Reference, compare
 from autoscan.oracle.functions import inlined
 from autoscan.programs.config import OpConfig, ProgramConfig
@@ -31,6 +33,7 @@ from autoscan.programs.schemas import Schema
 from autoscan.values import Feeds, is_float
 
 MAX_NODES = 4  # in a larger graph, each question would cost more than the check
+_MOST_DATA_SETS = 4  # a build with dynamic shapes has a hundred
 _DRAWS_FOR_OPTIONS, _FEW_ENTRIES = 100, 16
 FREE_TEXT = ("equation", "value_string")  # each program may have its own
 _Kind = onnx.AttributeProto
@@ -81,7 +84,7 @@ def _of_attributes(op: OpConfig, schema: Schema) -> _Found:
         if given is not None:
             given = _plain(attribute_of(schema, name, given))
         value = default if given is None else given
-        options = _options(op.type, schema.version).get(name, ()) if kind == _Kind.STRING else ()
+        options = _options(op.type).get((schema.version, name), ()) if kind == _Kind.STRING else ()
         others = [each for each in options if each != value] or _near(value, kind)
         if given is None:
             if others:
@@ -144,30 +147,25 @@ def _near(value: Any, kind: int) -> list[Any]:
 
 
 @functools.cache
-def _options(op: str, version: int) -> Mapping[str, Sequence[str]]:
-    """What its text attributes may say. Only the operator's spec knows, so ask it."""
-    found: dict[str, set[str]] = {}
-    for schema, attrs in _drawn_attributes(op):
-        for name, value in attrs.items():
-            if isinstance(value, str) and name not in FREE_TEXT and schema.version == version:
-                found.setdefault(name, set()).add(value)
-    return {name: sorted(values) for name, values in found.items()}
-
-
-@functools.cache
-def _drawn_attributes(op: str) -> list[tuple[Schema, dict[str, Any]]]:
+def _options(op: str) -> Mapping[tuple[int, str], Sequence[str]]:
+    """What its text attributes may say, by version and name. Only the operator's spec knows."""
     if (spec := find_spec(op)) is None:
-        return []
+        return {}
+    return remembered(f"options {op}", lambda: _drawn_options(spec))
+
+
+def _drawn_options(spec: Spec) -> dict[tuple[int, str], list[str]]:
+    found: dict[tuple[int, str], set[str]] = {}
     random, precision = Random(0), spec.precisions[0]
-    count = _DRAWS_FOR_OPTIONS * min(len(spec.schemas), 3)
-    drawn = (draw_random(lambda d: spec.draw_program(d, precision), random) for _ in range(count))
-    return [
-        (required_schema(op, each.value.opset or 0), node.attrs)
-        for each in drawn
-        if each
-        for node in each.value.ops
-        if node.type == op
-    ]
+    for _ in range(_DRAWS_FOR_OPTIONS * min(len(spec.schemas), 3)):
+        if (drawn := draw_random(lambda d: spec.draw_program(d, precision), random)) is None:
+            continue
+        version = required_schema(spec.op, drawn.value.opset or 0).version
+        for node in (node for node in drawn.value.ops if node.type == spec.op):
+            for name, value in node.attrs.items():
+                if isinstance(value, str) and name not in FREE_TEXT:
+                    found.setdefault((version, name), set()).add(value)
+    return {key: sorted(values) for key, values in found.items()}
 
 
 class Relevance:
@@ -177,28 +175,34 @@ class Relevance:
         self._trial = trial
         self._expected: dict[int, Expectation] = {}
         self._variants: dict[Mistake, Reference] = {}
-        self._differs: dict[tuple[Mistake, int], bool | None] = {}
+        self._shows: dict[tuple[Probe, int], bool] = {}
 
     def knows(self, data_set: int, expectation: Expectation) -> None:
         self._expected[data_set] = expectation
 
     def has_tried(self, probe: Probe) -> bool:
-        return any(mistake in self._variants for mistake in probe)
+        return any(probe == tried for tried, _ in self._shows)
 
     def matters(self, probe: Probe, data_sets: Iterable[int]) -> bool:
-        for index in data_sets:
-            if (expectation := self.expectation(index)).disputed:
-                continue
-            answers = []
-            for mistake in probe:
-                if (mistake, index) not in self._differs:
-                    self._differs[mistake, index] = self._changes(mistake, index, expectation)
-                answers.append(self._differs[mistake, index])
-                if answers[-1]:
-                    return True
-            if False not in answers:
+        case = self._trial.case
+        for index in itertools.islice(data_sets, _MOST_DATA_SETS):
+            if (probe, index) not in self._shows:
+                ask = functools.partial(self._would_show, probe, index)
+                inputs = self._trial.data_sets[index]
+                self._shows[probe, index] = remembered_of(case, [inputs], repr(probe), ask)
+            if self._shows[probe, index]:
                 return True
         return False
+
+    def _would_show(self, probe: Probe, index: int) -> bool:
+        if (expectation := self.expectation(index)).disputed:
+            return False
+        answers = []
+        for mistake in probe:
+            answers.append(self._changes(mistake, index, expectation))
+            if answers[-1]:
+                return True
+        return False not in answers
 
     def expectation(self, index: int) -> Expectation:
         if index not in self._expected:

@@ -39,6 +39,11 @@ def add_options(parser: pytest.Parser) -> None:
     add("--scan-no-known", action="store_true", help="known issues fail too")
     add("--scan-timing", action="store_true", help="record compile and median run times")
     add("--scan-keep-going", action="store_true", help="report every distinct failure of an item")
+    add(
+        "--scan-keep-duplicates",
+        action="store_true",
+        help="as --scan-keep-going, and also save the failures that look like another, unshrunk",
+    )
     add("--scan-reproduce", metavar="FOLDER", help="draw only the program of this saved failure")
     add(
         "--scan-shrink-seconds",

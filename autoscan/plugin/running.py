@@ -54,7 +54,8 @@ class Runner:
         return Settings(
             out=out,
             seed=option.scan_seed,
-            keep_going=option.scan_keep_going,
+            keep_going=option.scan_keep_going or option.scan_keep_duplicates,
+            keep_duplicates=option.scan_keep_duplicates,
             shrink_seconds=DEFAULT_SHRINK_SECONDS if seconds is None else seconds,
             earlier_failures=DirectoryBasedExampleDatabase(earlier),
         )

@@ -33,7 +33,8 @@ from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.nodes import schema_for
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.dedup import Seen
-from autoscan.triage.pipeline import Budget, triage
+from autoscan.triage.duplicates import Duplicates
+from autoscan.triage.pipeline import Budget, Finding, triage
 from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws, stored_draws
 
 DEFAULT_SHRINK_SECONDS = 20.0
@@ -50,6 +51,7 @@ class Settings:
     keep_going: bool = False
     shrink_seconds: float = DEFAULT_SHRINK_SECONDS
     earlier_failures: ExampleDatabase | None = None
+    keep_duplicates: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Scan:
         self.place = subject.recipe.place
         self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
-        self._seen = Seen()
+        self._seen, self._duplicates = Seen(), Duplicates(engine)
         self._claims = engine.config.tables[self.place.table].claims
         self._sample = ClaimedSample(self._sample_freely, self._claims)
         self._questions: Counter[Feature] = Counter()
@@ -95,6 +97,8 @@ class Scan:
             with closing(self._batches()) as batches:
                 while not self._must_stop and (batch := next(batches, None)):
                     self._try(batch)
+            for finding in self._duplicates.findings():
+                self._file(finding)
         finally:
             self.engine.annotate(self.result)
         if self._sample.rejected and not self.result.checks:
@@ -290,28 +294,37 @@ class Scan:
         result.features_wanted |= labels(candidate.features)
         if len(ops := instance.program.ops) == 1:
             result.features_wanted |= labels(features_in_schema(schema_for(ops[0], instance.opset)))
-        if checks[-1].failed and len(self._seen) < _MAX_DISTINCT_FAILURES:
-            self._file(candidate.chosen, checks[-1])
+        if checks[-1].failed:
+            self._report(candidate, checks)
 
     def _may_ask(self, candidate: Candidate, feature: Feature) -> bool:
         """A setting that has not mattered so far is asked about ever more seldom."""
         self._questions[feature] += 1
         return candidate.has_asked(feature) or self._questions[feature].bit_count() <= 2
 
-    def _file(self, chosen: Chosen, check: Check) -> None:
+    def _report(self, candidate: Candidate, checks: list[Check]) -> None:
+        chosen, check, settings = candidate.chosen, checks[-1], self.settings
+        has_room = len(self._seen) < _MAX_DISTINCT_FAILURES
+        if finding := self._triage(chosen, check) if has_room else None:
+            self._file(finding)
+        if settings.keep_duplicates:
+            self._duplicates.add(check, finding, candidate.trial.data_sets[len(checks) :])
+        elif finding and settings.earlier_failures:
+            settings.earlier_failures.save(self._key, stored_draws(finding.chosen or chosen))
+
+    def _triage(self, chosen: Chosen, check: Check) -> Finding | None:
         def trial(instance: Instance) -> Trial | None:
             is_valid = self.subject.is_valid(instance.program)
             return self._trial(instance, thorough=True) if is_valid else None
 
-        settings, seconds = self.settings, self.settings.shrink_seconds
+        seconds = self.settings.shrink_seconds
         is_a_graph = CUT_TO_SHRINK in chosen.instance.program.tags
         budget = Budget(draws=seconds, nodes=seconds * is_a_graph, values=seconds / 4)
         draws = Draws(chosen, self._sample, trial)
-        if (finding := triage(self.engine, check, budget, self._seen, draws=draws)) is None:
-            return
-        if settings.earlier_failures:
-            settings.earlier_failures.save(self._key, stored_draws(finding.chosen or chosen))
-        test, item = self.result.test, self.subject.item
+        return triage(self.engine, check, budget, self._seen, draws=draws)
+
+    def _file(self, finding: Finding) -> None:
+        settings, test, item = self.settings, self.result.test, self.subject.item
         failure = file_failure(
             self.engine, finding, settings.out, test=test, seed=settings.seed, item=item
         )

@@ -51,7 +51,7 @@ def file_failure(
     is one more line for the screen. `final_out` is where `out` will be, if the folder is moved.
     """
     check, place = finding.check, finding.check.place
-    found = isolate(engine, check, flaky=finding.flaky)
+    found = isolate(engine, check, may_run=not (finding.flaky or finding.is_duplicate))
     name = _folder_name(f"{digest_of(check.case.model, check.inputs)} {place} {check.verdict}")
     culprit, ops = found.culprit, "+".join(operators_in(check.case.model))
     summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"

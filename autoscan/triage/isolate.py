@@ -45,14 +45,14 @@ class Isolation:
         return list(filter(None, [" ".join(said), self.culprit.sentence if self.culprit else ""]))
 
 
-def isolate(engine: Engine, check: Check, *, flaky: bool = False) -> Isolation:
+def isolate(engine: Engine, check: Check, *, may_run: bool = True) -> Isolation:
     """The backend as its users call it comes first. Then what is ours goes, piece by piece."""
     found, assertion = Isolation(check), assertion_for(check)
     if reason := _why_no_script(check, assertion):
         found.needs, found.script = [reason], replay_script(reason)
         return found
     assert assertion is not None
-    may_try = not flaky and check.case.model.ByteSize() <= _MAX_BYTES
+    may_try = may_run and check.case.model.ByteSize() <= _MAX_BYTES
     deadline = time.monotonic() + SECONDS
     call = _first_failing(engine, found, is_bare=True) if may_try else None
     if call:
@@ -79,7 +79,7 @@ def isolate(engine: Engine, check: Check, *, flaky: bool = False) -> Isolation:
         found.script = replay_script("the test's own pass objects")
     if found.script.reads == "folder":
         found.needs.append("the files of its folder, which are too large for a script")
-    if not found.culprit and not flaky:
+    if not found.culprit and may_run:
         found.culprit = failing_frame(found.check)
         if check.symptom and may_try:
             found.culprit = failing_kernels(engine, found.check, bool(call and call.is_bare))

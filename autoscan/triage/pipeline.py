@@ -49,6 +49,7 @@ class Finding:
     flaky: bool = False
     shrunk: bool = False
     chosen: Chosen | None = None  # the draws that give its program
+    is_duplicate: bool = False  # it looks like another, so nothing more was tried on it
 
 
 @overload

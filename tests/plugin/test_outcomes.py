@@ -87,6 +87,15 @@ def test_keep_going_reports_each_distinct_failure(project):
     assert len(records[place("bad")]["failures"]) == 2
 
 
+def test_keep_duplicates_saves_each_failing_check_and_shrinks_one(project):
+    _, records = run(project, device("bad", "last"), "--scan-keep-duplicates", "--scan-examples=4")
+    folders = [project.path / "autoscan-out" / path for path in records[place("bad")]["failures"]]
+    facts = [json.loads((folder / "failure.json").read_text()) for folder in folders]
+    assert len(folders) > records[place("bad")]["checks"]["mismatch"] > 1
+    assert [each["shrunk"] for each in facts] == [True] + [False] * (len(folders) - 1)
+    assert main(["replay", str(folders[-1])]) == 1
+
+
 def test_what_cannot_run_is_skipped_with_its_reason(project):
     declare = (
         "self.enable_testing_on_place(TargetType.NNAdapter, ['fp32', 'fp64']);"
