@@ -36,14 +36,19 @@ _NO_TELEMETRY = 'import os\nos.environ["ORT_DISABLE_TELEMETRY"] = "1"'
 _INTERFACE = """\
 def interface(model):
     weights = {weight.name for weight in model.graph.initializer}
-    ends = [x for x in model.graph.input if x.name not in weights], model.graph.output
-    return [[(x.name, x.type.tensor_type.elem_type) for x in end] for end in ends]
+    fed = [x for x in model.graph.input if x.name not in weights]
+    types = [(x.name, x.type.tensor_type.elem_type) for x in (*fed, *model.graph.output)]
+    return types, [[d.dim_value for d in x.type.tensor_type.shape.dim] for x in fed]
 
 before = interface(model)
 """
 _STILL_VALID = """
 assert interface(rewritten) == before, interface(rewritten)
 onnx.checker.check_model(rewritten, full_check=True)"""
+_AS_DECLARED = """
+for x, y in zip(rewritten.graph.output, outputs):
+    for d, size in zip(x.type.tensor_type.shape.dim, getattr(y, "shape", ())):
+        assert d.dim_value == size or not d.HasField("dim_value"), (x, y.shape)"""
 
 
 class OptimizerBackend(Backend):
@@ -105,7 +110,7 @@ class OptimizerBackend(Backend):
     def own_call(self, place: Place, options: BuildOptions) -> PlainCall:
         imports, build = self._source()
         checked = _INTERFACE + build + _STILL_VALID
-        return PlainCall("", f"{_REFERENCE}\n{imports}", checked, _ON_THE_REFERENCE)
+        return PlainCall("", f"{_REFERENCE}\n{imports}", checked, _ON_THE_REFERENCE + _AS_DECLARED)
 
     def _source(self) -> tuple[str, str]:
         """The imports of a script, and the statements that give `rewritten`."""

@@ -1,5 +1,6 @@
 """Judging an optimiser's model. The reference runs it, so no runtime's bug is blamed on it."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -8,11 +9,13 @@ import onnx
 
 from autoscan.engine.execution import Execution
 from autoscan.engine.second_reference import SecondReference
+from autoscan.errors import InternalError
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle.graph import all_nodes
 from autoscan.programs.validity import (
     interface_changes,
     lost_inputs,
+    narrowed_inputs,
     why_invalid,
     wrong_declaration,
 )
@@ -49,6 +52,8 @@ class RewriteJudge:
             return replace(self._without_outputs(Verdict.ERROR, self._flaw), built=False)
         if expectation.disputed:
             return self._without_outputs(Verdict.DISPUTED, expectation.disputed)
+        if message := self._lost_size():
+            return self._without_outputs(Verdict.ERROR, message)
         if (check := self._by_the_reference()).failed:
             return check
         # These come last, so that they hide no wrong result.
@@ -60,6 +65,16 @@ class RewriteJudge:
             message = f"The rewritten model loses an input: {lost}."
             return self._without_outputs(Verdict.ERROR, message)
         return check
+
+    def _lost_size(self) -> str | None:
+        """To fix a size is no fault where the original takes no other, as a MatMul's depth."""
+        original = self._case.model
+        for message, inputs in narrowed_inputs(original, self._rewritten.model, self._inputs):
+            with contextlib.suppress(InternalError):  # the reference's, on sizes that do not fit
+                result = self._case.reference.expect(inputs, bounded=False)
+                if result.expected and not wrong_declaration(original, result.outputs):
+                    return message
+        return None
 
     def _by_the_reference(self) -> Check:
         reference = self._rewritten.reference

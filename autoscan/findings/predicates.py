@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Any] = {
         *(np.isinf, np.isnan, np.isfinite, np.signbit),
     )
 }
-_NODE_NAMES = ("op", "opset", "version", "inputs", "outputs", "dtype", "function")
+_NODE_NAMES = ("op", "opset", "version", "inputs", "outputs", "dtype", "function", "unread_inputs")
 _NODE_FUNCTIONS = ("attr", "given")
 _PLACE_NAMES = ("target", "variant", "precision", "layout", "threads")
 
@@ -59,6 +59,11 @@ class GraphView:
             for info in self._model.graph.input
             if not all(dim.HasField("dim_value") for dim in info.type.tensor_type.shape.dim)
         }
+
+    @cached_property
+    def unread_inputs(self) -> list[str]:
+        read = {name for node in self._model.graph.node for name in names_read_by(node)}
+        return [each.name for each in self._model.graph.input if each.name not in read]
 
     @cached_property
     def symbolic_axes(self) -> dict[str, list[int]]:
@@ -196,6 +201,10 @@ class NodeView:
     def function(self) -> onnx.FunctionProto | None:
         """The local function that it calls."""
         return self._graph.functions.get((self.proto.domain, self.op, self.proto.overload))
+
+    @property
+    def unread_inputs(self) -> list[str]:
+        return self._graph.unread_inputs
 
     @property
     def is_idle(self) -> bool:

@@ -163,7 +163,16 @@ def to_text(model: onnx.ModelProto, *, max_elements: int = 12, max_nodes: int = 
     body = [line if len(line) < 400 else f"{line[:400]} …" for line in lines[header_end + 1 :]]
     if len(graph.node) > max_nodes:
         body.insert(-1, f"# and {len(graph.node) - max_nodes} more nodes")
-    return "\n".join([header, body[0], *(f"  {line}" for line in body[1:-1]), body[-1]])
+    functions = [line for function in model.functions for line in _function_lines(function)]
+    graph_lines = [body[0], *(f"  {line}" for line in body[1:-1]), body[-1]]
+    return "\n".join([header, *graph_lines, *functions[: 2 * max_nodes]])
+
+
+def _function_lines(function: onnx.FunctionProto) -> list[str]:
+    lines = [" ".join(line.split())[:400] for line in onnx.printer.to_text(function).splitlines()]
+    end = lines.index(">")
+    signature, _, *nodes, _ = lines[end + 1 :]
+    return [f"<{' '.join(lines[1:end])}>", f"{signature} {{", *(f"  {n}" for n in nodes), "}"]
 
 
 def digest_of(model: onnx.ModelProto, inputs: Feeds | None = None) -> str:

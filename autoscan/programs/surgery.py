@@ -1,13 +1,20 @@
 """Cutting nodes out of a graph, with the values that really flowed there."""
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import helper
 
 from autoscan.errors import UsageError
-from autoscan.programs.models import lacks_rank, names_read_by, runtime_inputs, tensor_info
+from autoscan.programs.models import (
+    lacks_rank,
+    names_read_by,
+    runtime_inputs,
+    subgraphs,
+    tensor_info,
+)
 from autoscan.programs.weights import array_of
 from autoscan.values import Feeds, Value
 
@@ -49,10 +56,9 @@ def keep_nodes(
             weights.append(onnx.numpy_helper.from_array(value, name))
         else:
             feeds[name] = value
-    inputs = [declared.get(name) or value_info(name, value) for name, value in feeds.items()]
-    outputs = [
-        value_info(name, trace[name]) for name in written if name in wanted or name not in read
-    ]
+    info_of = functools.partial(_info_in, model, trace)
+    inputs = [declared.get(name) or info_of(name) for name in feeds]
+    outputs = [info_of(name) for name in written if name in wanted or name not in read]
     if any(dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim):
         for output in outputs:
             for dim in output.type.tensor_type.shape.dim:
@@ -61,9 +67,33 @@ def keep_nodes(
         helper.make_graph(nodes, graph.name, inputs, outputs, weights),
         opset_imports=model.opset_import,
         ir_version=max(model.ir_version, 4),
-        functions=model.functions,
+        functions=_called_by(nodes, model.functions),
     )
     return part, feeds
+
+
+def _info_in(model: onnx.ModelProto, trace: Mapping[str, Value], name: str) -> onnx.ValueInfoProto:
+    value = trace[name]
+    if isinstance(value, list) and not value:  # it has no element to tell its type
+        graph = onnx.shape_inference.infer_shapes(model).graph
+        for info in (*graph.output, *graph.value_info):
+            if info.name == name:
+                return onnx.ValueInfoProto(name=name, type=info.type)
+    return value_info(name, value)
+
+
+def _called_by(
+    nodes: Iterable[onnx.NodeProto], functions: Sequence[onnx.FunctionProto]
+) -> list[onnx.FunctionProto]:
+    by_name = {(each.domain, each.name, each.overload): each for each in functions}
+    called, waiting = set(), list(nodes) if functions else []
+    while waiting:
+        node = waiting.pop()
+        waiting += [inner for graph in subgraphs(node) for inner in graph.node]
+        if (name := (node.domain, node.op_type, node.overload)) in by_name and name not in called:
+            called.add(name)
+            waiting += by_name[name].node
+    return [each for name, each in by_name.items() if name in called]
 
 
 def with_fixed_shapes(model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> onnx.ModelProto:

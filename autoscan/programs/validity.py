@@ -1,12 +1,13 @@
 """Whether a rewritten model is valid, and can take its original's place."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
 
 from autoscan.programs.models import lacks_rank, runtime_inputs
-from autoscan.values import Value
+from autoscan.values import Feeds, Value
 
 _REJECTIONS = (
     *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
@@ -36,7 +37,7 @@ def lost_inputs(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> list[s
 
 
 def interface_changes(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> Iterator[str]:
-    """But for lost inputs. An input must take all that it took; an output may say more."""
+    """But for lost inputs, and for sizes that have become known."""
     lost = lost_inputs(original, rewritten)
     kept = [info for info in runtime_inputs(original) if info.name not in lost]
     sides = (
@@ -50,11 +51,44 @@ def interface_changes(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> 
             continue
         for old, new in zip(before, after, strict=True):
             if what := _change(old.type, new.type, is_input=side == "input"):
-                was, now = (_shown(info.type) for info in (old, new))
-                yield (
-                    f"The rewritten model changes the {what} of its {side} {old.name!r}: "
-                    f"'{was}' became '{now}'."
-                )
+                yield _changed(what, side, old, new)
+
+
+def narrowed_inputs(
+    original: onnx.ModelProto, rewritten: onnx.ModelProto, inputs: Feeds
+) -> Iterator[tuple[str, Feeds]]:
+    """Each open size that has become fixed, with inputs that only the original may take."""
+    after = {info.name: info for info in runtime_inputs(rewritten)}
+    # Axes that have one name have one size.
+    axes: dict[object, list[tuple[str, int]]] = defaultdict(list)
+    fixed: dict[object, tuple[str, int]] = {}
+    for old in runtime_inputs(original):
+        sizes = _sizes(after.get(old.name, old).type) or ()
+        for axis, (dim, size) in enumerate(
+            zip(old.type.tensor_type.shape.dim, sizes, strict=False)
+        ):
+            axes[key := dim.dim_param or (old.name, axis)].append((old.name, axis))
+            if size is not None and not dim.HasField("dim_value"):
+                fixed[key] = _changed("shape", "input", old, after[old.name]), size
+    for key, (message, size) in fixed.items():
+        for changing in (axes[key], [each for other in fixed for each in axes[other]]):
+            for other in sorted({1, size + 1, 2 * size} - {size}):
+                yield message, _resized(inputs, changing, other)
+
+
+def _resized(inputs: Feeds, axes: Sequence[tuple[str, int]], size: int) -> Feeds:
+    resized = dict(inputs)
+    for name, axis in axes:
+        array = np.asarray(resized[name])
+        resized[name] = np.resize(array, (*array.shape[:axis], size, *array.shape[axis + 1 :]))
+    return resized
+
+
+def _changed(what: str, side: str, old: onnx.ValueInfoProto, new: onnx.ValueInfoProto) -> str:
+    return (
+        f"The rewritten model changes the {what} of its {side} {old.name!r}: "
+        f"'{_shown(old.type)}' became '{_shown(new.type)}'."
+    )
 
 
 def _change(old: onnx.TypeProto, new: onnx.TypeProto, *, is_input: bool) -> str | None:
@@ -74,8 +108,7 @@ def _change(old: onnx.TypeProto, new: onnx.TypeProto, *, is_input: bool) -> str 
     if len(before) != len(after):
         return "shape"
     pairs = zip(before, after, strict=True)
-    is_kept = all(b in (a, None) or (a is None and not is_input) for a, b in pairs)
-    return None if is_kept else "shape"
+    return None if all(a is None or b in (a, None) for a, b in pairs) else "shape"
 
 
 def _shown(proto: onnx.TypeProto) -> str:

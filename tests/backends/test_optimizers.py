@@ -70,6 +70,14 @@ def test_an_output_must_have_its_declared_shape(rewriting):
     assert "'y' is declared as 'float[5]', and is [1]" in check.message
 
 
+@pytest.mark.parametrize(("op", "verdict"), [("MatMul", "match"), ("Add", "error")])
+def test_a_size_may_be_fixed_only_if_the_original_takes_no_other(rewriting, op, verdict):
+    text = "g (float[{}] x, float[1] z) => (float[?] y) <float[2, 2] w = {{1, 2, 3, 4}}>"
+    body = f"{{ t = {op}(x, w) y = Reshape(t, s) }}"
+    text = text.replace("}}>", "}}, int64[1] s = {{-1}}>")
+    assert swapped(rewriting, text.format(2) + body, text.format("N") + body).verdict == verdict
+
+
 def test_a_function_that_returns_no_model_is_the_users_mistake(rewriting):
     with pytest.raises(UsageError, match=r"must return an onnx\.ModelProto, not NoneType"):
         swapped(rewriting, "")
