@@ -44,7 +44,7 @@ class Engine:
         self.pool = Pool(config, timed=timed)
         self.matcher = IssueMatcher(lambda: self.known, config, self.pool, self.judge)
         self.recent = RecentTrials()
-        self._repeats = True
+        self._repeats, self._is_batch_damaged = True, False
         self.second_reference = SecondReference(lambda: self.known)
         if config.known_issue_files:
             _ = self.known  # a mistake in them shows at once
@@ -100,8 +100,10 @@ class Engine:
         with self.repeating(True):  # a race's reproducer may need many runs
             check = self.matcher.with_issues_applied(check)
         issues = (issue for issue in self.known.issues if issue.id in check.known)
-        if check.known and any(Verdict.CRASH in issue.kinds for issue in issues):
+        may_crash = any(Verdict.CRASH in issue.kinds for issue in issues)
+        if check.known and (may_crash or check.symptom == "shape"):
             self.pool.restart(check.place)  # it may have damaged the heap, and so a later program
+            self._is_batch_damaged = True
         return check
 
     def check_remotely(self, case: Case, place: Place, refusal: Verdict, *call: Any) -> Check:
@@ -129,7 +131,8 @@ class Engine:
         """Stops where more data would tell nothing new. The first ones may be `done` already."""
         data_sets = list(data_sets)
         for index, (inputs, execution) in enumerate(zip_longest(data_sets, done)):
-            if not execution:
+            has_crashed = execution and getattr(execution.failure, "verdict", "") is Verdict.CRASH
+            if not execution or (has_crashed and self._is_batch_damaged):
                 execution = self._execute(case, place, inputs)
                 repeats = self._in_a_scan(case, place, data_sets, index)
                 execution = repeated(self.pool, case, place, inputs, execution, repeats)
@@ -141,7 +144,7 @@ class Engine:
         self, trials: Sequence[Trial], place: Place, *, store: bool = True
     ) -> Iterator[list[Check]]:
         """As `checks` for each, at half the cost: no process waits for the other at every step."""
-        jobs, size = [], 0
+        jobs, size, self._is_batch_damaged = [], 0, False
         for trial in () if self.timed else trials:
             if (size := size + trial.nbytes) > BATCH_BYTES:
                 break

@@ -26,7 +26,7 @@ from autoscan.oracle.stored import stored_expectation
 from autoscan.places import Place, Table
 from autoscan.programs.custom import lacks_a_reference
 from autoscan.programs.loading import load_arrays, load_model
-from autoscan.programs.models import lacks_rank, operators_in, runtime_inputs
+from autoscan.programs.models import operators_in, runtime_inputs, with_output_ranks
 from autoscan.programs.testdata import read_inputs, read_values, write_values
 from autoscan.values import Feeds, tensors_in
 
@@ -89,7 +89,11 @@ def write_data(folder: Path, check: Check, table: Table) -> None:
     model = check.case.model
     data = folder / DATA_SET
     data.mkdir(parents=True)
-    (folder / "model.onnx").write_bytes(_self_describing(check).SerializeToString())
+    (folder / "model.onnx").write_bytes(
+        with_output_ranks(
+            check.case.model, [check.expectation.outputs if check.expectation else []]
+        ).SerializeToString()
+    )
     if check.rewritten is not None:
         (folder / "rewritten.onnx").write_bytes(check.rewritten.SerializeToString())
     write_values(data, "input", {i.name: check.inputs[i.name] for i in runtime_inputs(model)})
@@ -130,18 +134,6 @@ def _read_earlier_runs(folder: Path, model: onnx.ModelProto) -> tuple[EarlierRun
         other = load_model(run / "model.onnx") if (run / "model.onnx").exists() else None
         runs.append(EarlierRun(other, read_inputs(run, other or model)))
     return tuple(runs)
-
-
-def _self_describing(check: Check) -> onnx.ModelProto:
-    """ONNX's checker wants a rank for each output, which inference does not always find."""
-    model = onnx.ModelProto()
-    model.CopyFrom(check.case.model)
-    values = check.expectation.outputs if check.expectation else []
-    for output, value in zip(model.graph.output, values, strict=False):
-        if isinstance(value, np.ndarray) and lacks_rank(output):
-            element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, [None] * value.ndim))
-    return model
 
 
 def _bounds(check: Check, table: Table) -> dict[str, Any]:

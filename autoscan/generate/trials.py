@@ -17,7 +17,7 @@ from autoscan.places import Place, PrecisionType
 from autoscan.programs.config import ProgramConfig, as_dtype
 from autoscan.programs.dynamic import MAX_ELEMENTS, Sizes, free_dimensions, with_dimensions
 from autoscan.programs.instance import FILLS, Instance
-from autoscan.programs.models import digest_of
+from autoscan.programs.models import digest_of, lacks_rank, with_output_ranks
 from autoscan.programs.nodes import operand_names, schema_for
 from autoscan.programs.quantise import quantised
 from autoscan.values import Feeds, tensors_in
@@ -74,13 +74,16 @@ class Recipe:
     def trial(self, instance: Instance) -> Trial:
         is_quantised = self.quant or instance.precision is not self.place.precision
         trial = self._quantised(instance) if is_quantised else self._plain(instance)
-        inputs = instance.program.inputs
+        case, inputs = trial.case, instance.program.inputs
+        if any(map(lacks_rank, case.model.graph.output)):  # a compiler may take none for 0
+            results = (case.reference.expect(x, bounded=False).outputs for x in trial.data_sets)
+            case = Case(with_output_ranks(case.model, results))
         given = [
             name
             for name in trial.data_sets[0]
             if name not in inputs or inputs[name].data is not None
         ]
-        return replace(trial, given=tuple(given))
+        return replace(trial, case=case, given=tuple(given))
 
     def _plain(self, instance: Instance) -> Trial:
         special = self.special_values

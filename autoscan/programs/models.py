@@ -90,6 +90,22 @@ def lacks_rank(info: onnx.ValueInfoProto) -> bool:
     return may_be_tensor and not info.type.tensor_type.HasField("shape")
 
 
+def with_output_ranks(
+    model: onnx.ModelProto, results: Iterable[Sequence[Value]]
+) -> onnx.ModelProto:
+    """ONNX wants a rank for each output, which inference does not always find.
+
+    `results` are the outputs of some runs. A rank on which they differ stays open.
+    """
+    ranked = onnx.ModelProto()
+    ranked.CopyFrom(model)
+    for output, *values in zip(ranked.graph.output, *filter(len, results), strict=False):
+        forms = {(v.dtype, v.ndim) if isinstance(v, np.ndarray) else None for v in values}
+        if lacks_rank(output) and len(forms) == 1 and (form := forms.pop()):
+            output.type.CopyFrom(tensor_info(output.name, form[0], [None] * form[1]).type)
+    return ranked
+
+
 def opset_in(model: onnx.ModelProto) -> int:
     return next((e.version for e in model.opset_import if e.domain in ("", "ai.onnx")), 1)
 

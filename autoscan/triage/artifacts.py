@@ -11,7 +11,7 @@ from typing import Any
 
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Check
+from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.folders import (
     Failure,
     facts_of,
@@ -52,6 +52,8 @@ def file_failure(
     """
     check, place = finding.check, finding.check.place
     found = isolate(engine, check, may_run=not (finding.flaky or finding.is_duplicate))
+    if check.verdict is Verdict.CRASH or check.symptom == "shape":
+        engine.pool.restart(place)  # the tries may have damaged its heap
     name = _folder_name(f"{digest_of(check.case.model, check.inputs)} {place} {check.verdict}")
     culprit, ops = found.culprit, "+".join(operators_in(check.case.model))
     summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"

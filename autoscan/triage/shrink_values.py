@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from autoscan.engine.core import Engine
+from autoscan.errors import InternalError
 from autoscan.findings.checks import Check
 from autoscan.programs.custom import FaultyReference
 from autoscan.triage.signature import fails_alike
@@ -31,7 +32,7 @@ def shrink_values(engine: Engine, check: Check, deadline: float) -> Check:
             else:
                 case = replace(check.case, model=_with_weight(check.case.model, name, array))
                 candidate = engine.check(case, check.place, check.inputs)
-        except FaultyReference:  # these values are ours, and it need not take them
+        except (FaultyReference, InternalError):  # no reference need take values of our making
             return False
         # Every part of a graph must stay, or its inputs would no longer be these.
         if (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import case_of
+from support import case_of, device
 
 from autoscan import Place
 from autoscan.findings.folders import load_failure
@@ -85,3 +85,15 @@ def test_a_folder_holds_the_other_program_that_it_needs(engine_for):
     failure = filed_and_replayed(engine, checks[-1])
     assert [path.parent.name for path in failure.folder.glob("earlier_runs/*/model.onnx")] == ["0"]
     assert not json.loads((failure.folder / "failure.json").read_text())["flaky"]
+
+
+def test_a_crash_after_a_known_overrun_is_tried_in_a_new_process(engine_with):
+    Path("known.toml").write_text(
+        'format = 1\n[[issue]]\nid = "overrun"\ntitle = "-"\nbackend = "nnadapter.mine"\n'
+        'ops = ["Relu"]\nkind = "mismatch"\nsymptoms = ["shape"]\n'
+        f"""reproducer = '<ir_version: 10, opset_import: ["" : 21]> {RELU}'"""
+    )
+    engine = engine_with(f'known_issues = ["known.toml"]\n{device("mine", "overrun")}')
+    rows = trial([1, 2, 3, 4], [5, 6, 7, 8])
+    (checks,) = engine.checks_of_each([rows], ONE)
+    assert [check.verdict for check in checks] == ["known", "known"]

@@ -58,7 +58,16 @@ def hang_while_dying(y):
     signal.raise_signal(signal.SIGSEGV)
 
 
+def overrun(y, damage=[]):  # noqa: B006
+    """A wrong shape, which kills the process's next run."""
+    if damage:
+        os.abort()
+    damage.append(y)
+    return y[np.newaxis]
+
+
 FAULTS = {
+    "overrun": overrun,
     "dying": hang_while_dying,
     "none": lambda y: y,
     "last": wrong_last_element,

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from autoscan import OpConfig, Place, PrecisionType, ProgramConfig, TensorConfig, UsageError, Values
@@ -105,3 +106,12 @@ def test_dynamic_shapes_run_one_build_on_many_shapes(engine, target):
     assert len({check.inputs["x"].shape for check in checks}) == 6
     assert {check.inputs["x"].shape[1] for check in checks} == {3}
     assert not any(check.compile_seconds for check in checks[1:])
+
+
+def test_an_output_gets_the_rank_that_inference_does_not_find():
+    inputs = {"x": TensorConfig([1, 3]), "axes": TensorConfig(data=np.array([0]))}
+    program = ProgramConfig([OpConfig("Squeeze", ["x", "axes"], "y")], inputs=inputs, outputs="y")
+    recipe = Recipe(Place.parse("host-fp32-nchw-t1"))
+    model = recipe.trial(recipe.instance(program, 0)).case.model
+    onnx.checker.check_model(model, full_check=True)
+    assert len(model.graph.output[0].type.tensor_type.shape.dim) == 1

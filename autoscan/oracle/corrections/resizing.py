@@ -51,6 +51,8 @@ def resize(
     pick: np.ufunc | None = None,
 ) -> Array:
     """`pick` chooses between the pixels that rounding may make the nearest."""
+    if scales is not None and not (np.isfinite(scales) & (scales > 0)).all():
+        raise Undefined("a scale must be greater than 0")
     axes = [axis % x.ndim for axis in attributes.get("axes") or range(x.ndim)]
     factors, lengths = _targets([x.shape[axis] for axis in axes], scales, sizes, attributes)
     crops = attributes["coordinate_transformation_mode"] == _CROP

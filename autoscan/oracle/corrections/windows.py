@@ -254,7 +254,7 @@ def max_pool(x: Array, *, attributes: dict[str, Any], n_outputs: int) -> tuple[A
         return (y,)
     indices = np.full(y.shape, -1)
     for tap, index in zip(_taps(x, axes, lowest), _index_taps(x, axes, attributes), strict=True):
-        np.copyto(indices, index, where=(indices < 0) & (tap == y))
+        np.copyto(indices, index, where=(indices < 0) & ((tap == y) | (tap != tap)))
     return y, indices
 
 
