@@ -63,7 +63,10 @@ def run_program(main: Any, model: onnx.ModelProto, inputs: Mapping[str, Any]) ->
     outputs = [np.array(y.to_host()) for y in (results if type(results) is tuple else [results])]
     for index, info in enumerate(model.graph.output[: len(outputs)]):
         # Its integers have no sign.
-        declared = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        kind = (
+            info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type
+        )
+        declared = onnx.helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type)
         if declared.kind == "u" and outputs[index].dtype == declared.name[1:]:
             outputs[index] = outputs[index].view(declared)
     return outputs

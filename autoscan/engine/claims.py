@@ -63,6 +63,8 @@ def why_operator_is_unclaimed(claims: Claims, spec: Spec, place: Place) -> str |
         return f"{UNCLAIMED}: opset {spec.oldest_opset}"
     if not claims.has_dtype(dtype) and not claims.has_dtype(UNSIGNED_TWINS.get(dtype, dtype)):
         return f"{UNCLAIMED}: the type {dtype.name}"
+    if claims.opsets and not spec.has_opset_within(claims, place.precision):
+        return f"{UNCLAIMED}: the opsets that have {spec.op} of {dtype.name}"
     return None
 
 

@@ -16,7 +16,7 @@ from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.graph import DoesNotFit, GraphBuilder, Tensor
 from autoscan.ops.node import UNSIGNED_TWINS, NodeBuilder
 from autoscan.places import DataLayoutType, PrecisionType, Table
-from autoscan.places.claims import MICROSOFT
+from autoscan.places.claims import MICROSOFT, Claims
 from autoscan.programs.config import ProgramConfig, as_dtype
 from autoscan.programs.domains import domain_of
 from autoscan.programs.nodes import DEFAULT_OPSET
@@ -143,30 +143,36 @@ class Spec:
     def draw_program(
         self, draw: Draw, precision: PrecisionType, layout: DataLayoutType = DataLayoutType.NCHW
     ) -> ProgramConfig:
-        oldest = OLDEST_OPSET if self.drawn_as(precision) is precision else PER_CHANNEL_OPSET
-        precision = self.drawn_as(precision)
-        candidates = dict.fromkeys(max(opset, oldest) for opset in self.schemas)
-        opsets = [
-            opset
-            for opset in candidates
-            if (schema := schema_of(self.op, opset))
-            and self._dtypes_at(schema, as_dtype(precision))
-        ]
-        if not opsets:
-            allowed = ", ".join(map(str, self.precisions))
-            raise UsageError(f"ONNX does not define {self.op} for {precision}, only for {allowed}.")
+        if not (opsets := self._opsets_for(precision)):
+            allowed, drawn = ", ".join(map(str, self.precisions)), self.drawn_as(precision)
+            raise UsageError(f"ONNX does not define {self.op} for {drawn}, only for {allowed}.")
         rank = 4 if layout in CHANNEL_LAYOUTS + IMAGE_LAYOUTS else None
         choices = Choices(draw)
         opset = choices.one_of(choices.claims.nearest_opsets(opsets))
-        schema = schema_of(self.op, opset)
-        if (
-            opset < max(oldest, self.since)
-            or not schema
-            or not self._dtypes_at(schema, as_dtype(precision))
-        ):
+        if not self._is_drawn_at(opset, precision):
             reject()
-        graph = GraphBuilder(draw, precision, opset, prefer_rank=rank)
+        graph = GraphBuilder(draw, self.drawn_as(precision), opset, prefer_rank=rank)
         return graph.program(self.apply(graph))
+
+    def has_opset_within(self, claims: Claims, precision: PrecisionType) -> bool:
+        """Not if they all come before its first version for that type, or after its last."""
+        nearest = claims.nearest_opsets(self._opsets_for(precision))
+        return not nearest or any(self._is_drawn_at(opset, precision) for opset in nearest)
+
+    def _opsets_for(self, precision: PrecisionType) -> list[int]:
+        candidates = dict.fromkeys(max(opset, self._oldest(precision)) for opset in self.schemas)
+        return [opset for opset in candidates if self._is_defined_at(opset, precision)]
+
+    def _oldest(self, precision: PrecisionType) -> int:
+        return OLDEST_OPSET if self.drawn_as(precision) is precision else PER_CHANNEL_OPSET
+
+    def _is_defined_at(self, opset: int, precision: PrecisionType) -> bool:
+        schema = schema_of(self.op, opset)
+        return bool(schema and self._dtypes_at(schema, as_dtype(self.drawn_as(precision))))
+
+    def _is_drawn_at(self, opset: int, precision: PrecisionType) -> bool:
+        is_late_enough = opset >= max(self._oldest(precision), self.since)
+        return is_late_enough and self._is_defined_at(opset, precision)
 
 
 _SPECS: dict[str, Spec] = {}

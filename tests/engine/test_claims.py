@@ -3,8 +3,8 @@ import itertools
 import pytest
 from support import case_of, device
 
-from autoscan import PrecisionType
-from autoscan.engine.claims import ClaimedSample, why_unclaimed
+from autoscan import Place, PrecisionType
+from autoscan.engine.claims import ClaimedSample, why_operator_is_unclaimed, why_unclaimed
 from autoscan.errors import UsageError
 from autoscan.generate.graphs import GraphOptions, draw_graph
 from autoscan.generate.novelty import random_programs
@@ -33,6 +33,17 @@ EXPAND = "g (float[2] x, int64[2] s) => (float[N,M] y) { y = Expand(x, s) }"
 def test_every_tensor_counts_even_if_its_shape_depends_on_data(claims, shape, reason):
     found = why_unclaimed(claims, *case_of(EXPAND, s=shape))
     assert (found and found.partition(": ")[2]) == reason
+
+
+@pytest.mark.parametrize(
+    ("op", "precision", "is_claimed"),
+    [("Upsample", "fp32", False), ("Conv", "bf16", False), ("Conv", "fp32", True)],
+)
+def test_an_operator_may_have_no_version_in_the_claimed_opsets(op, precision, is_claimed):
+    place = Place.parse(f"host-{precision}-nchw-t1")
+    assert (
+        why_operator_is_unclaimed(Claims(opsets=(17, 20)), spec_of(op), place) is None
+    ) == is_claimed
 
 
 @pytest.mark.parametrize("op", ["Add", "Cast", "ReduceSum", "Conv", "graphs"])

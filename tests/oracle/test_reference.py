@@ -217,3 +217,7 @@ def test_a_right_backend_is_not_blamed(name, verdict, engine):
 def test_only_a_size_that_rounding_decides_is_disputed(scale, is_open):
     expectation = expect("y = Resize(x, , s)", x=normal(10), s=floats(scale))
     assert ("makes 6 or 7" in (expectation.disputed or "")) == is_open
+
+
+def test_a_scale_of_zero_is_not_to_be_run():
+    assert expect("y = Resize(x, , s)", x=floats(1, 2), s=floats(0)).undefined

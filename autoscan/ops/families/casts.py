@@ -15,6 +15,7 @@ from autoscan.ops.elementwise import (
     every_magnitude,
     rare_dtypes,
 )
+from autoscan.ops.graph import DoesNotFit
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.programs.data import Shape, Values
 from autoscan.values import Array, is_float
@@ -121,7 +122,9 @@ def bit_cast(node: NodeBuilder) -> None:
     source = drawn_dtype(node)
     allowed = node.schema.outputs[0].dtypes
     alike = [dtype for dtype in allowed if dtype.kind != "c" and _bits(dtype) == _bits(source)]
-    target = node.set("to", node.draw.one_of(alike if node.is_free else _ordinary(alike)))
+    if not (targets := alike if node.is_free else _ordinary(alike)):
+        raise DoesNotFit(f"no ordinary type has the width of {source}")
+    target = node.set("to", node.draw.one_of(targets))
     if target.kind == "b" and source.kind != "b":
         values = Values(low=0, high=1) if source.kind in "iu" else Values(fill="zeros")
     else:
