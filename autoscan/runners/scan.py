@@ -300,7 +300,7 @@ class Scan:
     def _may_ask(self, candidate: Candidate, feature: Feature) -> bool:
         """A setting that has not mattered so far is asked about ever more seldom."""
         self._questions[feature] += 1
-        return candidate.has_asked(feature) or self._questions[feature].bit_count() <= 2
+        return candidate.has_asked(feature) or self._questions[feature].bit_count() == 1
 
     def _report(self, candidate: Candidate, checks: list[Check]) -> None:
         chosen, check, settings = candidate.chosen, checks[-1], self.settings

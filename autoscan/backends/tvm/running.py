@@ -28,12 +28,15 @@ def poison_for(dtype: str) -> int:
 def poison_allocations() -> None:
     """From now on, the VM of this process fills each tensor that it hands to a kernel."""
     allocate = tvm.get_global_func("vm.builtin.alloc_tensor")
-    fill = tvm.get_global_func("runtime.TVMTensorCopyFromBytes")
+    fill, cpu = tvm.get_global_func("runtime.TVMTensorCopyFromBytes"), tvm.cpu()
 
     def allocate_poisoned(*arguments: Any) -> Any:
         tensor = allocate(*arguments)
         dtype = tensor.dtype
-        if size := (math.prod(tensor.shape) * dtype.bits + 7) // 8:
+        size = (math.prod(tensor.shape) * dtype.bits + 7) // 8
+        if size and tensor.device == cpu:
+            ctypes.memset(tensor.data_ptr(), poison_for(dtype), size)
+        elif size:
             poison = np.full(size, poison_for(dtype), np.uint8)
             fill(tensor, poison.ctypes.data_as(ctypes.c_void_p), size)
         return tensor
