@@ -4,21 +4,24 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from autoscan.accept.conditions import narrowest_condition
-from autoscan.accept.entries import gap_keys, issue_keys, reproducers
+from autoscan.accept.entries import STRAY_MEMORY, gap_keys, issue_keys, reproducers
 from autoscan.accept.experiments import Experiments, Observation, cropped
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.engine.core import Engine
+from autoscan.engine.repeats import ANOTHER_WRONG
 from autoscan.findings.checks import GAPS, Check, Verdict
+from autoscan.findings.error_limits import DEFAULT_LIMITS
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.labels import Severity
 from autoscan.findings.predicates import NodeView
 from autoscan.places import Place
 from autoscan.programs.custom import find_custom
+from autoscan.programs.dataflow import is_random
 from autoscan.triage.canonicalize import canonical_form
 from autoscan.triage.pipeline import PATIENCE_SECONDS
 from autoscan.triage.reduce_nodes import fewest_nodes
@@ -163,12 +166,13 @@ class Acceptor:
         engine, own = self.engine, alike[0]
         # No spec vouches for a variant, so none becomes the reproducer.
         drawn = sorted((each for each in alike if each.is_drawn), key=lambda each: each.size)[:1]
+        faces = STRAY_MEMORY if _reads_stray_memory(engine, own.check) else {}
         smaller = [each.check for each in drawn if own.size > max(each.size, _SMALL)]
         for check in (*smaller, own.check, *(each.check for each in drawn), whole):
             if not all(isinstance(value, np.ndarray) for value in check.inputs.values()):
                 continue  # a reproducer's inputs are tensors
             for form in _plainest_first(engine, check):
-                keys = issue_keys(form, op, when, alike, str(engine.pool.info(form.place)))
+                keys = issue_keys(form, op, when, alike, str(engine.pool.info(form.place))) | faces
                 for reproducer in reproducers(form):
                     if self._is_checked(entry := Entry.of("issue", keys | reproducer), form.place):
                         return entry
@@ -186,6 +190,15 @@ class Acceptor:
             return Severity.of_verdict(check.verdict)
         plain = canonical_form(self.engine, check, math.inf)
         return severity_of(plain, Signature.of(plain, ""))
+
+
+def _reads_stray_memory(engine: Engine, check: Check) -> bool:
+    """As far as a result tells: it is wrong in another way each time, and far out of range."""
+    wrong = Observation(check).wrong
+    if not wrong or any(map(is_random, check.case.model.graph.node)):
+        return False
+    is_wild = not DEFAULT_LIMITS.admit(wrong, None).all()
+    return is_wild and ANOTHER_WRONG in engine.with_variation(replace(check, varies="")).varies
 
 
 def _plainest_first(engine: Engine, check: Check) -> Iterator[Check]:

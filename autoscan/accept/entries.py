@@ -26,6 +26,13 @@ _MARGIN = 4  # over the largest error seen, since other data will show a larger 
 # The first that describes what is left, from the narrowest on.
 _KINDS_OF_VALUE = (0, "largest", "operand", "in_range", "huge", "any")
 _SMALL_ERROR = 0.02
+# All the ways in which such a bug may show in the next run.
+STRAY_MEMORY: dict[str, Any] = {
+    "kind": ["mismatch", "crash"],
+    "symptoms": ["value", "special", "shape"],
+    "wrong_values": ["any"],
+    "max_error": 0,
+}
 
 
 def gap_keys(check: Check, op: str, when: str, alike: Sequence[Observation]) -> dict[str, Any]:

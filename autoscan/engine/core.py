@@ -14,7 +14,13 @@ from autoscan.engine.backend_names import known_issues_of
 from autoscan.engine.claims import why_unclaimed
 from autoscan.engine.execution import Execution, Job, execute, execute_together, repeated
 from autoscan.engine.known_issues import IssueMatcher
-from autoscan.engine.repeats import VARIES, repeats_alone, repeats_in_a_scan, worst_run
+from autoscan.engine.repeats import (
+    ANOTHER_WRONG,
+    VARIES,
+    repeats_alone,
+    repeats_in_a_scan,
+    worst_run,
+)
 from autoscan.engine.result import Result
 from autoscan.engine.rewrites import RewriteJudge
 from autoscan.engine.second_reference import SecondReference
@@ -23,7 +29,6 @@ from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.known import Issue, KnownIssues
 from autoscan.generate.cache import expectations_of, users_code
-from autoscan.generate.recent import RecentTrials
 from autoscan.generate.trials import Trial
 from autoscan.oracle import Limits
 from autoscan.places import Config, Place
@@ -43,7 +48,6 @@ class Engine:
         self.timed = timed
         self.pool = Pool(config, timed=timed)
         self.matcher = IssueMatcher(lambda: self.known, config, self.pool, self.judge)
-        self.recent = RecentTrials()
         self._repeats, self._is_batch_damaged = True, False
         self.second_reference = SecondReference(lambda: self.known)
         if config.known_issue_files:
@@ -211,7 +215,7 @@ class Engine:
         for run in (run for run in runs if isinstance(run, Run)):
             other = self.judge(case, place, inputs, replace(first, run=run, later=()))
             if first_line(other.message) != first_line(check.message):  # the rest are remarks
-                how = "another wrong" if other.failed else "the right"
+                how = ANOTHER_WRONG if other.failed else "the right"
                 return replace(check, varies=f"{VARIES}the same inputs also gave {how} result.")
         return check
 

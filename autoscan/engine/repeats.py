@@ -20,7 +20,7 @@ _MB = 1 << 20
 _ALONE, _ALONE_ON_THREADS = (6, 64 * _MB), (30, 512 * _MB)
 _IN_A_SCAN_ON_THREADS, _REPEATED_DATA_SETS = (3, 16 * _MB), 3
 _EMULATED_FEWER_RUNS, _EMULATED_FEWER_BYTES = 3, 64
-VARIES = "It varies between runs: "
+VARIES, ANOTHER_WRONG = "It varies between runs: ", "another wrong"
 
 
 def repeats_alone(pool: Pool, case: Case, place: Place, inputs: Feeds) -> Repeats:

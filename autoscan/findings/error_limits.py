@@ -209,7 +209,8 @@ def _wrong_tensors(check: Check) -> Iterator[tuple[str, Array, Array, Array]]:
 
 def _joined(arrays: list[Array]) -> Array:
     numbers = (np.abs(array) if array.dtype.kind == "c" else array for array in arrays)
-    return np.concatenate([np.zeros(0), *(real(array).reshape(-1) for array in numbers)])
+    with np.errstate(invalid="ignore"):  # stray memory may hold a signalling NaN
+        return np.concatenate([np.zeros(0), *(real(array).reshape(-1) for array in numbers)])
 
 
 def _is_largest(got: Array) -> Array:

@@ -22,6 +22,7 @@ Sample = Callable[[Draw, int], Instance]  # from the draw function, and the seed
 _CANDIDATES, _FIRST_CANDIDATES = 3, 12
 _PATIENCE = 400  # draws in a row that bring nothing new, before the strategy counts as used up
 _MAX_PAIRED_FEATURES = 24
+_SATURATED_AFTER = 50  # programs in a row without a new feature or pair: rivals no longer pay
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Novelty:
     def __init__(self, seen: Mapping[str, int] | None, recent: Iterable[frozenset[str]]) -> None:
         self.counts: Counter[str] = Counter(seen)
         self._pairs: set[int] = set().union(*map(_pairs, recent))
+        self._barren = 0
 
     def of(self, chosen: Chosen) -> float:
         # Shares, not sums: the program with the most oddities is the likeliest to be refused.
@@ -57,8 +59,14 @@ class Novelty:
         return rarity / len(chosen.labels) + len(pairs - self._pairs) / (1 + len(pairs))
 
     def add(self, chosen: Chosen) -> None:
+        known = len(self.counts) + len(self._pairs)
         self.counts.update(chosen.labels)
         self._pairs |= _pairs(chosen.labels)
+        self._barren = 0 if len(self.counts) + len(self._pairs) > known else self._barren + 1
+
+    @property
+    def is_saturated(self) -> bool:
+        return self._barren >= _SATURATED_AFTER
 
 
 def seed_from(*parts: object) -> int:
@@ -103,11 +111,13 @@ def chosen_programs(
         return None
 
     while True:
-        count = (1 if scarce.is_scarce else among) if novelty.counts else _FIRST_CANDIDATES
+        rivals = 1 if scarce.is_scarce or novelty.is_saturated else among
+        count = rivals if novelty.counts else _FIRST_CANDIDATES
         candidates = list(itertools.islice(iter(candidate, None), count))
         if not candidates:
             return
-        best = max(candidates, key=novelty.of if novelty.counts else _is_ordinary)
+        key = novelty.of if novelty.counts else _is_ordinary
+        best = max(candidates, key=key) if count > 1 else candidates[0]
         taken.add(hash(repr(best.choices)))
         novelty.add(best)
         yield best

@@ -244,12 +244,8 @@ class Scan:
 
     def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
         recipe = self.subject.recipe
-        if thorough:
-            trial = replace(recipe, data_sets=THOROUGH_DATA_SETS).trial(instance)
-        elif self.subject.plan:  # no other item has the same programs
-            trial = recipe.trial(instance)
-        else:
-            trial = self.engine.recent.trial(recipe, instance)
+        recipe = replace(recipe, data_sets=THOROUGH_DATA_SETS) if thorough else recipe
+        trial = recipe.trial(instance)
         return replace(trial, case=self.subject.complete(trial.case, instance.program))
 
     def _checks(self, trial: Trial) -> list[Check]:

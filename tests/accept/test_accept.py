@@ -48,6 +48,13 @@ def test_an_issue_covers_only_the_sizes_and_values_that_were_seen_to_fail(engine
     assert [check(engine, size).verdict for size in (8, 30)] == ["match", "known"]
 
 
+@pytest.mark.parametrize(("fault", "kind"), [("stray", ["mismatch", "crash"]), ("777", "mismatch")])
+def test_a_result_that_is_wild_and_varies_may_crash_next_time(engine_with, fault, kind):
+    engine = engine_with(device("d", fault, extra="max_elements = 16", min_size=9))
+    ((issue,),) = (entry["issue"] for entry in accepted(engine, 10))
+    assert issue["kind"] == kind
+
+
 def test_an_operator_that_never_works_is_one_gap(engine_with):
     engine = engine_with(device("d", "unsupported", extra="gaps = []", min_size=0))
     gap = {"title": "It lacks Neg", "backend": "nnadapter.d", "ops": ["Neg"]}
