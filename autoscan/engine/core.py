@@ -104,8 +104,7 @@ class Engine:
         with self.repeating(True):  # a race's reproducer may need many runs
             check = self.matcher.with_issues_applied(check)
         issues = (issue for issue in self.known.issues if issue.id in check.known)
-        may_crash = any(Verdict.CRASH in issue.kinds for issue in issues)
-        if check.known and (may_crash or check.symptom == "shape"):
+        if check.known and (check.symptom == "shape" or any(i.may_overrun for i in issues)):
             self.pool.restart(check.place)  # it may have damaged the heap, and so a later program
             self._is_batch_damaged = True
         return check

@@ -27,6 +27,7 @@ from autoscan.programs.schemas import operator_names, require_operator
 from autoscan.values import Feeds
 
 FORMAT = 1
+_WILD_ERROR = 1e6
 PACKAGED = Path(__file__).with_name("recorded")
 _Label = TypeVar("_Label", bound=enum.StrEnum)
 
@@ -103,6 +104,13 @@ class Issue(Rule):
         notes = [self.standing.phrase] if self.standing and self.standing.rank else []
         notes += [f"same cause as {self.root}"] * bool(self.root)
         return f"{self.title} ({'; '.join(notes)})" if notes else self.title
+
+    @property
+    def may_overrun(self) -> bool:
+        """It crashes, or gives values that no computation on its data would."""
+        limits = self.limits or DEFAULT_LIMITS
+        is_wild = limits.max_error > _WILD_ERROR or {"any", "huge"} & {*limits.wrong_values}
+        return Verdict.CRASH in self.kinds or bool(is_wild)
 
     def covers_backend(self, name: str, version: str, place: Place) -> bool:
         return not self.withdrawn and super().covers_backend(name, version, place)
