@@ -21,7 +21,6 @@ from autoscan.findings.labels import Severity
 from autoscan.findings.predicates import NodeView
 from autoscan.places import Place
 from autoscan.programs.custom import find_custom
-from autoscan.programs.dataflow import is_random
 from autoscan.triage.canonicalize import canonical_form
 from autoscan.triage.pipeline import PATIENCE_SECONDS
 from autoscan.triage.reduce_nodes import fewest_nodes
@@ -166,7 +165,7 @@ class Acceptor:
         engine, own = self.engine, alike[0]
         # No spec vouches for a variant, so none becomes the reproducer.
         drawn = sorted((each for each in alike if each.is_drawn), key=lambda each: each.size)[:1]
-        faces = STRAY_MEMORY if _reads_stray_memory(engine, own.check) else {}
+        faces = STRAY_MEMORY if _reads_stray_memory(engine, own) else {}
         smaller = [each.check for each in drawn if own.size > max(each.size, _SMALL)]
         for check in (*smaller, own.check, *(each.check for each in drawn), whole):
             if not all(isinstance(value, np.ndarray) for value in check.inputs.values()):
@@ -192,10 +191,10 @@ class Acceptor:
         return severity_of(plain, Signature.of(plain, ""))
 
 
-def _reads_stray_memory(engine: Engine, check: Check) -> bool:
+def _reads_stray_memory(engine: Engine, failure: Observation) -> bool:
     """As far as a result tells: it is wrong in another way each time, and far out of range."""
-    wrong = Observation(check).wrong
-    if not wrong or any(map(is_random, check.case.model.graph.node)):
+    check, wrong = failure.check, failure.wrong
+    if not wrong or failure.is_by_chance:
         return False
     is_wild = not DEFAULT_LIMITS.admit(wrong, None).all()
     return is_wild and ANOTHER_WRONG in engine.with_variation(replace(check, varies="")).varies

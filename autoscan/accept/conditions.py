@@ -4,6 +4,7 @@ It is learnt as FOIL learns a rule: terms are added one at a time, each the most
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from autoscan.values import Array
 
 # A variant shows what this failure needs. Another program that fails alike may have its own cause.
 _VARIANT_WEIGHT = 3.0
+_SURE_SAMPLE = 2  # times the size of one that failed
+_OF_THE_DATA = re.compile("size|shape|largest|smallest|has_|constant")
 _GUARDED, _RAISED = object(), object()
 Row = tuple[Observation, NodeView]
 
@@ -42,9 +45,14 @@ def narrowest_condition(
         if each is not failure and (each.passes or each.outcome == failure.outcome):
             nodes = each.nodes(node.op)
             rows += [(each, other) for other in nodes if each.passes or len(nodes) == 1]
+    measures = measures_of(node)
+    if failure.is_by_chance:  # a small sample passes whatever its distribution, and others by luck
+        least = _SURE_SAMPLE * node.outputs[0].size
+        rows = [row for row in rows if not row[0].passes or row[1].outputs[0].size >= least]
+        measures = [measure for measure in measures if not _OF_THE_DATA.search(measure.text)]
     passes = np.array([each.passes for each, _ in rows])
     fails = ~passes * np.array([_VARIANT_WEIGHT if each in variants else 1.0 for each, _ in rows])
-    terms = [term for measure in measures_of(node) for term in _terms(measure, rows, ~passes)]
+    terms = [term for measure in measures for term in _terms(measure, rows, ~passes)]
     chosen = []
     if len(failure.view.nodes) > 1 and passes.any():
         beside = [Measure(text) for text in neighbours_of(node)]
@@ -66,6 +74,8 @@ def narrowest_condition(
     parts = [part for term in chosen for part in term.parts]
     if not parts and (is_known_to_work or passes.any()):
         parts = _range_seen(rows, passes)
+        if failure.is_by_chance:
+            parts = [f"outputs[0].size >= {math.ceil(node.outputs[0].size / _SURE_SAMPLE**2)}"]
     return " and ".join(dict.fromkeys(parts))
 
 

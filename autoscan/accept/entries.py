@@ -91,6 +91,8 @@ def _error_limits(alike: Sequence[Observation]) -> dict[str, Any]:
     wrongs = [each.wrong for each in alike if each.wrong and each.wrong.got.size]
     if not wrongs:
         return {}
+    if alike[0].is_by_chance:  # it is wrong as a whole, and its next values are others
+        return {"wrong_values": ["any"]}
     got = np.concatenate([wrong.got for wrong in wrongs])
     values: list[Any] = [math.nan] * bool(np.isnan(got).any())
     values += [math.inf] * bool(np.isinf(got).any())

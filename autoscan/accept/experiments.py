@@ -84,6 +84,12 @@ class Observation:
     def is_slight(self) -> bool:
         return self.check.symptom == "value" and 0 < self.error < _SLIGHT
 
+    @property
+    def is_by_chance(self) -> bool:
+        """Its result is random, and was held to a distribution."""
+        expected = self.check.expectation.expected if self.check.expectation else ()
+        return self.check.symptom == "value" and any(getattr(e, "law", None) for e in expected)
+
     @cached_property
     def outcome(self) -> tuple[Verdict, str, bool]:
         """Equal for those that fail alike."""

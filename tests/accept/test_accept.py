@@ -55,6 +55,17 @@ def test_a_result_that_is_wild_and_varies_may_crash_next_time(engine_with, fault
     assert issue["kind"] == kind
 
 
+def test_a_biased_generator_is_not_described_by_the_sizes_that_passed_by_luck(engine_with):
+    engine = engine_with(device("d", "biased", extra="max_elements = 4000"))
+    graph = "g (float[{0}] x) => (float[{0}] y) {{ y = RandomNormalLike(x) }}"
+    case, inputs = case_of(graph.format(3000))
+    acceptor = Acceptor(engine, AcceptedFile(engine.config.accepted_file))
+    acceptor.accept(engine.check(case, PLACE, inputs))
+    for size in (1000, 3999):
+        case, inputs = case_of(graph.format(size))
+        assert engine.check(case, PLACE, inputs).verdict == "known"
+
+
 def test_an_operator_that_never_works_is_one_gap(engine_with):
     engine = engine_with(device("d", "unsupported", extra="gaps = []", min_size=0))
     gap = {"title": "It lacks Neg", "backend": "nnadapter.d", "ops": ["Neg"]}

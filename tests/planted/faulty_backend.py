@@ -68,6 +68,7 @@ def overrun(y, damage=[]):  # noqa: B006
 
 FAULTS = {
     "overrun": overrun,
+    "biased": lambda y: y + np.float32(0.5),
     "stray": lambda y: y + 1000 + time.monotonic_ns() % 99991,
     "dying": hang_while_dying,
     "none": lambda y: y,
