@@ -19,6 +19,7 @@ from autoscan.values import Array
 # A variant shows what this failure needs. Another program that fails alike may have its own cause.
 _VARIANT_WEIGHT = 3.0
 _SURE_SAMPLE = 2  # times the size of one that failed
+_TELLING_SAMPLE = 64  # a smaller one fails only for a gross error
 _OF_THE_DATA = re.compile("size|shape|largest|smallest|has_|constant")
 _GUARDED, _RAISED = object(), object()
 Row = tuple[Observation, NodeView]
@@ -75,7 +76,7 @@ def narrowest_condition(
     if not parts and (is_known_to_work or passes.any()):
         parts = _range_seen(rows, passes)
         if failure.is_by_chance:
-            parts = [f"outputs[0].size >= {math.ceil(node.outputs[0].size / _SURE_SAMPLE**2)}"]
+            parts = [f"outputs[0].size >= {min(node.outputs[0].size, _TELLING_SAMPLE)}"]
     return " and ".join(dict.fromkeys(parts))
 
 

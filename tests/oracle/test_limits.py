@@ -27,7 +27,9 @@ with Engine(load_config("places.toml")) as engine:
         case, inputs = case_of(graph, **values)
         check = engine.check(case, Place.parse(f"nnadapter.{table}-fp32-nchw-t1"), inputs)
         found[name] = check.verdict, check.message, check.outputs is not None
-print(json.dumps([found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10]))
+# ru_maxrss would begin at the size of the process that started this one.
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(json.dumps([found, int(peak.split()[1]) >> 10]))
 """
 LOOP = """g (float[1] x, int64 n, bool c) => (float[1] y) {{
     y = Loop<body = b (int64 i, bool go, float[1] s) => (bool on, float[1] t) {{
