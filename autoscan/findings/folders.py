@@ -89,11 +89,8 @@ def write_data(folder: Path, check: Check, table: Table) -> None:
     model = check.case.model
     data = folder / DATA_SET
     data.mkdir(parents=True)
-    (folder / "model.onnx").write_bytes(
-        with_output_ranks(
-            check.case.model, [check.expectation.outputs if check.expectation else []]
-        ).SerializeToString()
-    )
+    results = [check.expectation.outputs] if check.expectation else []
+    (folder / "model.onnx").write_bytes(with_output_ranks(model, results).SerializeToString())
     if check.rewritten is not None:
         (folder / "rewritten.onnx").write_bytes(check.rewritten.SerializeToString())
     write_values(data, "input", {i.name: check.inputs[i.name] for i in runtime_inputs(model)})
