@@ -24,6 +24,7 @@ from autoscan.generate.features import (
 from autoscan.generate.trials import Trial
 from autoscan.ops import Spec, find_spec
 from autoscan.oracle import Expectation, Reference, compare
+from autoscan.oracle.budget import Limits
 from autoscan.oracle.functions import inlined
 from autoscan.programs.config import OpConfig, ProgramConfig
 from autoscan.programs.domains import operator_of
@@ -35,6 +36,7 @@ from autoscan.values import Feeds, is_float
 MAX_NODES = 4  # in a larger graph, each question would cost more than the check
 _MOST_DATA_SETS = 4  # a build with dynamic shapes has a hundred
 _DRAWS_FOR_OPTIONS, _FEW_ENTRIES = 100, 16
+_OF_VARIANTS = Limits(memory_mb=128)  # a misread shape may broadcast a large tensor to gigabytes
 FREE_TEXT = ("equation", "value_string")  # each program may have its own
 _Kind = onnx.AttributeProto
 
@@ -214,7 +216,7 @@ class Relevance:
         inputs = self._trial.data_sets[index]
         if mistake not in self._variants:
             model = inlined(self._trial.case.model)
-            self._variants[mistake] = Reference(_with(mistake, model, inputs))
+            self._variants[mistake] = Reference(_with(mistake, model, inputs), _OF_VARIANTS)
         try:
             other = self._variants[mistake].expect(inputs, bounded=False)
         except Exception:  # the reference is written for valid programs, which this need not be

@@ -1,5 +1,7 @@
 """A feature is covered only where getting it wrong would have shown."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,15 @@ def aimed(op, attrs=None, **constants):
 def test_aimed_data_lies_on_an_edge_and_on_both_sides(data, edge):
     near = data[np.abs(data - edge) < 1e-4]
     assert set(np.sign(near - edge)) == {-1, 0, 1}
+
+
+def test_a_mistake_that_would_give_a_huge_result_is_not_computed():
+    # With its sizes swapped, the shape broadcasts the column to 6000 x 6000.
+    expand = candidate("Expand", TensorConfig(shape=[6000, 1]), shape=np.array([6000, 1]))
+    (swapped,) = (feature for feature in expand.probes if "between axes" in str(feature))
+    tracemalloc.start()
+    try:
+        assert expand.matters(swapped)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
