@@ -88,6 +88,18 @@ def resize(
     return np.rint(result) if mixes and dtype.kind in "iu" else result
 
 
+@left_open("Resize", since=11)
+def shifts_an_axis_that_stays(
+    x: Array, *_: Array | None, attributes: dict[str, Any], result: Array
+) -> Array:
+    """The formula of tf_half_pixel_for_nn moves it by half a pixel. Runtimes mostly skip it."""
+    shifts = attributes["coordinate_transformation_mode"] == "tf_half_pixel_for_nn"
+    if attributes["mode"] == "nearest":
+        shifts &= attributes["nearest_mode"] in ("ceil", "round_prefer_ceil")
+    stays = any(old == new > 1 for old, new in zip(x.shape[2:], result.shape[2:], strict=True))
+    return np.full(result.shape, shifts and stays)
+
+
 def _targets(
     extents: list[int], scales: Array | None, sizes: Array | None, attributes: dict[str, Any]
 ) -> tuple[list[float], list[int]]:
