@@ -29,6 +29,7 @@ _COSTLY_SECONDS = 0.06
 _FEW_CANDIDATES, _MANY_CANDIDATES, _SCREENING_SECONDS = 2, 20, 0.06
 _TIME_WEIGHT = 0.6
 _REWARD_POWER, _UNSUPPORTED_DISCOUNT = 0.6, 10
+_MAX_REWARDS = 6  # further folders of one topic are mostly duplicates
 _MAX_RICHNESS = 150  # each of Einsum's formulas is a feature
 # Programs for fp32 have every type, so that place deserves more than its siblings.
 _PLAINEST_WEIGHT = 16
@@ -122,7 +123,7 @@ class Scheduler:
         history = self._state.histories.get((topic.name, place.id))
         if history is None:
             return 0.0
-        appetite = (1 + self._found[topic.name, place]) ** _REWARD_POWER
+        appetite = (1 + min(self._found[topic.name, place], _MAX_REWARDS)) ** _REWARD_POWER
         if history.result.checks.keys() == {"unsupported"}:
             appetite /= _UNSUPPORTED_DISCOUNT
         if topic.kind == "block":  # by time: one may have three nodes, and another sixty

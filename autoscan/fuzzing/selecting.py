@@ -11,8 +11,9 @@ from autoscan.engine.core import Engine
 from autoscan.findings.checks import Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.jobs import Job
+from autoscan.fuzzing.pairs import PairCoverage
 from autoscan.fuzzing.steering import Steering
-from autoscan.generate.novelty import Chosen, Novelty, Sample, chosen_programs
+from autoscan.generate.novelty import Chosen, Sample, chosen_programs
 from autoscan.generate.trials import Recipe
 from autoscan.programs.instance import Instance
 from autoscan.triage.features import tag_features
@@ -20,6 +21,7 @@ from autoscan.triage.signature import Signature, names_in, wording_of
 
 _MAX_ROUNDS, _ACCEPTED_SHARE, _MAX_RIVALS = 4, 0.5, 8
 _BOLD_SHARE, _STEERED_SHARE = 0.6, 0.8
+_DRAWS_FOR_A_CANDIDATE = 4  # of a single operator, whose draw costs a fifth of its screening
 
 
 class Selection:
@@ -31,6 +33,8 @@ class Selection:
         self._by_message: dict[str, list[Chosen]] = defaultdict(list)
         count, drawn, started = job.programs * job.candidates, 0, time.monotonic()
         stream = chosen_programs(sample, seed, job.seen, among=1, bold_share=_BOLD_SHARE)
+        if job.topic.kind == "operator" and job.seen:
+            stream = _best_of_each(_DRAWS_FOR_A_CANDIDATE, stream, job)
         # Where most are rejected, one round would leave none to choose from.
         while drawn < count * _MAX_ROUNDS and len(self._accepted) < count * _ACCEPTED_SHARE:
             if not (candidates := list(itertools.islice(stream, count))):
@@ -62,15 +66,15 @@ class Selection:
 
     def most_novel(self, count: int, steering: Steering) -> Iterator[Chosen]:
         """Of those that the backend accepted, mostly without known troubles."""
-        novelty = Novelty(self._job.seen, self._job.recent)
+        coverage = PairCoverage(self._job.seen, self._job.recent)
         for start in range(min(count, len(self._accepted))):
             # A topic's first program may be its only one, and the first drawn is an ordinary one.
-            rivals = self._accepted[start::count] if novelty.counts else self._accepted[:1]
-            rivals.sort(key=novelty.of, reverse=True)
+            rivals = self._accepted[start::count] if coverage.features else self._accepted[:1]
+            rivals.sort(key=coverage.gain, reverse=True)
             best = rivals[0]
             if len(rivals) > 1 and self._random.random() < _STEERED_SHARE:
                 best = next((r for r in rivals if not self._is_avoided(r.instance, steering)), best)
-            novelty.add(best)
+            coverage.add(best)
             yield best
 
     def _is_avoided(self, instance: Instance, steering: Steering) -> bool:
@@ -80,6 +84,13 @@ class Selection:
         trial = replace(self._recipe, data_sets=1).trial(instance)
         view = GraphView(trial.case.model, trial.case.reference.trace(trial.data_sets[0]))
         return steering.avoids(view, tag_features(instance.program.tags, ops))
+
+
+def _best_of_each(count: int, stream: Iterator[Chosen], job: Job) -> Iterator[Chosen]:
+    coverage = PairCoverage(job.seen, job.recent)
+    while rivals := list(itertools.islice(stream, count)):
+        coverage.add(best := max(rivals, key=coverage.gain))
+        yield best
 
 
 def _without_hangs(drawn: list[Chosen], filed: Iterable[Signature], backend: str) -> list[Chosen]:

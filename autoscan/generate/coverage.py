@@ -191,7 +191,8 @@ class Cover:
         self._is_rich = np.array([candidate.is_rich for candidate in candidates])
         self._is_left = np.ones(len(candidates), bool)
         self._asked, self._confirmed = np.zeros((2, len(number)))
-        self._costs = np.array([_cost(spec, c.chosen.instance.program) for c in candidates])
+        programs = (candidate.chosen.instance.program for candidate in candidates)
+        self._costs = np.array([spec.cost_of(each) * cost_of_size(each) for each in programs])
         # The others are welcome, but not worth a program of their own.
         self._is_essential = np.array(
             [f in only if only else not _is_incidental(f, spec) for f in self._features], bool
@@ -311,11 +312,11 @@ def _is_incidental(feature: Feature, spec: Spec) -> bool:
     return feature.is_incidental or (spec.is_elementwise and (feature.is_rank or feature.is_range))
 
 
-def _cost(spec: Spec, program: ProgramConfig) -> float:
+def cost_of_size(program: ProgramConfig) -> float:
     """Compilers unroll loops, so a few dozen elements cost far less than a few thousand."""
     sizes = (math.prod(n for n in t.shape if isinstance(n, int)) for t in program.tensors.values())
     largest = max(sizes, default=1)
-    return spec.cost_of(program) * (1 + max(math.log2(max(largest, 1) / _CHEAP_ELEMENTS), 0) / 8)
+    return 1 + max(math.log2(max(largest, 1) / _CHEAP_ELEMENTS), 0) / 8
 
 
 def _pair_worth(features: Sequence[Feature], is_essential: Array) -> Array:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
@@ -42,14 +42,11 @@ class Chosen:
 
 
 class Novelty:
-    """How much a program would add to the earlier ones.
+    """How much a program would add to the earlier ones. `seen` counts their features."""
 
-    `seen` counts their features, and `recent` holds those of each of the last, for the pairs.
-    """
-
-    def __init__(self, seen: Mapping[str, int] | None, recent: Iterable[frozenset[str]]) -> None:
+    def __init__(self, seen: Mapping[str, int] | None) -> None:
         self.counts: Counter[str] = Counter(seen)
-        self._pairs: set[int] = set().union(*map(_pairs, recent))
+        self._pairs: set[int] = set()
         self._barren = 0
 
     def of(self, chosen: Chosen) -> float:
@@ -95,7 +92,7 @@ def chosen_programs(
     """
     random = Random(seed)
     taken: set[int] = set()
-    novelty = Novelty(seen, recent=())
+    novelty = Novelty(seen)
     scarce = ScarceDraws(random)
 
     def candidate() -> Chosen | None:

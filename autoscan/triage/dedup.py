@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from autoscan.findings.checks import Check
+from autoscan.findings.checks import Check, Verdict
 from autoscan.triage.signature import Signature, symptom_of
 
 
@@ -16,6 +16,13 @@ class Seen:
 
     def __len__(self) -> int:
         return len(self.signatures)
+
+    def has_mismatch_in(self, ops: set[str], backend: str) -> bool:
+        """In these operators, or in some of them."""
+        return any(
+            (old.backend, old.verdict) == (backend, Verdict.MISMATCH) and old.ops <= ops
+            for old in self.signatures
+        )
 
     def explanation(self, new: Signature) -> Signature | None:
         """The earlier failure that has the same cause, if there is one."""

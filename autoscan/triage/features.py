@@ -21,6 +21,8 @@ from autoscan.values import Feeds
 EMPTY, RARE_TYPE, SYMBOLIC = "an empty tensor", "a rare type", "a symbolic size"
 SPECIAL_VALUES = NAN, INFINITY, NEGATIVE_ZERO = "NaN", "infinity", "-0"
 LARGE, PLAIN_OPSET = 60, 21
+# Backends have separate code for these.
+_RARE_KINDS = {"an 8-bit float": "float8", "under 8 bits": "u?int[24]$|float[46]_"}
 _RISKY = (EMPTY, RARE_TYPE, SYMBOLIC, "not float32", CONSTANT, AT_RUN_TIME, "= []")
 _SIZED_TYPES = {dtype.name for dtype in ORDINARY_DTYPES} - {"bool", "object"}
 _DETAILS = {"> 1", "< 0", "a long axis", "unsigned", *_SIZED_TYPES}
@@ -46,6 +48,12 @@ def risky_features(model: onnx.ModelProto, inputs: Feeds) -> Features:
     """Those that are likeliest to bring bugs of their own into a program."""
     features = unusual_features(GraphView(model, leaves_of(model, inputs)))
     return frozenset(feature for feature in features if feature.value in _RISKY)
+
+
+def setting_features(model: onnx.ModelProto, inputs: Feeds) -> Features:
+    """Those of attributes, operands and versions, and none of the data."""
+    features = unusual_features(GraphView(model, leaves_of(model, inputs)))
+    return frozenset(feature for feature in features if feature.aspect)
 
 
 def tag_features(tags: Iterable[str], ops: Sequence[str]) -> Features:
@@ -119,6 +127,7 @@ def _of_data(tensor: TensorView) -> Iterator[str]:
     dtype = tensor.data.dtype
     if dtype not in ORDINARY_DTYPES:
         yield RARE_TYPE
+        yield from (kind for kind, pattern in _RARE_KINDS.items() if re.match(pattern, dtype.name))
     elif dtype != np.float32:
         yield "not float32"
         yield tensor.dtype

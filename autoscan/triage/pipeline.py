@@ -10,6 +10,7 @@ from typing import overload
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.labels import Severity
+from autoscan.generate.features import Features
 from autoscan.generate.novelty import Chosen
 from autoscan.programs.models import operators_in
 from autoscan.triage.canonicalize import canonical_form
@@ -90,6 +91,13 @@ def triage(
                 return fewest_nodes(engine, small, budget.end_of(budget.nodes), say)
             return canonical_form(engine, small, budget.end_of(budget.canonical))
 
+    def needs_beside_others(small: Check) -> Features | None:
+        """All wrong values look alike, so where an operator has several bugs, shrinking slips."""
+        ops = set(operators_in(small.case.model))
+        if small.verdict is Verdict.MISMATCH and seen.has_mismatch_in(ops, backend):
+            return Signature.of(canonical(small), backend).features
+        return None
+
     # Most repeats show at once, and the others before the costly steps.
     forms = (lambda: check, lambda: cut(check), lambda: canonical(cut(check)))
     with engine.repeating(bool(check.varies)):
@@ -106,8 +114,9 @@ def triage(
         if shrunk:
             whole, first, check = check, chosen, cut(check)
             if draws and budget.draws and not is_a_race:
+                needed = needs_beside_others(check)
                 end = budget.end_of(budget.draws)
-                smaller, drawn = shrink_draws(engine, whole, draws, seen, end)
+                smaller, drawn = shrink_draws(engine, whole, draws, seen, end, needed)
                 if _is_within(cut(drawn), check):
                     chosen, check = smaller, cut(drawn)
             if budget.values and not is_a_race:

@@ -9,11 +9,13 @@ from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Check
 from autoscan.generate import drawing
+from autoscan.generate.features import Features
 from autoscan.generate.novelty import Chosen, Sample
 from autoscan.generate.trials import Trial
 from autoscan.programs.instance import Instance
+from autoscan.programs.models import operators_in
 from autoscan.triage.dedup import Seen
-from autoscan.triage.features import risky_features
+from autoscan.triage.features import risky_features, setting_features, tag_features
 from autoscan.triage.signature import fails_alike
 
 # A smaller shape has other data, so shrinking tries more of it before giving up on one.
@@ -35,9 +37,17 @@ def stored_draws(chosen: Chosen) -> bytes:
 
 
 def shrink_draws(
-    engine: Engine, check: Check, draws: Draws, seen: Seen, deadline: float
+    engine: Engine,
+    check: Check,
+    draws: Draws,
+    seen: Seen,
+    deadline: float,
+    needed: Features | None = None,
 ) -> tuple[Chosen, Check]:
-    """It must not drift to another cause: other operators, risky features, or one in `seen`."""
+    """It must not drift to another cause: other operators, risky features, or one in `seen`.
+
+    With `needed`, it keeps those of its settings, and gains no setting and no tag.
+    """
     chosen, place = draws.chosen, check.place
     if not chosen.choices:
         return chosen, check
@@ -46,8 +56,14 @@ def shrink_draws(
     is_early, backend = engine.fails_screening(check.case, place), engine.pool.info(place).name
     outcomes: dict[str, Check | None] = {}
 
+    first = draws.trial(chosen.instance)
+    most = _traits(first, chosen.instance.program.tags) if first else frozenset()
+    least = most & (needed or frozenset())
+
     def run(trial: Trial, tags: tuple[str, ...]) -> Check | None:
         if not risky_features(trial.case.model, trial.data_sets[0]) <= risks:
+            return None
+        if needed is not None and not least <= _traits(trial, tags) <= most:
             return None
         if is_early and not engine.fails_screening(trial.case, place):
             return None
@@ -64,7 +80,7 @@ def shrink_draws(
             return None
         return outcomes[trial.digest] if trial else None
 
-    if first := draws.trial(chosen.instance):
+    if first:
         outcomes[first.digest] = check
     seed = chosen.instance.seed
     best = drawing.shrink(
@@ -73,3 +89,8 @@ def shrink_draws(
     if best and (smaller := outcome(best.value)):
         return Chosen.of(best), smaller
     return chosen, check
+
+
+def _traits(trial: Trial, tags: tuple[str, ...]) -> Features:
+    model = trial.case.model
+    return setting_features(model, trial.data_sets[0]) | tag_features(tags, operators_in(model))
