@@ -106,6 +106,13 @@ def test_a_masked_element_must_be_possible(body, inputs, at, possible, impossibl
         assert is_wrong == any(value is each for each in impossible), value
 
 
+@pytest.mark.parametrize(("width", "is_open"), [(3, True), (6, False)])
+def test_whether_tf_half_pixel_shifts_an_axis_that_keeps_its_size_is_open(width, is_open):
+    body = 'y = Resize<mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">'
+    inputs = {"x": floats([[0, 0, -1]]), "e": floats(), "n": np.array([1, 1, width])}
+    assert expect(f"{body}(x, e, e, n)", opset=11, **inputs).masks[0].all() == is_open
+
+
 def test_a_nan_that_meets_no_number_in_a_scatter_must_stay():
     inputs = {"x": floats(NAN, NAN, 1), "i": np.array([0]), "u": floats(NAN)}
     expectation = expect('y = ScatterElements<reduction="max">(x, i, u)', **inputs)
