@@ -113,6 +113,14 @@ def test_whether_tf_half_pixel_shifts_an_axis_that_keeps_its_size_is_open(width,
     assert expect(f"{body}(x, e, e, n)", opset=11, **inputs).masks[0].all() == is_open
 
 
+def test_an_unsigned_resize_may_saturate_where_it_would_round_to_minus_one():
+    inputs = {"x": np.uint32([[[0, 0, 7, 7]]]), "n": np.array([1, 1, 8])}
+    expectation = expect('y = Resize<mode="cubic">(x, , , n)', **inputs)
+    saturated = np.uint32([[[0, 0, 0, 2, 5, 8, 7, 7]]])  # the third is -0.74
+    assert compare(expectation, [saturated]).verdict != "mismatch"
+    assert compare(expectation, [saturated + 3]).verdict == "mismatch"
+
+
 def test_a_nan_that_meets_no_number_in_a_scatter_must_stay():
     inputs = {"x": floats(NAN, NAN, 1), "i": np.array([0]), "u": floats(NAN)}
     expectation = expect('y = ScatterElements<reduction="max">(x, i, u)', **inputs)

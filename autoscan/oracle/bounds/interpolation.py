@@ -43,7 +43,7 @@ def interpolated(call: Call) -> Estimate | list[Datum]:
     if not call.is_real:
         # Nothing says how the result is rounded, or what becomes of one that is out of range.
         true, limits = call.rerun({0: real(x)})[0], np.iinfo(x.dtype)
-        fits = (true - error > limits.min - 1) & (true + error < limits.max + 1)
+        fits = (true - error > limits.min - 0.5) & (true + error < limits.max + 0.5)
         return call.estimate(np.where(fits, np.floor(error) + 1, np.inf))
     error = error + count * np.minimum(most, call.precision.underflow)
     if all(np.isfinite(call.args[i]).all() for i in linear):
