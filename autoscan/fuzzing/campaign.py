@@ -191,6 +191,7 @@ class Campaign:
             self._recent[job.key].extend(outcome.features)
         self._programs_left -= max(outcome.result.programs, 1)
         self._scheduler.spend(place, topic, outcome.seconds, outcome.result.programs)
+        self._scheduler.spend_on_triage(place, topic, outcome.triage_seconds)
         self._scheduler.note_time(place, job.is_plain, outcome.seconds + outcome.triage_seconds)
         self._waiting_seconds_left -= outcome.waiting_seconds
         self._scheduler.note_candidates(place, topic, outcome.candidate_seconds)

@@ -11,15 +11,15 @@ from autoscan.fuzzing.topics import Kind, Topic
 from autoscan.generate.novelty import seed_from
 from autoscan.places import DataLayoutType, Place, PrecisionType
 
-# Of a place's time: as a rule, and where a compile is so costly that there would be too few
-# programs for each of so many operators.
+# Of a place's time, triage included: as a rule, and where a compile is so costly that there would
+# be too few programs for each of so many operators.
 _SHARES: dict[Kind, tuple[float, float]] = {
-    "operator": (0.39, 0.71),
-    "symbolic": (0.04, 0.06),
-    "pattern": (0.32, 0.03),
-    "block": (0.16, 0.14),
-    "graphs": (0.06, 0.05),
-    "functions": (0.03, 0.01),
+    "operator": (0.52, 0.74),
+    "symbolic": (0.03, 0.05),
+    "pattern": (0.26, 0.03),
+    "block": (0.13, 0.13),
+    "graphs": (0.04, 0.04),
+    "functions": (0.02, 0.01),
     "model": (1.0, 1.0),
 }
 # For special values, empty tensors and programs that the backend rejects, with their triage.
@@ -27,7 +27,7 @@ _UNUSUAL_SHARE = 0.12
 _BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
 _COSTLY_SECONDS = 0.06
 _FEW_CANDIDATES, _MANY_CANDIDATES, _SCREENING_SECONDS = 2, 20, 0.06
-_TIME_WEIGHT = 0.6
+_TIME_WEIGHT = 0.8
 _REWARD_POWER, _UNSUPPORTED_DISCOUNT = 0.6, 10
 _MAX_REWARDS = 6  # further folders of one topic are mostly duplicates
 _MAX_RICHNESS = 150  # each of Einsum's formulas is a feature
@@ -90,6 +90,10 @@ class Scheduler:
         self._programs[place] += programs
         self._effort[place, topic.kind] += seconds
 
+    def spend_on_triage(self, place: Place, topic: Topic, seconds: float) -> None:
+        """Or the kinds that meet the most refusals would take the others' time."""
+        self._effort[place, topic.kind] += seconds
+
     def wants_plain(self, place: Place) -> bool:
         """Whether its next job is to look for wrong results on ordinary data."""
         plain, unusual = (self._seconds[place.table, is_plain] for is_plain in (True, False))
@@ -128,8 +132,11 @@ class Scheduler:
             appetite /= _UNSUPPORTED_DISCOUNT
         if topic.kind == "block":  # by time: one may have three nodes, and another sixty
             return (history.seconds + history.batches / 10) / appetite
-        richness = (10 + min(len(history.features), _MAX_RICHNESS)) * (0.5 + history.novelty)
-        return (history.result.programs + history.batches) / (appetite * richness)
+        richness = 10.0 + min(len(history.features), _MAX_RICHNESS)
+        effort = float(history.result.programs + history.batches)
+        if topic.kind == "operator":  # it has pairs of features to try, as far as they are cheap
+            richness, effort = richness**1.5, math.sqrt(effort * (history.seconds + effort / 100))
+        return effort / (appetite * richness * (0.5 + history.novelty))
 
 
 def _weight(place: Place) -> int:

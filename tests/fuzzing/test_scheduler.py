@@ -44,3 +44,13 @@ def test_where_compiles_are_slow_a_topic_that_is_quick_to_screen_gets_more_candi
     assert scheduler.candidates(X86, RELU) == scheduler.candidates(X86, CONV)
     scheduler.spend(X86, CONV, seconds=10, programs=10)
     assert scheduler.candidates(X86, RELU) > scheduler.candidates(X86, CONV) > 1
+
+
+def test_of_two_operators_with_as_many_features_the_slower_gets_fewer_programs(scheduler):
+    seconds, programs = {RELU: 0.1, CONV: 1.0}, {RELU: 0, CONV: 0}
+    for _ in range(60):
+        _, topic, history, _ = scheduler.choose(lambda place: True)
+        history.result.programs += 4
+        history.seconds += 4 * seconds[topic]
+        programs[topic] += 4
+    assert 2 < programs[RELU] / programs[CONV] < 5
