@@ -73,11 +73,13 @@ def keep_nodes(
 
 
 def _info_in(model: onnx.ModelProto, trace: Mapping[str, Value], name: str) -> onnx.ValueInfoProto:
+    """A value does not tell that it is an optional, nor an empty sequence its elements' type."""
     value = trace[name]
-    if isinstance(value, list) and not value:  # it has no element to tell its type
+    is_empty = isinstance(value, list) and not value
+    if is_empty or any(node.op_type == "Optional" for node in model.graph.node):
         graph = onnx.shape_inference.infer_shapes(model).graph
         for info in (*graph.output, *graph.value_info):
-            if info.name == name:
+            if info.name == name and (is_empty or info.type.HasField("optional_type")):
                 return onnx.ValueInfoProto(name=name, type=info.type)
     return value_info(name, value)
 

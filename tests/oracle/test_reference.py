@@ -221,3 +221,11 @@ def test_only_a_size_that_rounding_decides_is_disputed(scale, is_open):
 
 def test_a_scale_of_zero_is_not_to_be_run():
     assert expect("y = Resize(x, , s)", x=floats(1, 2), s=floats(0)).undefined
+
+
+def test_a_split_whose_sizes_do_not_add_up_is_undefined():
+    def split(*sizes):
+        return expect("y, z = Split(x, s)", x=floats(1, 2, 3, 4), s=np.array(sizes))
+
+    assert split(1, 1).undefined
+    assert not split(1, 3).undefined

@@ -30,3 +30,15 @@ def test_an_empty_sequence_keeps_its_type():
     part, _ = keep_nodes(model, [1], {"s": [np.ones(1, np.int64)], "e": []})
     element = part.graph.output[0].type.sequence_type.elem_type
     assert element.tensor_type.elem_type == onnx.TensorProto.INT64
+
+
+def test_an_optional_stays_one():
+    model = parse_model(
+        """<ir_version: 10, opset_import: ["" : 21]> g (float[1] x) => (bool y) {
+        o = Optional(x) y = OptionalHasElement(o) }"""
+    )
+    for position in (0, 1):
+        part, _ = keep_nodes(
+            model, [position], dict.fromkeys("xo", np.ones(1, np.float32)) | {"y": np.array(True)}
+        )
+        onnx.checker.check_model(part, full_check=True)

@@ -52,6 +52,14 @@ def pad(
     return np.pad(x, widths, mode)  # type: ignore[call-overload]
 
 
+@undefined("Split")
+def the_sizes_do_not_add_up(
+    x: Array, sizes: Array | None = None, *, attributes: dict[str, Any]
+) -> bool:
+    given = attributes.get("split") if sizes is None else sizes
+    return given is not None and len(given) > 0 and sum(given) != x.shape[attributes["axis"]]
+
+
 @correction("Range")
 def range_(start: Array, limit: Array, delta: Array) -> Array:
     """numpy's arange counts in floats, which is wrong for large integers."""
