@@ -29,15 +29,27 @@ _REFUSALS = re.compile(r"failed to legalize operation '(torch\.[\w.]+)'(?:.*?\"(
 _IMPORTER_REFUSALS = re.compile(r"Unsupport|does not support|(Unknown|Unhandled) ONNX")
 _IMPORTS = """\
 import iree.runtime
-from iree.compiler import compile_str, ir
+from iree.compiler import {names}
 from iree.compiler.extras import onnx_importer"""
+_BY_THE_TOOL = 'program = compile_str(module.get_asm(), input_type="onnx", extra_args=flags)'
+# The tool turns a crash into an exception, and buries a diagnostic in a message of its own.
+_IN_PROCESS = """\
+class CompileError(Exception): ...
+session, output, errors = api.Session(), api.Output.open_membuffer(), []
+session.set_flags("--iree-input-type=onnx", *flags)
+session.context.attach_diagnostic_handler(lambda note: not errors.append(note.message))
+source = api.Source.wrap_buffer(session, module.get_asm().encode())
+if not ((invocation := session.invocation()).parse_source(source) and invocation.execute()):
+    raise CompileError("\\n".join(errors))
+invocation.output_vm_bytecode(output)
+program = bytes(output.map_memory())"""
 _BUILD = """\
 model.graph.name = "main"
 info = onnx_importer.ModelInfo(onnx.shape_inference.infer_shapes(model, data_prop=True))
 module = info.create_module(context=ir.Context()).operation
 onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
 flags = {flags!r}
-program = compile_str(module.get_asm(), input_type="onnx", extra_args=flags)
+{compile}
 main = iree.runtime.load_vm_flatbuffer(program, driver="local-sync").main"""
 
 
@@ -102,13 +114,22 @@ class IreeBackend(Backend):
     ) -> list[PlainCall]:
         run = "main(*inputs.values())"
         run = run if len(model.graph.output) > 1 else f"[{run}]"
-        build = _BUILD.format(flags=self._flags)
         run = f"outputs = [y.to_host() for y in {run}]"
         for index, info in enumerate(model.graph.output):
             name = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower()
             if name in ("uint8", "uint16", "uint32", "uint64"):
                 run += f'\noutputs[{index}] = outputs[{index}].view("{name}")  # IREE has no sign'
-        return [PlainCall("with iree-compile, on one thread", _IMPORTS, build, run, is_bare=True)]
+        ways = [("iree-compile", "compile_str", _BY_THE_TOOL), ("IREE's API", "api", _IN_PROCESS)]
+        return [
+            PlainCall(
+                f"with {way}, on one thread",
+                _IMPORTS.format(names=", ".join(sorted([name, "ir"]))),
+                _BUILD.format(flags=self._flags, compile=lines),
+                run,
+                is_bare=True,
+            )
+            for way, name, lines in ways
+        ]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         return (

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -168,3 +169,15 @@ def test_failures_are_listed_by_cause_and_the_worst_first(engine_with, tmp_path)
     assert heading == "Failures by cause (3):"
     assert [row.split()[0] for row in rows] == ["wrong", "crash", "refusal"]
     assert "and 1 more" in rows[0] and rows[0].endswith("Relu gives wrong values")
+
+
+@pytest.mark.skipif(not find_spec("iree"), reason="the iree extra is absent")
+def test_a_diagnostic_of_iree_gets_a_short_script_that_passes_on_another_model(engine, tmp_path):
+    case, inputs = case_of("g (float[2,2,2,2] x) => (float[2,2] y) { y = Det(x) }")
+    failure = filed(engine, case, inputs, Place.parse("nnadapter.iree-fp32-nchw-t1"), tmp_path)
+    assert "CompileError" in run_alone(failure, tmp_path).stderr
+
+    def other(script):
+        return script.replace("Det (x)", "Abs (x)").replace("[2,2] y", "[2,2,2,2] y")
+
+    assert run_alone(failure, tmp_path, other).returncode == 0
