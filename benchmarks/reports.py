@@ -91,9 +91,9 @@ def complaint_about(failure: Failure) -> str:
         Verdict.CRASH: "Fatal Python error",
         Verdict.TIMEOUT: "Timeout",
     }.get(facts["verdict"], facts["message"].partition("\n")[0][:25].rstrip(":"))
-    # An optimiser's script lets ONNX's checker speak, or compares the two interfaces.
+    # An optimiser's script lets ONNX's checker speak, or compares interfaces and shapes.
     is_rewrite = sign.startswith("The rewritten model")
-    signs = ("InferenceError", "ValidationError", "assert interface") if is_rewrite else (sign,)
+    signs = ("InferenceError", "ValidationError", "AssertionError") if is_rewrite else (sign,)
     if status != 1 or not any(each in said for each in signs):
         return f"WRONG: status {status}, {said.strip()[-200:]!r}"
     return ""

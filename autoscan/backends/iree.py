@@ -127,6 +127,7 @@ class IreeBackend(Backend):
                 _BUILD.format(flags=self._flags, compile=lines),
                 run,
                 is_bare=True,
+                starts_a_tool=lines == _BY_THE_TOOL,
             )
             for way, name, lines in ways
         ]

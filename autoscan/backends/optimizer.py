@@ -41,9 +41,13 @@ def interface(model):
     return types, [[d.dim_value for d in x.type.tensor_type.shape.dim] for x in fed]
 
 before = interface(model)
+promised = [[d.dim_value for d in y.type.tensor_type.shape.dim] for y in model.graph.output]
 """
 _STILL_VALID = """
 assert interface(rewritten) == before, interface(rewritten)
+for old, y in zip(promised, rewritten.graph.output):
+    new = [d.dim_value for d in y.type.tensor_type.shape.dim] or old  # 0 for an open size
+    assert not old or len(new) == len(old) and all(a == b or not a * b for a, b in zip(old, new)), y
 onnx.checker.check_model(rewritten, full_check=True)"""
 _AS_DECLARED = """
 for x, y in zip(rewritten.graph.output, outputs):

@@ -77,6 +77,7 @@ class PlainCall:
     run: str | None  # it leaves the list `outputs`; None for a call that only builds
     is_bare: bool = False  # it has no optional pass, and nothing of the place but its types
     needs: str = ""  # completes "It needs ...", for a failure that no plainer call shows
+    starts_a_tool: bool = False  # which would outlive a script that gives up on a hang
 
 
 class Executable(Protocol):

@@ -213,7 +213,8 @@ def _with_type(names: list[str], dtype: np.dtype, program: Program) -> Program:
         return program
     if is_float(old[0].dtype) and not is_float(dtype):
         return program
-    new = {name: array.astype(dtype) for name, array in zip(names, old, strict=True)}
+    with np.errstate(over="ignore"):
+        new = {name: array.astype(dtype) for name, array in zip(names, old, strict=True)}
     return replace(program, leaves=program.leaves | new)
 
 

@@ -110,6 +110,7 @@ def _first_failing(engine: Engine, found: Isolation, *, is_bare: bool) -> PlainC
     with contextlib.suppress(RequestFailed), _patience(engine, check):
         for call in _plain_calls(engine, check):
             fits = call.is_bare == is_bare and not (call.run is None and check.built)
+            fits &= not (call.starts_a_tool and check.verdict is Verdict.TIMEOUT)
             if fits and (seen := attempt(engine.pool, check, call).check):
                 found.check = seen
                 return call
