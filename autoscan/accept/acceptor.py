@@ -5,12 +5,14 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from autoscan.accept.conditions import narrowest_condition
+from autoscan.accept.cropping import cropped
 from autoscan.accept.entries import STRAY_MEMORY, gap_keys, issue_keys, reproducers
-from autoscan.accept.experiments import Experiments, Observation, cropped
+from autoscan.accept.experiments import Experiments, Observation
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.engine.core import Engine
 from autoscan.engine.repeats import ANOTHER_WRONG
@@ -150,7 +152,8 @@ class Acceptor:
                 Severity.REFUSAL,
             )
         else:
-            entry = self._issue(whole, node.op, when, alike)
+            faces = STRAY_MEMORY if _reads_stray_memory(self.engine, failure, variants) else {}
+            entry = self._issue(whole, node.op, when, alike, faces)
             severity = self._severity(small)
         if entry in self.file.entries:
             raise CannotAccept("an entry describes it, and yet does not excuse it")
@@ -161,11 +164,12 @@ class Acceptor:
             self.remove(earlier.entry)
         self.accepted.append(Accepted(entry, severity, alike))
 
-    def _issue(self, whole: Check, op: str, when: str, alike: list[Observation]) -> Entry:
+    def _issue(
+        self, whole: Check, op: str, when: str, alike: list[Observation], faces: dict[str, Any]
+    ) -> Entry:
         engine, own = self.engine, alike[0]
         # No spec vouches for a variant, so none becomes the reproducer.
         drawn = sorted((each for each in alike if each.is_drawn), key=lambda each: each.size)[:1]
-        faces = STRAY_MEMORY if _reads_stray_memory(engine, own) else {}
         smaller = [each.check for each in drawn if own.size > max(each.size, _SMALL)]
         for check in (*smaller, own.check, *(each.check for each in drawn), whole):
             if not all(isinstance(value, np.ndarray) for value in check.inputs.values()):
@@ -191,12 +195,13 @@ class Acceptor:
         return severity_of(plain, Signature.of(plain, ""))
 
 
-def _reads_stray_memory(engine: Engine, failure: Observation) -> bool:
-    """As far as a result tells: it is wrong in another way each time, and far out of range."""
+def _reads_stray_memory(engine: Engine, failure: Observation, variants: list[Observation]) -> bool:
+    """It is wrong in another way each time, and far out of range or close to a crash."""
     check, wrong = failure.check, failure.wrong
     if not wrong or failure.is_by_chance:
         return False
     is_wild = not DEFAULT_LIMITS.admit(wrong, None).all()
+    is_wild |= any(each.check.verdict is Verdict.CRASH for each in variants)
     return is_wild and ANOTHER_WRONG in engine.with_variation(replace(check, varies="")).varies
 
 

@@ -32,13 +32,12 @@ from autoscan.triage.canonicalize import (
     with_other_constness,
 )
 from autoscan.triage.features import is_setting, leaves_of
-from autoscan.triage.signature import fails_alike, symptom_of
+from autoscan.triage.signature import symptom_of
 from autoscan.values import Array, is_float
 
 # Drawn programs: on an operator's first place, on each further one, and if all end alike.
 _FIRST_DRAWS, _FURTHER_DRAWS, _ENOUGH_IF_ALIKE = 40, 12, 12
 _MOST_DRAWS, _MOST_HANGS, _MOST_ELEMENTS = 200, 2, 1 << 18
-_SHORT_AXIS = 32
 _SLIGHT = 1e-3  # of the data's scale: an inexact formula, rather than a wrong one
 _TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "int64", "int32")))
 
@@ -197,27 +196,6 @@ class Experiments:
 
     def _can_run(self, place: Place) -> bool:
         return not self._engine.pool.why_unavailable(place)
-
-
-def cropped(engine: Engine, check: Check) -> Check:
-    """An elementwise operator's long axes are halved for as long as it fails alike."""
-    (node, *others), program = check.case.model.graph.node, Program.of(check)
-    spec = find_spec(operator_of(node))
-    if others or not program or not spec or not spec.is_elementwise or check.case.stored:
-        return check
-    arrays = _arrays(program)
-    while (longest := max((n for a in arrays.values() for n in a.shape), default=0)) > _SHORT_AXIS:
-        arrays = {name: _halved(array, longest) for name, array in arrays.items()}
-        model, inputs = replace(program, leaves=program.leaves | arrays).model_and_inputs()
-        smaller = engine.check(Case(model, check.case.options), check.place, inputs)
-        if not fails_alike(smaller, check):
-            break
-        check = smaller
-    return check
-
-
-def _halved(array: Array, size: int) -> Array:
-    return np.asarray(array[tuple(slice(n // 2 if n == size else n) for n in array.shape)])
 
 
 def _hangs(observations: list[Observation]) -> int:

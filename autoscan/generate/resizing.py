@@ -41,10 +41,10 @@ def is_valid_growth(before: Trace, grown: Instance) -> bool:
     if (found := traced(grown)) is None:
         return False
     model, after = found
-    return all(_stays_valid(node, before, after) for node in model.graph.node)
+    return all(stays_valid(node, before, after) for node in model.graph.node)
 
 
-def _stays_valid(node: onnx.NodeProto, before: Trace, after: Trace) -> bool:
+def stays_valid(node: onnx.NodeProto, before: Trace, after: Trace) -> bool:
     names = names_read_by(node)
     old, new = ([t.shape for name in names for t in tensors_in(v[name])] for v in (before, after))
     if old == new:

@@ -104,7 +104,10 @@ def triage(
         if seen and any(seen.explains(form(), backend, tags()) for form in forms):
             return None
     say(f"{check.place}: {check.verdict}; running it again")
+    started = time.monotonic()
     again = check if too_slow else confirmed(engine, check, budget.deadline)
+    # A smaller program may be far slower, where the failure cut the work short.
+    patience = 2 * PATIENCE_SECONDS + 10 * (time.monotonic() - started)
     flaky, check = again is None, again or check
     # Earlier runs fit this very program alone, and the smallest race would seldom show.
     is_fixed = flaky or bool(check.case.earlier)
@@ -116,7 +119,8 @@ def triage(
             if draws and budget.draws and not is_a_race:
                 needed = needs_beside_others(check)
                 end = budget.end_of(budget.draws)
-                smaller, drawn = shrink_draws(engine, whole, draws, seen, end, needed)
+                with engine.pool.waiting_at_most(patience):
+                    smaller, drawn = shrink_draws(engine, whole, draws, seen, end, needed)
                 if _is_within(cut(drawn), check):
                     chosen, check = smaller, cut(drawn)
             if budget.values and not is_a_race:

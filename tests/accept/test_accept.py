@@ -8,7 +8,7 @@ from support import case_of, device, results_in
 from autoscan import Place
 from autoscan.accept import shares
 from autoscan.accept.acceptor import Acceptor, CannotAccept
-from autoscan.accept.experiments import cropped
+from autoscan.accept.cropping import cropped
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.cli import main
 
@@ -48,8 +48,11 @@ def test_an_issue_covers_only_the_sizes_and_values_that_were_seen_to_fail(engine
     assert [check(engine, size).verdict for size in (8, 30)] == ["match", "known"]
 
 
-@pytest.mark.parametrize(("fault", "kind"), [("stray", ["mismatch", "crash"]), ("777", "mismatch")])
-def test_a_result_that_is_wild_and_varies_may_crash_next_time(engine_with, fault, kind):
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [("stray", ["mismatch", "crash"]), ("tame", ["mismatch", "crash"]), ("777", "mismatch")],
+)
+def test_a_result_from_stray_memory_may_crash_next_time(engine_with, fault, kind):
     engine = engine_with(device("d", fault, extra="max_elements = 16", min_size=9))
     ((issue,),) = (entry["issue"] for entry in accepted(engine, 10))
     assert issue["kind"] == kind
@@ -142,6 +145,33 @@ def test_two_processes_write_the_file_that_one_does(project, monkeypatch, capsys
 def test_a_long_elementwise_reproducer_is_cropped(engine_with):
     engine = engine_with(device("d", "zeros", extra="max_elements = 5000", min_size=40))
     assert cropped(engine, check(engine, 4000)).inputs["x"].shape == (62,)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (float[3,700,50] x) => (float[3,700,50] y) { y = Softmax(x) }",
+        "g (float[2,20000] x) => (float[2,5000] y, int64[2,5000] i) <int64[1] k = {5000}>"
+        "{ y, i = TopK(x, k) }",
+        "g (float[700,90] x, float[90,60] w) => (float[700,60] y) { y = MatMul(x, w) }",
+    ],
+)
+def test_any_large_reproducer_is_cropped(engine_with, graph):
+    engine = engine_with(device("d", "last", min_size=40))
+    case, inputs = case_of(graph)
+    small = cropped(engine, engine.check(case, PLACE, inputs))
+    assert small.verdict == "mismatch"
+    assert all(value.size <= 512 for value in small.inputs.values())
+
+
+def test_cropping_keeps_operands_fitting(engine_with):
+    engine = engine_with(device("d", "exception"))
+    case, inputs = case_of(
+        "g (float[1,64,4,4] x, float[4,16,1,1] w) => (float[1,4,4,4] y)"
+        "{ y = Conv <group = 4> (x, w) }"
+    )
+    x, w = cropped(engine, engine.check(case, PLACE, inputs)).inputs.values()
+    assert x.shape[1] == 4 * w.shape[1]
 
 
 def test_accepting_changes_no_choice_of_programs(project):

@@ -51,6 +51,16 @@ def hang(y):
     time.sleep(600)
 
 
+def wrong_or_slower(y):
+    """Wrong on the shapes that the first process meets. Later ones hang on any other."""
+    first, met = Path("first.pid"), Path(f"met {y.shape}")
+    if not first.exists():
+        first.write_text(str(os.getpid()))
+    if first.read_text() == str(os.getpid()):
+        met.touch()
+    return y + 100 if met.exists() else hang(y)
+
+
 def hang_while_dying(y):
     faulthandler.disable()
     signal.signal(signal.SIGSEGV, lambda *_: hang(y))
@@ -66,7 +76,15 @@ def overrun(y, damage=[]):  # noqa: B006
     return y[np.newaxis]
 
 
+def stray_and_tame(y):
+    """Other values in each run, all within range, and a crash on an odd size."""
+    if y.size % 2:
+        os.abort()
+    return y * np.float32(time.monotonic_ns() % 99991 / 2e5)
+
+
 FAULTS = {
+    "tame": stray_and_tame,
     "overrun": overrun,
     "biased": lambda y: y + np.float32(0.5),
     "stray": lambda y: y + 1000 + time.monotonic_ns() % 99991,
@@ -83,6 +101,7 @@ FAULTS = {
     "exception": exception,
     "abort": lambda y: os.abort(),
     "hang": hang,
+    "slower": wrong_or_slower,
     "unsupported": unsupported,
     "memory": memory,
     "once": only_once,

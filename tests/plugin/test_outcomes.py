@@ -67,6 +67,15 @@ def test_a_failure_is_printed_once(project, monkeypatch, ci):
     assert "y = Relu (x)" in (project.path / "junit.xml").read_text()
 
 
+def test_shrinking_gives_up_on_a_program_that_is_far_slower(project, monkeypatch):
+    monkeypatch.setattr("autoscan.triage.pipeline.PATIENCE_SECONDS", 0.2)
+    slow = device("bad", "slower", extra="timeout = 500", min_size=2)
+    _, records = run(project, slow, "--scan-shrink-seconds=3")
+    assert (project.path / "hanging.pid").exists()
+    assert records[place("bad")]["checks"].keys() <= {"match", "mismatch"}
+    assert records[place("bad")]["seconds"] < 500
+
+
 def test_a_failure_that_does_not_repeat_is_flaky(project):
     result, _ = run(project, device("bad", "once"))
     result.assert_outcomes(failed=1)
