@@ -7,6 +7,7 @@ from autoscan.engine.core import Engine
 from autoscan.findings.checks import Case, Check, EarlierRun, Verdict
 
 _TRIES_OF_A_RACE, _TRIES_WITH_FEWER_RUNS = 3, 24
+_SECONDS_FOR_FEWER_RUNS = 20.0  # each try repeats the runs, and one of them may be slow
 
 
 def confirmed(engine: Engine, check: Check, deadline: float) -> Check | None:
@@ -36,6 +37,7 @@ def _after_earlier_runs(engine: Engine, check: Check, deadline: float) -> Check 
         again = _afresh(engine, check, replace(check.case, earlier=runs))
         return again if again.failed and again.verdict is check.verdict else None
 
+    deadline = min(deadline, time.monotonic() + _SECONDS_FOR_FEWER_RUNS)
     own = check.case.model
     history = tuple(run._replace(model=None) if run.model is own else run for run in check.history)
     of_its_build = tuple(run for run in history if run.model is None)

@@ -78,6 +78,15 @@ def test_a_folder_holds_the_earlier_run_that_it_needs(engine_for):
     assert (model, inputs["x"][0]) == (None, 99)
 
 
+def test_the_search_for_fewer_earlier_runs_ends_in_time(engine_for, monkeypatch):
+    monkeypatch.setattr("autoscan.triage.confirm._SECONDS_FOR_FEWER_RUNS", 0)
+    engine = engine_for("poisoned")
+    rows = [1, 2, 3, 4], [5, 6, 7, 8], [99, 0, 0, 0], [4, 3, 2, 1]
+    (checks,) = engine.checks_of_each([trial(*rows)], ONE)
+    failure = filed_and_replayed(engine, checks[-1])
+    assert len(load_failure(failure.folder).case.earlier) >= 3
+
+
 def test_a_folder_holds_the_other_program_that_it_needs(engine_for):
     engine = engine_for("other_program")
     square = trial([[1, 2], [3, 4]], graph=RELU.replace("4", "2,2"))
