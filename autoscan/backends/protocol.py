@@ -36,6 +36,8 @@ class BuildOptions:
     without_passes: tuple[Any, ...] = ()
     # Fill in Evidence.onnx_ops and native_ops, also where that costs time.
     report_ops: bool = False
+    # Fill in Evidence.fired, also where that costs time.
+    report_fired: bool = False
     # One pair of tile sizes for each loop of the program's heaviest kernel.
     tiles: tuple[tuple[int, int], ...] = ()
 
@@ -55,6 +57,8 @@ class Evidence:
     native_ops: tuple[str, ...] | None = None
     # An optimiser's model, serialised. The engine runs that, and ignores the run's outputs.
     rewritten: bytes | None = None
+    # The passes and schedule rules that changed the program, of `Backend.passes_and_rules`.
+    fired: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,8 @@ class Backend(ABC):
     distributions: tuple[str, ...] = ()
     # True if a test's pass objects cannot be pickled, and must be called in the test's process.
     calls_passes_remotely: ClassVar[bool] = False
+    # How many small programs `compile_batch` should get at once. With 1 it is never called.
+    batch_size: ClassVar[int] = 1
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -123,12 +129,29 @@ class Backend(ABC):
         """True if its run times say nothing about the real device."""
         return False
 
+    def newest_versions(self) -> tuple[int, int] | None:
+        """The highest IR version and default-domain opset that this release loads."""
+        return None
+
+    def passes_and_rules(self) -> Sequence[str]:
+        """All that `Evidence.fired` could name, so that a run can list those that never fired."""
+        return ()
+
     @abstractmethod
     def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Executable:
         """Build for the place's precision and layout; the result serves every thread count.
 
         The model's tensors already have the place's precision. Its dimensions may be symbolic.
         """
+
+    def compile_batch(
+        self, programs: Sequence[tuple[onnx.ModelProto, Place, BuildOptions]]
+    ) -> Sequence[Executable | None]:
+        """Build them with shared code generation. The places are all of this table.
+
+        None leaves a program to `compile`. So does any failure of a program that was built here.
+        """
+        return [None] * len(programs)
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:  # noqa: B027
         """The first steps of `compile`, if they are far cheaper than the rest.

@@ -23,6 +23,8 @@ class Verdict(enum.StrEnum):
     CRASH = "crash"
     TIMEOUT = "timeout"
     KNOWN = "known"
+    PREEXISTING = "preexisting"
+    UNDECIDED = "undecided"
     UNSUPPORTED = "unsupported"
     FALLBACK = "fallback"
     COMPILED = "compiled"
@@ -120,6 +122,7 @@ class Check:
     evidence: Evidence | None = None
     varies: str = ""  # how, if other runs on the same inputs were right
     history: tuple[EarlierRun, ...] = ()  # what its worker ran before a failure
+    base: "Check | None" = None  # the same check on the base build, if it was made
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
 
