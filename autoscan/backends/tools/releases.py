@@ -7,10 +7,11 @@ from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from autoscan.backends.tools.store import Say, SetupError, install_once, run_tool
+from autoscan.errors import UsageError
 
 _PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
 
@@ -23,10 +24,22 @@ def published_releases(distribution: str) -> list[Version]:
     return sorted(map(Version, found[1].split(", ")))
 
 
+def release_folder(requirement: str, say: Say) -> Path:
+    """A folder to import NAME==VERSION from. It is downloaded once; UsageError if that fails."""
+    name, _, version = map(str.strip, requirement.partition("=="))
+    try:
+        return install_release([canonicalize_name(name, validate=True)], Version(version), say)
+    except (InvalidName, InvalidVersion):
+        raise UsageError(f"{requirement!r} is not NAME==VERSION.") from None
+    except SetupError as error:
+        raise UsageError(f"Cannot fetch {requirement}: {error}") from None
+
+
 def install_release(distributions: Sequence[str], release: Version, say: Say) -> Path:
     """The first distribution at that release, and the others as old as it allows.
 
-    All else that it needs, such as numpy, comes from this environment.
+    A need that is named after it, as apache-tvm-ffi is, counts among the others. All else that
+    it needs, such as numpy, comes from this environment.
     """
     name, *companions = distributions
 
@@ -36,7 +49,9 @@ def install_release(distributions: Sequence[str], release: Version, say: Say) ->
         run_tool([*install, f"{name}=={release}"], timeout=None)
         (installed,) = metadata.distributions(name=name, path=[str(folder)])
         for needed in map(Requirement, installed.requires or ()):
-            if canonicalize_name(needed.name) in companions:
+            other = canonicalize_name(needed.name)
+            is_optional = needed.marker and not needed.marker.evaluate({"extra": ""})
+            if not is_optional and (other in companions or other.startswith(f"{name}-")):
                 fitting = list(needed.specifier.filter(published_releases(needed.name)))
                 pin = f"=={fitting[0]}" if fitting else str(needed.specifier)
                 run_tool([*install, needed.name + pin], timeout=None)
