@@ -1,9 +1,12 @@
 """What one test found on one place, and the status that follows from it."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import msgspec
 
 from autoscan.engine.support import Fact, nested, support_facts
 from autoscan.engine.timing import Timing, summarised
@@ -11,9 +14,12 @@ from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import Failure
 from autoscan.places import Place
 from autoscan.programs.models import operators_in
+from autoscan.records.results import BaseOutcome
+from autoscan.text import first_line
 
 Status = Literal["passed", "failed", "xfailed", "skipped"]
 _NOT_EXECUTED = frozenset({*GAPS, Verdict.COMPILED})
+_EXPLAINED = frozenset({Verdict.KNOWN, Verdict.PREEXISTING, Verdict.UNDECIDED})
 _DISPUTED_PER_JUDGED = 9  # beyond this, the few matches speak for too little
 _COUNTS = ("programs", "matched_programs", "known_programs")
 
@@ -24,12 +30,18 @@ class Result:
     place: Place
     min_matches: int = 1
     unavailable: str | None = None
+    required: bool = False  # its table was asked for by name, and must compare something
+    base: str = ""  # the base build's name and version
+    base_outcomes: dict[tuple[object, ...], BaseOutcome] = field(default_factory=dict)
+    passes: Sequence[str] = ()  # all the backend's passes and rules
+    fired: Counter[str] = field(default_factory=Counter)  # the programs that each one changed
     ops: dict[str, None] = field(default_factory=dict)
     programs: int = 0
     matched_programs: int = 0
-    known_programs: int = 0
+    known_programs: int = 0  # explained by a known issue or by the base build
     disputed_programs: int = 0
     failed_checks: int = 0
+    compared_checks: int = 0
     checks: Counter[Verdict] = field(default_factory=Counter)
     known: Counter[str] = field(default_factory=Counter)
     known_titles: dict[str, str] = field(default_factory=dict)
@@ -44,6 +56,7 @@ class Result:
     masked: int = 0
     worst_error: float = 0.0
     features_covered: set[str] = field(default_factory=set)
+    features_failed: set[str] = field(default_factory=set)
     features_wanted: set[str] = field(default_factory=set)
     support: Counter[Fact] = field(default_factory=Counter)
     timings: list[Timing] = field(default_factory=list)
@@ -61,14 +74,20 @@ class Result:
         verdicts = {check.verdict for check in checks}
         matched = Verdict.MATCH in verdicts and not any(check.failed for check in checks)
         self.matched_programs += matched
-        self.known_programs += not matched and Verdict.KNOWN in verdicts
+        self.known_programs += not matched and bool(verdicts & _EXPLAINED)
+        self.fired.update({name for c in checks if c.evidence for name in c.evidence.fired})
         self.disputed_programs += verdicts == {Verdict.DISPUTED}
         return matched
 
     def _add(self, check: Check) -> None:
         self.checks[check.verdict] += 1
         self.failed_checks += check.failed
+        self.compared_checks += check.verdict is Verdict.MATCH or bool(check.symptom)
         self.known.update(check.known)
+        if outcome := _against_base(check):
+            wording = "" if outcome.symptom else re.sub(r"\d+", "", outcome.message)
+            key = outcome.kind, outcome.verdict, outcome.ops, outcome.symptom, outcome.known
+            self._count_outcome((*key, wording), outcome)
         if check.verdict in (*_NOT_EXECUTED, Verdict.DISPUTED):
             self.reasons.setdefault(check.verdict, check.message.partition("\n")[0][:300])
         if check.verdict is Verdict.DISPUTED and check.evidence and check.evidence.fallback:
@@ -85,12 +104,22 @@ class Result:
             self.masked += check.comparison.masked
             self.worst_error = max(self.worst_error, float(check.comparison.worst_error))
 
+    def _count_outcome(self, key: tuple[object, ...], outcome: BaseOutcome) -> None:
+        if first := self.base_outcomes.get(key):
+            outcome = msgspec.structs.replace(first, checks=first.checks + outcome.checks)
+        self.base_outcomes[key] = outcome
+
     def add(self, other: "Result") -> None:
         """Count another run of the same test and place too."""
         for name, theirs in vars(other).items():
             ours = getattr(self, name)
             if name == "worst_error":
                 self.worst_error = max(ours, theirs)
+            elif name == "base_outcomes":
+                for key, outcome in theirs.items():
+                    self._count_outcome(key, outcome)
+            elif name in ("required", "base", "passes"):
+                setattr(self, name, ours or theirs)
             elif isinstance(ours, Counter | int | list) and name != "min_matches":
                 setattr(self, name, ours + theirs)
             elif isinstance(ours, dict | set):
@@ -129,8 +158,9 @@ class Result:
         if self.matched_programs >= max(self.min_matches, 1):
             return "passed", ""
         explained = self.matched_programs + self.known_programs >= self.min_matches
-        if self.known and (explained or not self.matched_programs):
-            return "xfailed", f"known: {', '.join(self.known)}"
+        kinds = [verdict for verdict in sorted(_EXPLAINED) if self.checks[verdict]]
+        if kinds and (explained or not self.matched_programs):
+            return "xfailed", ": ".join(filter(None, map(", ".join, (kinds, self.known))))
         ran = self.checks.total() - self.checks[Verdict.INVALID] - self._disputed_fallbacks
         why = "; ".join(f"{verdict}: {reason}" for verdict, reason in self.reasons.items())
         if 0 < ran == sum(self.checks[verdict] for verdict in _NOT_EXECUTED):
@@ -160,6 +190,13 @@ class Result:
             "worst_error": self.worst_error,
             "covered": sorted(self.features_covered),
             "not_covered": sorted(self.features_wanted - self.features_covered),
+            "failed_features": sorted(self.features_failed),
+            "required": self.required,
+            "compared_checks": self.compared_checks,
+            "base": self.base,
+            "base_outcomes": msgspec.to_builtins(list(self.base_outcomes.values())),
+            "passes": list(self.passes),
+            "fired": dict(self.fired),
             "support": nested(self.support),
             "timing": summarised(self.timings) if self.timings else {},
             **self.extra,
@@ -174,3 +211,19 @@ class Result:
             "failures": [failure.relative_path for failure in self.failures],
             **{key: value for key, value in optional.items() if value},
         }
+
+
+def _against_base(check: Check) -> BaseOutcome | None:
+    base = check.base
+    kind: Literal["preexisting", "undecided", "fixed"]
+    if check.verdict is Verdict.PREEXISTING:
+        kind, failing = "preexisting", check
+    elif check.verdict is Verdict.UNDECIDED:
+        kind, failing = "undecided", check
+    elif check.verdict is Verdict.MATCH and base and base.failed:
+        kind, failing = "fixed", base
+    else:
+        return None
+    verdict = base.verdict if base and base.failed else Verdict.MISMATCH
+    ops, message = tuple(operators_in(check.case.model)), first_line(failing.message, 300)
+    return BaseOutcome(kind, str(verdict), ops, failing.symptom or "", message, failing.known)

@@ -1,0 +1,1 @@
+"""Typed results, and the formats in which they are stored."""
