@@ -53,9 +53,17 @@ class Item:
 
 
 class AutoScanTest:
-    # One build with symbolic dimensions, run on many shapes.
+    """A property-based test: it declares where it is valid, and draws ONNX programs.
+
+    A subclass calls `enable_testing_on_place` in `__init__` and defines `sample_program_configs`.
+    pytest makes one item for each declared place. An item runs the drawn programs on its place,
+    compares the results with the reference, and shrinks and saves what fails.
+    """
+
     dynamic_shapes: ClassVar[bool] = False
+    """If true, each program is built once with symbolic dimensions, and run on many shapes."""
     data_sets: ClassVar[int] = Recipe.data_sets
+    """How many sets of input data each program runs on."""
 
     # Set by a test of one operator that declares no place: the standard profile samples those.
     sampled_spec: Spec | None = None
@@ -72,34 +80,53 @@ class AutoScanTest:
     # What a test writes.
 
     def sample_program_configs(self, draw: Any) -> ProgramConfig:
+        """Return one program. `draw(strategy)` gives a value of a Hypothesis strategy.
+
+        Take every random choice from `draw`, so that a failure can be repeated and shrunk.
+        """
         raise UsageError("The test must define sample_program_configs(self, draw).")
 
     def is_program_valid(self, program_config: ProgramConfig, predictor_config: CxxConfig) -> bool:
+        """Return false to drop this program on this place.
+
+        The program's tensors have `shape` and `dtype` filled in.
+        """
         return True
 
     def sample_predictor_configs(self) -> Any:
+        """Return `(configs, op_list, (atol, rtol))`, or yield one such triple for each config.
+
+        It is optional, and is called after each draw. `configs` is a list of `CxxConfig`; they
+        declare the places if `__init__` declared none. `op_list` names the ONNX operators that
+        must remain after optimisation, or is a dict by target of the backend's own names. The
+        tolerances replace the derived error bound. `op_list` and the tolerances may be `None`.
+        """
         return None
 
     def add_ignore_pass_case(self) -> None:
-        """Call `add_ignore_check_case` here."""
+        """Declare the test's own known issues here, by calling `add_ignore_check_case`."""
 
     def pinned_programs(self) -> Sequence[ProgramConfig | FixedCase]:
-        """Programs that always run, before the drawn ones."""
+        """Return programs that always run, before the drawn ones."""
         return ()
 
     def is_model_test(self) -> bool:
-        """If true, `get_model` and `prepare_input_data` take the place of drawn programs."""
+        """Return true to test the model of `get_model`, in place of drawn programs."""
         return False
 
     def get_model(self) -> Any:
-        """A path, a ModelProto, or its bytes."""
+        """Return a model test's model: a path, a ModelProto, or its bytes."""
         raise UsageError("A model test must define get_model(self).")
 
     def prepare_input_data(self) -> Any:
-        """Arrays or TensorConfigs by input name; the rest is generated. It may take `draw`."""
+        """Return a model test's inputs, as arrays or `TensorConfig`s by name.
+
+        Inputs that are left out are generated. An override may take a `draw` argument.
+        """
         return None
 
     def test(self) -> None:
+        """What pytest runs for each place. Override it to pass arguments to `run_and_statis`."""
         self.run_and_statis()
 
     # What a test calls.
@@ -112,11 +139,24 @@ class AutoScanTest:
         thread: Any = None,
         places: Any = None,
     ) -> None:
+        """Declare places on which the test is valid. Call it in `__init__`, as often as needed.
+
+        Each of the first four arguments is a value or a list, and their product is declared.
+
+        Args:
+            target: A `TargetType`.
+            precision: A `PrecisionType`; fp32 if left out.
+            layout: A `DataLayoutType`; nchw if left out.
+            thread: A thread count; 1 if left out.
+            places: A list of `Place`s. Those with the first entry's target are declared. The
+                others are fallbacks, as in Paddle-Lite, and make no item.
+        """
         # pytest makes an instance for every item, so they are expanded only when asked for.
         arguments = (target, precision, layout, thread, places)
         self._declarations += (tuple(a[:] if isinstance(a, list) else a for a in arguments),)
 
     def enable_devices_on_nnadapter(self, device_names: str | Iterable[str]) -> None:
+        """Limit `TargetType.NNAdapter` to these devices. Otherwise it means every device."""
         names = [device_names] if isinstance(device_names, str) else list(device_names)
         for name in names:
             if not isinstance(name, str) or not re.fullmatch(r"\w+", name, re.ASCII):
@@ -124,23 +164,32 @@ class AutoScanTest:
         self._devices = [*(self._devices or []), *map(str.lower, names)]
 
     def add_ignore_check_case(self, teller: Teller, reason: IgnoreReasons, note: str = "") -> None:
+        """Excuse one kind of failure on some programs. They still run, and other failures count.
+
+        Args:
+            teller: Takes `(program_config, predictor_config)`, and returns true for the programs.
+            reason: The kind of failure that is excused.
+            note: The text that the summary and the report show.
+        """
         if not callable(teller) or not isinstance(reason, IgnoreReasons):
             raise UsageError("add_ignore_check_case takes a function and one of IgnoreReasons.")
         self._ignored += ((teller, reason, str(note) or reason.name),)
 
     @property
     def place(self) -> Place:
-        """That of the running item."""
+        """The place of the running item."""
         return self._running().result.place
 
     def get_predictor_configs(self) -> list[CxxConfig]:
+        """The running item's place as a list of one config; before an item runs, every place."""
         return [CxxConfig(self.place)] if self._item else list(map(CxxConfig, self._declared()))
 
     def get_target(self) -> str:
-        """Such as "ARM". It compares equal to that text in any case, and to TargetType.ARM."""
+        """The running target, such as "ARM". It equals "arm" and `TargetType.ARM` too."""
         return _TargetName(self.place.target.name)
 
     def get_nnadapter_device_name(self) -> str | None:
+        """The running item's device, or None if its target is not NNAdapter."""
         return self.place.variant if self.place.target.value == "nnadapter" else None
 
     def run_and_statis(
@@ -151,6 +200,18 @@ class AutoScanTest:
         min_success_num: int = 1,
         passes: Any = None,
     ) -> None:
+        """Draw programs and check them on the running item's place. A failure fails the item.
+
+        Args:
+            quant: Put QuantizeLinear and DequantizeLinear around each node of the float program.
+            max_examples: How many programs to run. `--scan-examples` overrides it, and so does
+                any `--scan-profile` but `standard`.
+            reproduce: A failure's folder. Only that failure's draw runs.
+            min_success_num: How many programs must match. It is capped at the number that were
+                asked for or exist.
+            passes: Graph passes that must run: a name, a pass object, a list of those, or a dict
+                of such lists by target.
+        """
         item = self._running()
         programs = item.programs
         if max_examples is not None:
@@ -165,6 +226,7 @@ class AutoScanTest:
             self._run(subject, item.reproduce or reproduce)
 
     def run_case(self, case: FixedCase, quant: bool = False, passes: Any = None) -> None:
+        """Check one fixed case on the running item's place. The rest is as in `run_and_statis`."""
         with self._portable(passes) as own:
             self._scan_case(case, self._subject(0, quant, own))
         self._conclude()
@@ -172,6 +234,7 @@ class AutoScanTest:
     # What the plugin calls.
 
     def collect_places(self, config: Config) -> list[Place]:
+        """The declared places, with the variants that `config` has for their targets."""
         advice = "Places are needed before any draw: call enable_testing_on_place in __init__."
         declared = self._declared() or [
             place
@@ -188,9 +251,11 @@ class AutoScanTest:
 
     @property
     def named_devices(self) -> list[str]:
+        """The devices that `enable_devices_on_nnadapter` named."""
         return self._devices or []
 
     def start_item(self, item: Item) -> None:
+        """Bind the test to one place, before `test` runs."""
         self._item = item
         self.add_ignore_pass_case()
 
