@@ -1,22 +1,24 @@
 """ONNX Runtime: the host target, and any of its execution providers as a device."""
 
+import contextlib
 import fnmatch
 import functools
 import inspect
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import onnx
 import onnxruntime
 
-from autoscan.backends import ort_session
+from autoscan.backends import ort_fired, ort_session
 from autoscan.backends.blame import files_below_ours
 from autoscan.backends.ort_calls import session_calls
-from autoscan.backends.ort_passes import PASSES, pass_settings
+from autoscan.backends.ort_passes import PASSES, RULES, pass_settings, resolved
+from autoscan.backends.ort_providers import provider_settings
 from autoscan.backends.ort_session import CPU, open_session, run_session
 from autoscan.backends.protocol import (
     CONTROL,
@@ -24,6 +26,7 @@ from autoscan.backends.protocol import (
     BuildOptions,
     DeviceCrashed,
     Evidence,
+    Executable,
     PlainCall,
     Run,
     Unsupported,
@@ -64,6 +67,8 @@ _ONNX_NAMES = {
     "SkipLayerNormalization": "LayerNormalization",
 }
 _INSERTED_CAST = "InsertedPrecisionFreeCast"
+# Up to here, the further session that shows what fired takes about a millisecond.
+_CHEAP_MODEL_BYTES = 1 << 17
 
 
 class Session(Protocol):
@@ -86,14 +91,17 @@ class LocalSession:
         else:
             self._session = open_session(model, threads, **settings)
         self._fallback = {}
-        if settings["provider"] != CPU and (on_cpu := self._nodes_on_cpu()):
+        if settings["provider"] != CPU and (on_cpu := self._nodes_on_cpu(model, settings)):
             self._fallback["variant"] = f"{on_cpu} ran on the CPU, not on {settings['provider']}"
 
     def run(self, inputs: Feeds) -> Run:
         facts = {"threads": self._session.get_session_options().intra_op_num_threads}
         return Run(run_session(self._session, inputs), Evidence(self._fallback, facts=facts))
 
-    def _nodes_on_cpu(self) -> str:
+    def _nodes_on_cpu(self, model: bytes, settings: dict[str, Any]) -> str:
+        if not hasattr(self._session, "get_provider_graph_assignment_info"):  # an older release
+            switches = [*settings["switches"], "session.disable_cpu_ep_fallback"]
+            return "" if _loads(model, **settings | {"switches": switches}) else "some nodes"
         parts = self._session.get_provider_graph_assignment_info()
         ops = [node.op_type for part in parts if part.ep_name == CPU for node in part.get_nodes()]
         return ", ".join(dict.fromkeys(ops))
@@ -106,7 +114,6 @@ class OrtBackend(Backend):
     def __init__(self, table: Table) -> None:
         super().__init__(table)
         self.provider = table.settings.get("provider") or CPU
-        self.provider_options: Mapping[str, Any] = table.settings["options"]
         if self.provider != CPU:
             self.name = table.name  # the CPU provider's issues and gaps are not its own
         else:
@@ -120,6 +127,18 @@ class OrtBackend(Backend):
     def version(self) -> str:
         return str(onnxruntime.__version__)
 
+    def newest_versions(self) -> tuple[int, int] | None:
+        model = ort_fired.trivial_model
+        versions = range(onnx.IR_VERSION, 0, -1)
+        opsets = range(onnx.defs.onnx_opset_version(), 0, -1)
+        return (
+            next(version for version in versions if _loads(model(ir_version=version))),
+            next(opset for opset in opsets if _loads(model(opset=opset))),
+        )
+
+    def passes_and_rules(self) -> Sequence[str]:
+        return ort_fired.optimisers_on_the_cpu() if self.provider == CPU else ()
+
     def why_unavailable(self, place: Place) -> str | None:
         present = onnxruntime.get_available_providers()
         if self.provider in present:
@@ -129,8 +148,17 @@ class OrtBackend(Backend):
             "install a build that has it"
         )
 
-    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "OrtProgram":
-        program = self._program(model, place, options)
+    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Executable:
+        self._require_passes(options)
+        try:
+            program = self._program(model, place, options)
+        except Exception as error:
+            plain = self._plain_program(error, model, place, options)
+            return _Refused(error, plain)
+        is_cheap = len(model.graph.node) > 1 and model.ByteSize() <= _CHEAP_MODEL_BYTES
+        if options.optimize and (options.report_fired or is_cheap) and self.passes_and_rules():
+            settings = self.session_settings(place, options)
+            program.add_fired(ort_fired.fired(model.SerializeToString(), settings))
         if options.report_ops and options.passes:
             without = replace(options, without_passes=(*options.without_passes, *options.passes))
             try:
@@ -147,27 +175,47 @@ class OrtBackend(Backend):
         return program
 
     def _program(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> "OrtProgram":
-        settings = self.session_settings(options)
+        settings = self.session_settings(place, options)
         opener = functools.partial(self.open, model.SerializeToString(), settings)
-        return OrtProgram(model, place, options, self.provider, opener)
+        plain = functools.partial(self._plain_program, model=model, place=place, options=options)
+        return OrtProgram(model, place, options, self.provider, opener, plain)
+
+    def _plain_program(
+        self, error: Exception, model: onnx.ModelProto, place: Place, options: BuildOptions
+    ) -> "OrtProgram":
+        """The unoptimised build, which tells whether an optimisation caused a refusal."""
+        if not (isinstance(error, NotImplementedError) or _REFUSALS.search(str(error))):
+            raise error
+        with _refusal_stands(error):
+            if not options.optimize:
+                raise error
+            return self._program(model, place, BuildOptions(optimize=False))
+
+    def _require_passes(self, options: BuildOptions) -> None:
+        present = {*RULES, *ort_fired.transformers()} if options.passes else ()
+        if missing := [n for n in options.passes if not {*resolved([n])} & {*present}]:
+            raise Unsupported(f"ONNX Runtime {self.version()} does not run {', '.join(missing)}")
 
     def open(self, model: bytes, settings: dict[str, Any], threads: int, save: bool) -> Session:
         return LocalSession(model, settings, threads, save)
 
     def is_from_ort(self, error: Exception) -> bool:
         below = files_below_ours(error)[1:]
-        return isinstance(error, Unsupported) or any("onnxruntime" in file.parts for file in below)
+        return any("onnxruntime" in file.parts for file in below)
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         if self.provider == CPU:  # its sessions cost far less than the reference's results
-            self.compile(model, place, BuildOptions())
+            try:
+                self._program(model, place, BuildOptions())
+            except Exception as error:
+                self._plain_program(error, model, place, BuildOptions())
+                raise
 
-    def session_settings(self, options: BuildOptions) -> dict[str, Any]:
+    def session_settings(self, place: Place, options: BuildOptions) -> dict[str, Any]:
         return {
             "optimize": options.optimize,
             **pass_settings(options),
-            "provider": self.provider,
-            "provider_options": dict(self.provider_options),
+            **provider_settings(self.provider, self.table, place),
         }
 
     def optional_passes(self, options: BuildOptions) -> list[str]:
@@ -183,13 +231,13 @@ class OrtBackend(Backend):
     def plain_calls(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> list[PlainCall]:
-        return list(session_calls(model, place.threads, self.session_settings(options)))
+        return list(session_calls(model, place.threads, self.session_settings(place, options)))
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         return (
             f"{inspect.getsource(ort_session)}\n\n"
             "def run(model, inputs):\n"
-            f"    settings = {self.session_settings(options)!r}\n"
+            f"    settings = {self.session_settings(place, options)!r}\n"
             f"    session = open_session(model.SerializeToString(), {place.threads}, **settings)\n"
             "    return run_session(session, inputs)\n"
         )
@@ -205,8 +253,9 @@ class OrtProgram:
         options: BuildOptions,
         provider: str,
         opener: Callable[[int, bool], Session],
+        plain: Callable[[Exception], "OrtProgram"],
     ) -> None:
-        self._open = opener
+        self._open, self._plain = opener, plain
         self._sessions: dict[int, Session] = {}
         has_precision = place.precision.dtype_name in types_in(model)
         evidence = Evidence(
@@ -238,25 +287,21 @@ class OrtProgram:
     def add_facts(self, **facts: Any) -> None:
         self._evidence = replace(self._evidence, facts={**self._evidence.facts, **facts})
 
+    def add_fired(self, names: tuple[str, ...]) -> None:
+        self._evidence = replace(self._evidence, fired=names)
+
     def run(self, inputs: Feeds, threads: int) -> Run:
-        session = self._session(threads)
         try:
-            run = session.run(inputs)
+            run = self._session(threads).run(inputs)
         except Exception as error:
-            _raise_if_refusal(error)
-            raise
+            return _Refused(error, self._plain(error)).run(inputs, threads)
         facts = {**self._evidence.facts, **run.evidence.facts}
         fallback = {**self._evidence.fallback, **run.evidence.fallback}
         return replace(run, evidence=replace(self._evidence, facts=facts, fallback=fallback))
 
     def _session(self, threads: int, save: bool = False) -> Session:
         if threads not in self._sessions:
-            try:
-                session = self._open(threads, save)
-            except Exception as error:
-                _raise_if_refusal(error)
-                raise
-            self._sessions[threads] = session
+            self._sessions[threads] = self._open(threads, save)
         return self._sessions[threads]
 
     def _optimised_nodes(self, threads: int) -> list[onnx.NodeProto] | None:
@@ -271,11 +316,35 @@ class OrtProgram:
         return list(onnx.load_model_from_string(optimised).graph.node)
 
 
-def _raise_if_refusal(error: Exception) -> None:
-    if "kernel for com.ms.internal.nhwc" in str(error):  # its own optimiser put that node there
-        return
-    if isinstance(error, NotImplementedError) or _REFUSALS.search(str(error)):
-        raise Unsupported(str(error)) from error
+@dataclass(frozen=True)
+class _Refused:
+    """A refusal is an error if the same model runs without optimisations."""
+
+    refusal: Exception
+    plain: OrtProgram
+
+    def run(self, inputs: Feeds, threads: int) -> Run:
+        with _refusal_stands(self.refusal):
+            self.plain.run(inputs, threads)
+        raise self.refusal
+
+
+@contextlib.contextmanager
+def _refusal_stands(refusal: Exception) -> Iterator[None]:
+    try:
+        yield
+    except DeviceCrashed:
+        raise
+    except Exception:
+        raise Unsupported(str(refusal)) from refusal
+
+
+def _loads(model: bytes, **settings: Any) -> bool:
+    try:
+        open_session(model, 1, **settings)
+    except Exception:
+        return False
+    return True
 
 
 def _run_in_float32(nodes: list[onnx.NodeProto]) -> str:

@@ -16,7 +16,6 @@ from autoscan.backends.protocol import (
     Evidence,
     PlainCall,
     Run,
-    Unsupported,
 )
 from autoscan.backends.standalone import with_definitions
 from autoscan.backends.tools import arm_ort
@@ -53,6 +52,12 @@ class OrtArmBackend(OrtBackend):
                 return guest.version
         return super().version()  # setup fetches the release that is installed here
 
+    def newest_versions(self) -> tuple[int, int] | None:
+        return None if self.table.settings["runtime"] else super().newest_versions()
+
+    def passes_and_rules(self) -> tuple[str, ...]:
+        return ()  # the guest sends no log
+
     def why_unavailable(self, place: Place) -> str | None:
         try:
             with self.guest() as guest:
@@ -74,7 +79,7 @@ class OrtArmBackend(OrtBackend):
         return RemoteSession(guest, session, threads)
 
     def is_from_ort(self, error: Exception) -> bool:
-        return isinstance(error, GuestError | Unsupported)
+        return isinstance(error, GuestError)
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         """Under QEMU, a session is most of a check's cost."""
@@ -85,7 +90,7 @@ class OrtArmBackend(OrtBackend):
         return []  # those of the Python package would run on this machine's CPU
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
-        settings = _for_guest(self.session_settings(options))
+        settings = _for_guest(self.session_settings(place, options))
         run = _RUN.format(route=self._route(), threads=place.threads, settings=settings)
         return with_definitions(run, [Connection.__module__, OrtGuest.__module__])
 

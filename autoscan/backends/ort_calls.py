@@ -8,7 +8,6 @@ import onnx
 from autoscan.backends.ort_session import CPU, NOT_IN_NUMPY
 from autoscan.backends.protocol import PlainCall
 
-_IMPORTS = 'import os\nos.environ["ORT_DISABLE_TELEMETRY"] = "1"\nimport onnxruntime as ort'
 _RUN = "outputs = session.run(None, inputs)"
 # Its own conversion knows only the types that are built into numpy.
 _RUN_ON_BYTES = """
@@ -18,8 +17,9 @@ for name, tensor in zip(inputs, map(onnx.numpy_helper.from_array, inputs.values(
     ctypes.memmove(values[name].data_ptr(), tensor.raw_data, len(tensor.raw_data))
 outputs = []
 for y in session.run_with_ort_values(None, values):
-    raw = ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes())
-    tensor = onnx.TensorProto(data_type=y.element_type(), dims=y.shape(), raw_data=raw)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(y.element_type())
+    tensor = onnx.numpy_helper.from_array(np.zeros(y.shape(), dtype))
+    tensor.raw_data = ctypes.string_at(y.data_ptr(), len(tensor.raw_data))
     outputs.append(onnx.numpy_helper.to_array(tensor))
 """
 
@@ -33,7 +33,10 @@ def session_calls(
         for end in (*model.graph.input, *model.graph.output)
     )
     is_raw = any(mark in ends for mark in NOT_IN_NUMPY)
-    imports = "import ctypes\n" * is_raw + _IMPORTS
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **settings["environment"]}
+    imports = "import ctypes\n" * is_raw + "import os\n"
+    imports += "".join(f'os.environ["{name}"] = "{text}"\n' for name, text in environment.items())
+    imports += "import onnxruntime as ort"
     run = _RUN_ON_BYTES.strip() if is_raw else _RUN
     provider, own = settings["provider"], settings["provider_options"]
     providers = f"providers={[(provider, own) if own else provider]!r}"

@@ -1,4 +1,4 @@
-"""ONNX Runtime's optimisers by name. It cannot list them, and ignores a name that it lacks."""
+"""ONNX Runtime's optimisers by name. It ignores a name that it lacks."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,13 +6,32 @@ from typing import Any
 from autoscan.backends.protocol import BuildOptions
 from autoscan.errors import UsageError, suggest
 
-RULES = """
-    EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination
-    CastElimination CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion
-    FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion
-    ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion ClipQuantRewrite
-    ReluQuantRewrite
-"""
+# Each rewrite rule, and what a model needs for it to fire: one operator of each group.
+_NEEDS = {
+    "EliminateIdentity": "Identity",
+    "EliminateSlice": "Slice",
+    "UnsqueezeElimination": "Unsqueeze",
+    "EliminateDropout": "Dropout",
+    "ExpandElimination": "Expand",
+    "CastElimination": "Cast|CastLike",
+    "CastChainElimination": "Cast|CastLike",
+    "PreShapeNodeElimination": "Shape Cast|Transpose",
+    "NoopElimination": "Add|Sub|Mul|Div",
+    "DivMulFusion": "Div Mul",
+    "FuseReluClip": "Relu Clip",
+    "GemmSumFusion": "Gemm|MatMul Sum",
+    "GemmTransposeFusion": "Gemm|MatMul Transpose",
+    "NotWhereFusion": "Not Where",
+    "ConvAddFusion": "Conv Add",
+    "ConvMulFusion": "Conv Mul",
+    "ConvBNFusion": "Conv BatchNormalization",
+    "Pad_Fusion": "Pad",
+    "MatMul_BatchNormalization_Fusion": "MatMul BatchNormalization",
+    "LabelEncoderFusion": "LabelEncoder",
+    "ClipQuantRewrite": "Clip QuantizeLinear",
+    "ReluQuantRewrite": "Relu QuantizeLinear",
+}
+RULES = {rule: [group.split("|") for group in needs.split()] for rule, needs in _NEEDS.items()}
 TRANSFORMERS = """
     DoubleQDQPairsRemover ConstantSharing CommonSubexpressionElimination ConstantFolding
     MatMulAddFusion ReshapeFusion FreeDimensionOverrideTransformer SliceConcatToSpaceToDepthFusion
@@ -27,7 +46,7 @@ TRANSFORMERS = """
     MatMulNBitsFusion GroupQueryAttentionPreNormFusion QDQFinalCleanupTransformer NchwcTransformer
     NhwcTransformer ConvAddActivationFusion FuseFp16InitializerToFp32NodeTransformer
 """
-PASSES = (*RULES.split(), *TRANSFORMERS.split())
+PASSES = (*RULES, *TRANSFORMERS.split())
 # The names of their classes, where an optimiser goes by another or runs twice.
 _ALIASES = {
     "GeluFusion": ("GeluFusionL1", "GeluFusionL2"),
@@ -39,7 +58,7 @@ _ALIASES = {
     "ClipQuantFusion": ("ClipQuantRewrite",),
 }
 # These run only when asked for.
-_SWITCHES = {
+SWITCHES = {
     "CastChainElimination": "optimization.enable_cast_chain_elimination",
     "GeluApproximation": "optimization.enable_gelu_approximation",
 }
@@ -49,13 +68,13 @@ _LAYOUTS = ("NchwcTransformer", "NhwcTransformer")
 
 def pass_settings(options: BuildOptions) -> dict[str, list[str]]:
     """Arguments of `open_session`."""
-    asked, left_out = _resolved(options.passes), _resolved(options.without_passes)
+    asked, left_out = resolved(options.passes), resolved(options.without_passes)
     if asked:
         left_out += [name for name in _LAYOUTS if name not in asked]
-    return {"disabled": left_out, "switches": [_SWITCHES[n] for n in asked if n in _SWITCHES]}
+    return {"disabled": left_out, "switches": [SWITCHES[n] for n in asked if n in SWITCHES]}
 
 
-def _resolved(passes: Iterable[Any]) -> list[str]:
+def resolved(passes: Iterable[Any]) -> list[str]:
     names: list[str] = []
     for name in passes:
         if not isinstance(name, str):

@@ -25,13 +25,16 @@ def open_session(
     switches: Sequence[str] = (),
     provider: str = CPU,
     provider_options: Mapping[str, Any] | None = None,
+    environment: Mapping[str, str] | None = None,
     save_to: str = "",
+    verbose: bool = False,
 ) -> Any:
+    os.environ.update(environment or {})
     levels = onnxruntime.GraphOptimizationLevel
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
-    options.log_severity_level = 4
+    options.log_severity_level = 1 if verbose else 4
     options.optimized_model_filepath = save_to
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for switch in switches:
@@ -74,7 +77,9 @@ def _from_ort(value: Any) -> Any:
         raise NotImplementedError(_BEYOND_PYTHON)
     if value.element_type() == onnx.TensorProto.STRING:
         return value.numpy()
-    size = value.tensor_size_in_bytes()
-    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape())
+    # A tensor of its shape and type gives the size in bytes, which older releases do not tell.
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.element_type())
+    tensor = onnx.numpy_helper.from_array(np.zeros(value.shape(), dtype))
+    size = len(tensor.raw_data)
     tensor.raw_data = ctypes.string_at(value.data_ptr(), size) if size else b""
     return np.array(onnx.numpy_helper.to_array(tensor))

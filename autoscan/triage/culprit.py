@@ -30,22 +30,27 @@ class Culprit:
 def pass_to_blame(
     engine: Engine, check: Check, candidates: Sequence[Any], deadline: float
 ) -> Culprit | None:
-    """The first one whose removal cures it; else the fewest that must all go."""
+    """One whose removal cures it; else the fewest that must all go."""
     options = check.case.options
 
-    def is_cured_without(names: Sequence[Any]) -> bool:
+    def cured_without(names: Sequence[Any]) -> Check | None:
         if time.monotonic() > deadline:
-            return False
-        without = replace(options, without_passes=(*options.without_passes, *names))
-        return (
-            engine.judge(check.case.rebuilt(without), check.place, check.inputs).verdict in _RIGHT
-        )
+            return None
+        left_out = (*options.without_passes, *names)
+        case = check.case.rebuilt(replace(options, without_passes=left_out, report_fired=True))
+        tried = engine.judge(case, check.place, check.inputs)
+        return tried if tried.verdict in _RIGHT else None
 
-    blamed = next(([name] for name in candidates if is_cured_without([name])), [])
-    if not blamed and is_cured_without(candidates):
+    cures = [
+        (name, cured.evidence.fired if cured.evidence else ())
+        for name in candidates
+        if (cured := cured_without([name]))
+    ]
+    blamed = [_last_to_act(cures)] if cures else []
+    if not blamed and cured_without(candidates):
         blamed = list(candidates)
         for name in candidates:
-            if is_cured_without(rest := [other for other in blamed if other is not name]):
+            if cured_without(rest := [other for other in blamed if other is not name]):
                 blamed = rest
     names = " and ".join(map(str, blamed))
     if len(blamed) == 1:
@@ -54,6 +59,18 @@ def pass_to_blame(
         )
     sentence = f"The passes to blame are {names}: without them, the result is right."
     return Culprit("pass", names, sentence) if 0 < len(blamed) <= _MAX_NAMED else None
+
+
+def _last_to_act(cures: Sequence[tuple[Any, Sequence[str]]]) -> Any:
+    """Of passes whose removal cures a failure, each with what fires without it.
+
+    A pass that only prepares the ground still fires without the one that does the damage, and
+    not the other way round. Where both fire anyway, the later one of the pipeline is taken.
+    """
+    names = [name for name, _ in cures]
+    still_firing = [sum(name in fired for name in names) for _, fired in cures]
+    best = [name for name, n in zip(names, still_firing, strict=True) if n == max(still_firing)]
+    return best[-1 if max(still_firing) else 0]
 
 
 def failing_frame(check: Check) -> Culprit | None:

@@ -1,11 +1,18 @@
 from dataclasses import replace
 
+import numpy as np
+import onnx
 import pytest
-from support import case_of
+from support import CASES, case_of
 
 from autoscan import Place
-from autoscan.findings.checks import ExpectedOps
+from autoscan.backends.ort import OrtBackend
+from autoscan.backends.protocol import BuildOptions
+from autoscan.findings.checks import Case, ExpectedOps
+from autoscan.places import load_config
+from autoscan.triage.isolate import isolate
 
+HOST = Place.parse("host-fp32-nchw-t1")
 TYPES = {
     "fp32": "float", "fp16": "float16", "bf16": "bfloat16", "fp64": "double", "int8": "int8",
     "uint8": "uint8", "int16": "int16", "int32": "int32", "int64": "int64", "bool": "bool",
@@ -82,3 +89,100 @@ def test_a_provider_that_compiles_nodes_runs_float16(engine_with, tmp_path):
         assert (
             engine.check(each, Place.parse("nnadapter.ep-fp16-nchw-t1"), inputs).verdict == "match"
         )
+
+
+def backend_of(tmp_path, table):
+    (tmp_path / "places.toml").write_text(f"[nnadapter.gpu]\n{table}")
+    return OrtBackend(load_config(tmp_path / "places.toml").tables["nnadapter.gpu"])
+
+
+CUDA, TENSORRT = (f'provider = "{name}ExecutionProvider"\n' for name in ("CUDA", "Tensorrt"))
+NO_TF32 = {"NVIDIA_TF32_OVERRIDE": "0"}
+
+
+@pytest.mark.parametrize(
+    ("table", "precision", "options", "environment"),
+    [
+        (CUDA, "fp32", {"use_tf32": 0}, {}),
+        (CUDA + 'allow = ["tf32"]', "fp32", {}, {}),
+        (CUDA + "options = {use_tf32 = 1}", "fp32", {"use_tf32": 1}, {}),
+        (TENSORRT, "fp32", {}, NO_TF32),
+        (TENSORRT + 'allow = ["tf32"]', "fp32", {}, {}),
+        (TENSORRT, "fp16", {"trt_fp16_enable": True}, NO_TF32),
+    ],
+)
+def test_nvidia_providers_are_told_the_precision(tmp_path, table, precision, options, environment):
+    backend, place = backend_of(tmp_path, table), Place.parse(f"nnadapter.gpu-{precision}-nchw-t1")
+    settings = backend.session_settings(place, BuildOptions())
+    assert (settings["provider_options"], settings["environment"]) == (options, environment)
+    call = backend.plain_calls(
+        case_of(CONV.replace("T[", "float["))[0].model, place, BuildOptions()
+    )
+    assert all(name in call[0].imports + call[0].build for name in (*options, *environment))
+
+
+def test_the_newest_versions_load_and_the_next_do_not(engine):
+    ir_version, opset = OrtBackend(engine.config.tables["host"]).newest_versions()
+    verdicts = []
+    for versions in ((ir_version, opset), (ir_version + 1, opset), (ir_version, opset + 1)):
+        case, inputs = case_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+        case.model.ir_version, case.model.opset_import[0].version = versions
+        verdicts.append(engine.judge(case, HOST, inputs).verdict)
+    assert verdicts == ["match", "unsupported", "unsupported"]
+
+
+def test_transformers_and_rules_that_fired_are_named(engine):
+    case, inputs = case_of(
+        "g (float[2,3] x, float[3,2] w, float[2] b) => (float[2,2] y)"
+        "{ i = Identity(x) p = MatMul(i, w) s = Add(p, b) y = Relu(s) }"
+    )
+    fired = engine.check(case, HOST, inputs).evidence.fired
+    assert fired == ("EliminateIdentity", "MatMulAddFusion", "GemmActivationFusion")
+    listed = OrtBackend(engine.config.tables["host"]).passes_and_rules()
+    assert {*fired, "AttentionFusion"} <= set(listed)
+    assert "BiasDropoutFusion" not in listed  # it acts only on GPUs
+
+
+def shipped(name):
+    path = CASES.with_name("shipped") / name
+    model = onnx.parser.parse_model(path.with_suffix(".onnxtxt").read_text())
+    return Case(model), dict(np.load(path.with_suffix(".npz")))
+
+
+@pytest.mark.parametrize(
+    ("name", "culprit"),
+    [
+        ("attention_broadcast_mask", "AttentionFusion"),
+        ("dq_scale_outside_branch", "QDQSelectorActionTransformer"),
+    ],
+)
+def test_the_pass_that_did_the_damage_is_blamed_not_one_that_enabled_it(engine, name, culprit):
+    case, inputs = shipped(name)
+    assert isolate(engine, engine.judge(case, HOST, inputs)).culprit.name == culprit
+
+
+DILATED = 'Conv<auto_pad = "SAME_UPPER", dilations = [2, 2]>'
+REFUSING = """
+from autoscan.backends import ort
+
+class Backend(ort.OrtBackend):
+    def open(self, model, settings, threads, save):
+        if settings["optimize"] and "ReshapeFusion" not in settings["disabled"]:
+            raise RuntimeError("[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : no kernel\\nfor this")
+        return super().open(model, settings, threads, save)
+"""
+
+
+def test_a_refusal_that_an_optimisation_causes_is_an_error_with_a_culprit(engine_with, tmp_path):
+    (tmp_path / "refusing.py").write_text(REFUSING)
+    engine = engine_with('[host]\nbackend = "refusing:Backend"')
+    case, inputs = case_of(CONV.replace("T[", "float["))
+    check = engine.check(case, HOST, inputs)
+    assert check.verdict == "error"
+    assert check.message.endswith("no kernel\nfor this")
+    assert isolate(engine, check).culprit.name == "ReshapeFusion"
+    # The plain build loads this one, and refuses it only as it runs.
+    case, inputs = case_of(
+        CONV.replace("T[", "float[").replace("Conv", DILATED).replace("3,3", "4,4")
+    )
+    assert engine.check(case, HOST, inputs).verdict == "unsupported"
