@@ -1,8 +1,7 @@
 """Drawing and shrinking with Hypothesis.
 
-`@given` runs each example as it is drawn, and mixes in constants from whichever modules are
-imported. We draw many programs to compile few, and must repeat exactly, so we drive its
-generator and shrinker directly.
+`@given` runs each example as it is drawn. We draw programs ahead in batches, and must repeat
+them exactly, so we drive Hypothesis's strategies and its shrinker directly.
 """
 
 import contextlib
@@ -10,109 +9,139 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import hypothesis
 from hypothesis.control import BuildContext
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData, Status
 from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplete
-from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.internal.conjecture.shrinker import StopShrinking
 from hypothesis.internal.escalation import InterestingOrigin
 
+from autoscan.generate.provider import BoldProvider, Provider, SmallProvider
 from autoscan.ops.choices import Draw
 
 T = TypeVar("T")
 ChoiceSequence = tuple[Any, ...]
-_UNIFORM_SPAN, _FEW_OPTIONS = 1024, 8
-_BOLD_CHANCE, _REDRAWN_SHARE = 0.35, 0.3
+_REDRAWN_SHARE = 0.3  # enough to give another program, and little enough to keep it valid
 
 
 class Unwanted(UnsatisfiedAssumption):
     """Our own rejection of a whole draw, which the test's strategy accepted."""
 
 
-class _RepeatableProvider(HypothesisProvider):
-    def _maybe_draw_constant(self, choice_type: Any, constraints: Any, *, p: float = 0.05) -> None:
-        return None
+class Node(NamedTuple):
+    """A choice, and the range that it was made from."""
 
-    def draw_integer(
-        self, min_value: int | None = None, max_value: int | None = None, **options: Any
-    ) -> int:
-        # Hypothesis favours small numbers, which would starve the later options of a choice.
-        if (
-            self._random is not None
-            and min_value is not None
-            and max_value is not None
-            and max_value - min_value <= _UNIFORM_SPAN
-            and not options.get("weights")
-        ):
-            return self._random.randint(min_value, max_value)
-        return super().draw_integer(min_value, max_value, **options)
-
-
-class _BoldProvider(_RepeatableProvider):
-    """Rare turns become common, so that they meet: an empty tensor that is a constant, say."""
-
-    def draw_boolean(self, p: float = 0.5) -> bool:
-        return super().draw_boolean(max(p, _BOLD_CHANCE) if p else p)
-
-
-class _SmallProvider(_RepeatableProvider):
-    """Sizes that are drawn apart, and then assumed to be equal, mostly meet at small numbers."""
-
-    def draw_integer(
-        self, min_value: int | None = None, max_value: int | None = None, **options: Any
-    ) -> int:
-        if self._random is not None and min_value is not None and max_value is not None:
-            span = max_value - min_value
-            if span > _FEW_OPTIONS:
-                return min(min_value - 1 + int((span + 2) ** self._random.random()), max_value)
-        return super().draw_integer(min_value, max_value, **options)
+    value: Any
+    type: str
+    constraints: dict[str, Any] | None  # None if the strategy forced the choice
 
 
 @dataclass(frozen=True)
 class Drawn(Generic[T]):
     value: T
     choices: ChoiceSequence
-    nodes: tuple[Any, ...]  # each choice with the range that it was made from
+    nodes: tuple[Node, ...]
 
 
 def draw_random(
-    sample: Callable[[Draw], T], random: Random, *, bold: bool = False
+    sample: Callable[[Draw], T], random: Random, *, bold: bool = False, prefix: ChoiceSequence = ()
 ) -> Drawn[T] | None:
-    """None if the draw was rejected, by `assume` or a filter."""
-    provider = _BoldProvider if bold else _RepeatableProvider
-    return _run(sample, ConjectureData(random=random, provider=provider))
+    """None if the draw was rejected, by `assume` or a filter. It begins with `prefix`."""
+    return _Recorder((BoldProvider if bold else Provider)(random), tuple(prefix)).run(sample)
 
 
 def draw_small(sample: Callable[[Draw], T], random: Random) -> Drawn[T] | None:
-    return _run(sample, ConjectureData(random=random, provider=_SmallProvider))
+    return _Recorder(SmallProvider(random)).run(sample)
 
 
-def draw_near(sample: Callable[[Draw], T], random: Random, nodes: Sequence[Any]) -> Drawn[T] | None:
+def draw_near(
+    sample: Callable[[Draw], T], random: Random, nodes: Sequence[Node]
+) -> Drawn[T] | None:
     """The draw that had these nodes, with some of its choices made anew."""
-    provider = ConjectureData(random=random, provider=_RepeatableProvider).provider
-    prefix = [
+    provider = Provider(random)
+    prefix = tuple(
         getattr(provider, f"draw_{node.type}")(**node.constraints)
-        if not node.was_forced and random.random() < _REDRAWN_SHARE
+        if node.constraints and random.random() < _REDRAWN_SHARE
         else node.value
         for node in nodes
-    ]
-    return _run(sample, ConjectureData(random=random, provider=_RepeatableProvider, prefix=prefix))
+    )
+    return _Recorder(provider, prefix).run(sample)
 
 
 def draw_again(sample: Callable[[Draw], T], choices: ChoiceSequence) -> Drawn[T] | None:
-    return _run(sample, ConjectureData.for_choices(choices, provider=_RepeatableProvider))
+    return _Recorder(None, tuple(choices)).run(sample)
 
 
-def _run(sample: Callable[[Draw], T], data: ConjectureData) -> Drawn[T] | None:
-    try:
-        with BuildContext(data, wrapped_test=sample):
-            return Drawn(sample(data.draw), data.choices, data.nodes)
-    except (StopTest, UnsatisfiedAssumption):
-        return None
+class _Recorder:
+    """One draw: first the choices of `prefix`, then those of `provider`, if there is one.
+
+    It stands in for Hypothesis's ConjectureData, whose bookkeeping would double the cost of a
+    draw. Specs ask only for integers and booleans. At the first call for anything else, such as
+    a strategy, a real ConjectureData takes over and goes on with the same sequence of choices.
+    """
+
+    def __init__(self, provider: Provider | None, prefix: ChoiceSequence = ()) -> None:
+        self._provider, self._prefix = provider, prefix
+        self._nodes: list[Node] = []
+        self._data: ConjectureData | None = None
+
+    def run(self, sample: Callable[[Draw], T]) -> Drawn[T] | None:
+        self._context = BuildContext(self, wrapped_test=sample)  # type: ignore[arg-type]
+        try:
+            with self._context:
+                value = sample(self.draw)
+        except (StopTest, UnsatisfiedAssumption):
+            return None
+        finally:
+            self._context.data = None  # type: ignore[assignment]  # or a cycle would keep it
+        for node in self._data.nodes if self._data else ():
+            constraints = None if node.was_forced else dict(node.constraints)
+            self._nodes.append(Node(node.value, node.type, constraints))
+        return Drawn(value, tuple(node.value for node in self._nodes), tuple(self._nodes))
+
+    def draw(self, strategy: Any) -> Any:
+        return self._hand_over().draw(strategy)
+
+    def draw_integer(self, low: int, high: int) -> int:
+        if self._data is None:
+            at = len(self._nodes)
+            if at < len(self._prefix):
+                value = self._prefix[at]
+            else:
+                value = self._provider and self._provider.draw_integer(low, high)
+            if type(value) is int and low <= value <= high:
+                self._nodes.append(Node(value, "integer", {"min_value": low, "max_value": high}))
+                return value
+        return self._hand_over().draw_integer(low, high)
+
+    def draw_boolean(self, p: float) -> bool:
+        if self._data is None:
+            at = len(self._nodes)
+            if at < len(self._prefix):
+                value = self._prefix[at]
+            else:
+                value = self._provider and self._provider.draw_boolean(p)
+            if (value is True and p > 0) or (value is False and p < 1):
+                self._nodes.append(Node(value, "boolean", {"p": p}))
+                return value
+        return self._hand_over().draw_boolean(p)
+
+    def __getattr__(self, name: str) -> Any:
+        """For what Hypothesis itself reads of the current draw, as `assume` does."""
+        return getattr(self._hand_over(), name)
+
+    def _hand_over(self) -> ConjectureData:
+        if self._data is None:
+            rest, provider = self._prefix[len(self._nodes) :], self._provider
+            self._data = self._context.data = (
+                ConjectureData(random=provider.random, provider=provider, prefix=rest)
+                if provider
+                else ConjectureData.for_choices(rest)
+            )
+        return self._data
 
 
 def shrink(
