@@ -26,7 +26,7 @@ class Measure:
 
 @functools.cache
 def predicate(text: str, op: str) -> Predicate:
-    return Predicate(text, [op])
+    return Predicate(text)
 
 
 def measures_of(node: NodeView) -> list[Measure]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import ml_dtypes
@@ -11,16 +11,23 @@ import numpy as np
 import onnx
 
 from autoscan.errors import UsageError, suggest
-from autoscan.findings.checks import Check
-from autoscan.findings.predicates import GraphView, NodeView
+from autoscan.findings.checks import Check, Verdict
 from autoscan.oracle import compare
 from autoscan.oracle.comparison import is_tensor, tensor_pairs
 from autoscan.oracle.precision import distance, is_real, is_text, magnitude, real
 from autoscan.places.claims import ML
+from autoscan.programs.views import GraphView, NodeView
 from autoscan.values import Array, tensors_in
 
-LIMIT_KEYS = ("wrong_values", "max_error", "max_factor", "operand_errors", "right_outputs")
-_WORDS = ("in_range", "operand", "shifted", "float8_digits", "largest", "huge", "unwritten", "any")
+_SHARE_KEYS = ("max_error", "max_relative_error", "max_factor")
+LIMIT_KEYS = ("wrong_values", *_SHARE_KEYS, "operand_errors", "right_outputs")
+_WORDS = ("in_range", "operand", "shifted", "float8_digits", "largest", "huge", "unwritten")
+_WILD_WORDS = ("stray", "any")
+# What memory holds in every run alike: zeros, the program's own data, pointers and poison.
+_STEADY_MEMORY = ("in_range", "largest", "huge", "unwritten", math.inf)
+# Zeros in place of fewer distinct values may be any bug's work.
+_FEWEST_BLANKED = 3
+_NEGLIGIBLE = 0.01  # of the scale: a result this small may get lost as a whole
 _GIVE_INDICES = ("ArgMax", "ArgMin", "TopK", "MaxPool", "NonMaxSuppression", "NonZero", "Unique")
 _REACH = 2.0  # of "in_range", in multiples of the scale
 _OVER_REPRODUCER = 16.0  # a minimal program seldom shows a bug at its worst
@@ -29,17 +36,57 @@ _POISON = 0xA5  # each byte of the integers that TVM's kernels are given to writ
 _SAME = 1e-3  # a listed value may have been rounded to a narrow type
 
 
+def has_wrong_values(check: Check) -> bool:
+    return check.verdict is Verdict.MISMATCH and check.symptom in ("value", "special", "shape")
+
+
 class WrongValues:
     """The wrong elements of a mismatch, and the data among which they arose."""
 
-    def __init__(self, check: Check, view: GraphView, only: Container[str] | None = None) -> None:
-        self.check, self.view = check, view
+    def __init__(
+        self,
+        check: Check,
+        view: GraphView,
+        only: Container[str] | None = None,
+        varies: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`varies` tells whether other runs give other results."""
+        self.check, self.view, self.varies = check, view, cache(varies)
         rows = [row for row in _wrong_tensors(check) if only is None or row[0] in only]
         self.masks = {name: mask for name, mask, _, _ in rows}
-        self._are_floats = all(is_real(got.dtype) for _, _, got, _ in rows)
+        self._rows, self._are_floats = rows, all(is_real(got.dtype) for _, _, got, _ in rows)
         self.got = _joined([got[mask] for _, mask, got, _ in rows])
         self.expected = _joined([expected[mask] for _, mask, _, expected in rows])
         self._elements = [got[mask] for _, mask, got, _ in rows]
+
+    def _by_output(self, measure: Callable[[Array, Array], float]) -> Array:
+        """For each wrong element, this measure of its whole output and of the right one."""
+        rows = ((mask, _joined([got]), _joined([right])) for _, mask, got, right in self._rows)
+        return _joined([np.full(mask.sum(), measure(got, right)) for mask, got, right in rows])
+
+    @cached_property
+    def errors(self) -> Array:
+        """As shares of the scale."""
+        with np.errstate(all="ignore"):
+            return distance(self.got, self.expected) / self.scale
+
+    @cached_property
+    def relative_errors(self) -> Array:
+        """As shares of the largest right value of their outputs."""
+        largest = self._by_output(lambda _, right: magnitude(right).max(initial=0.0))
+        with np.errstate(all="ignore"):
+            return np.asarray(distance(self.got, self.expected) / largest)
+
+    @cached_property
+    def are_blank(self) -> Array:
+        """Those in an output that is all zeros, as if it had never been computed."""
+
+        def is_blank(got: Array, right: Array) -> bool:
+            return (
+                not got.any() and np.count_nonzero(np.unique(magnitude(right))) >= _FEWEST_BLANKED
+            )
+
+        return self._by_output(is_blank) > 0
 
     @cached_property
     def data(self) -> Array:
@@ -87,6 +134,9 @@ class WrongValues:
                 return np.abs(self.got) > _HUGE
             case "unwritten":
                 return np.isnan(self.got) | marked(_is_poison)
+            case "stray":
+                steady = np.any([self.are(each) for each in _STEADY_MEMORY], axis=0)
+                return np.asarray(steady if steady.all() else steady | self.varies())
             case "any":
                 return np.ones(self.got.shape, bool)
         return np.isclose(np.abs(self.got), abs(float(value)), _SAME, 0.0, equal_nan=True)
@@ -123,6 +173,7 @@ class ErrorLimits:
     operand_errors: Mapping[str, float] = field(default_factory=dict)
     max_factor: float = 0.0
     right_outputs: tuple[str, ...] = ()  # of the node, which the bug leaves alone
+    max_relative_error: float = 0.0
     absolute_error: float = 0.0
 
     def admit(self, wrong: WrongValues, node: NodeView | None) -> Array:
@@ -132,10 +183,16 @@ class ErrorLimits:
             fits = (distance(wrong.got, expected) <= limit) & (limit > 0)
             if self.max_factor:
                 fits |= np.abs(wrong.got) <= self.max_factor * np.abs(expected)
+            if self.max_relative_error:
+                fits |= wrong.relative_errors <= self.max_relative_error
             for value in self.wrong_values:
                 fits |= wrong.are(value)
             if self.operand_errors and node and not fits.all():
                 fits |= wrong.follow_from(self._errors_of(node))
+        if {0, *_WILD_WORDS}.isdisjoint(self.wrong_values) and wrong.are_blank.any():
+            fits &= ~wrong.are_blank | (0 < self.max_error <= _NEGLIGIBLE) & (
+                wrong.errors <= self.max_error
+            )
         for name in self.right_outputs:
             if node and name in node.operands:
                 fits &= ~wrong.are_in(node.operands[name].name)
@@ -154,12 +211,15 @@ class ErrorLimits:
 
     @classmethod
     def like(cls, reproduced: WrongValues) -> "ErrorLimits":
-        """The default, widened as far as a reproducer's own errors call for."""
-        beyond = ~DEFAULT_LIMITS.admit(reproduced, None)
+        """Those of an issue that states none. A slight error excuses only slight ones."""
+        slight = _OVER_REPRODUCER * float(reproduced.relative_errors.max(initial=0.0))
+        if 0 < slight < 1:
+            return cls(max_relative_error=slight)
+        beyond = ~reproduced.are("in_range") | (reproduced.got == 0)
         got, expected = reproduced.got[beyond], reproduced.expected[beyond]
         values = (*DEFAULT_LIMITS.wrong_values, *np.unique(got)[-8:].tolist())
         with np.errstate(all="ignore"):
-            worst = _OVER_REPRODUCER * float(magnitude(got - expected).max(initial=0.0))
+            worst = _OVER_REPRODUCER * float(magnitude(got - expected)[got != 0].max(initial=0.0))
         return cls(values, worst / reproduced.scale, absolute_error=worst)
 
 
@@ -173,11 +233,11 @@ def read_limits(entry: Mapping[str, Any]) -> ErrorLimits | None:
     values, operands = entry.get("wrong_values", []), entry.get("operand_errors", {})
     values = values if isinstance(values, list) else [values]
     for value in values:
-        if type(value) not in (int, float) and value not in _WORDS:
-            raise UsageError(f"wrong_values cannot hold {value!r}. {suggest(value, _WORDS)}")
+        if type(value) not in (int, float) and value not in (words := _WORDS + _WILD_WORDS):
+            raise UsageError(f"wrong_values cannot hold {value!r}. {suggest(value, words)}")
     if not isinstance(operands, dict):
         raise UsageError("operand_errors must be a table, such as { A = 0.004 }.")
-    shares = {key: entry.get(key, 0) for key in ("max_error", "max_factor")}
+    shares = {key: entry.get(key, 0) for key in _SHARE_KEYS}
     for key, share in (shares | {f"operand_errors.{n}": s for n, s in operands.items()}).items():
         if type(share) not in (int, float) or not 0 <= share < math.inf:
             raise UsageError(f"{key} must be a number from 0 up, not {share!r}.")
@@ -186,9 +246,7 @@ def read_limits(entry: Mapping[str, Any]) -> ErrorLimits | None:
         raise UsageError('right_outputs must be a list of names, such as ["Y"].')
     if entry.keys() & LIMIT_KEYS == {"right_outputs"}:
         values = list(DEFAULT_LIMITS.wrong_values)
-    return ErrorLimits(
-        tuple(values), shares["max_error"], operands, shares["max_factor"], tuple(right)
-    )
+    return ErrorLimits(tuple(values), operand_errors=operands, right_outputs=tuple(right), **shares)
 
 
 def _wrong_tensors(check: Check) -> Iterator[tuple[str, Array, Array, Array]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,16 +18,17 @@ from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import FAILURES, GAPS, SYMPTOMS, Check, Verdict
 from autoscan.findings.error_limits import DEFAULT_LIMITS, LIMIT_KEYS, ErrorLimits, read_limits
 from autoscan.findings.labels import Severity, Standing
-from autoscan.findings.machines import and_later, cpu_features, release_of
-from autoscan.findings.predicates import NodeView, Predicate, formal_names
+from autoscan.findings.machines import cpu_features, is_before, release_of
+from autoscan.findings.predicates import Predicate, formal_names
 from autoscan.places import Place
 from autoscan.places.config import ACCEPTED, read_toml
 from autoscan.programs.loading import inputs_for, parse_model
 from autoscan.programs.schemas import operator_names, require_operator
+from autoscan.programs.views import NodeView
 from autoscan.values import Feeds
 
 FORMAT = 1
-_WILD_ERROR = 1e6
+_WILD_ERROR, _WILD_VALUES = 1e6, {"any", "stray", "huge"}
 PACKAGED = Path(__file__).with_name("recorded")
 _Label = TypeVar("_Label", bound=enum.StrEnum)
 
@@ -47,7 +48,12 @@ class Rule:
     symptoms: frozenset[str] = frozenset()
     message: re.Pattern[str] | None = None
     when: Predicate | None = None
+    passes: tuple[str, ...] = ()  # that a test must name
     is_accepted: bool = False  # it stands in the file that `autoscan accept` writes
+
+    @property
+    def name(self) -> str:
+        return self.title
 
     def covers_backend(self, name: str, version: str, place: Place) -> bool:
         if self.backend not in (name, place.table):
@@ -87,7 +93,6 @@ class Issue(Rule):
     inputs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Mapping[str, Any] = field(default_factory=dict)  # in place of the reference's
     place: Place | None = None  # where the reproducer fails
-    passes: tuple[str, ...] = ()
     cause: str = ""
     upstream: str = ""
     source: str = ""  # the place in the backend's source
@@ -97,6 +102,10 @@ class Issue(Rule):
     withdrawn: str = ""  # why what it describes now counts as right
     fixed_in: Version | None = None
     limits: ErrorLimits | None = None  # on its wrong values; by default, from its reproducer's
+
+    @property
+    def name(self) -> str:
+        return self.id
 
     @property
     def caption(self) -> str:
@@ -109,22 +118,22 @@ class Issue(Rule):
     def may_overrun(self) -> bool:
         """It crashes, or gives values that no computation on its data would."""
         limits = self.limits or DEFAULT_LIMITS
-        is_wild = limits.max_error > _WILD_ERROR or {"any", "huge"} & {*limits.wrong_values}
+        is_wild = limits.max_error > _WILD_ERROR or _WILD_VALUES & {*limits.wrong_values}
         return Verdict.CRASH in self.kinds or bool(is_wild)
 
     def covers_backend(self, name: str, version: str, place: Place) -> bool:
         return not self.withdrawn and super().covers_backend(name, version, place)
 
     def _covers_release(self, release: Version | None) -> bool:
-        """Later releases too, since its reproducer must fail there before it excuses anything."""
+        """Other releases too, since its reproducer must fail there before it excuses anything."""
         if release is None:
             return True
         is_fixed = self.fixed_in is not None and release >= self.fixed_in
-        return not is_fixed and release in self._releases
+        return not is_fixed and all(release in v for v in self.versions if v.operator == "!=")
 
-    @cached_property
-    def _releases(self) -> SpecifierSet:
-        return and_later(self.versions)
+    def is_newer_than(self, version: str) -> bool:
+        """Then that release need not have the bug, and is not fixed if it lacks it."""
+        return (release := release_of(version)) is not None and is_before(release, self.versions)
 
     def load_reproducer(self) -> tuple[onnx.ModelProto, Feeds]:
         try:
@@ -178,18 +187,26 @@ def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
             for number, entry in enumerate(_entries(document, "issue"), 1):
                 where = f"issue {entry.get('id', number)}"
                 issue = replace(_issue(entry), is_accepted=path.name == ACCEPTED)
+                _require_names(issue, path)
                 if issues.setdefault(issue.id, issue) is not issue:
                     raise UsageError("another issue has this id.")
                 paths[issue.id] = path
             for number, entry in enumerate(_entries(document, "gap"), 1):
                 where = f"gap {number}"
                 gaps.append(replace(_gap(entry), is_accepted=path.name == ACCEPTED))
+                _require_names(gaps[-1], path)
         except UsageError as error:
             raise UsageError(f"{path}, at {where}: {error}") from None
     for name, path in paths.items():  # a root may stand in a later file
         if fault := _fault_of_root(issues[name], issues):
             raise UsageError(f"{path}, at issue {name}: {fault}")
     return KnownIssues(tuple(issues.values()), tuple(gaps))
+
+
+def _require_names(rule: Rule, path: Path) -> None:
+    """A test checks the packaged conditions, which would take each process a tenth of a second."""
+    if rule.when and path.parent != PACKAGED:
+        rule.when.require_names(rule.ops)
 
 
 def _fault_of_root(issue: Issue, issues: Mapping[str, Issue]) -> str | None:
@@ -275,7 +292,7 @@ def _rule_fields(entry: dict[str, Any], kinds: Iterable[Verdict]) -> dict[str, A
         "ops": frozenset(ops),
         "symptoms": frozenset(_among(entry, "symptoms", SYMPTOMS)),
         "message": message,
-        "when": Predicate(_text(entry, "when"), ops) if "when" in entry else None,
+        "when": Predicate(_text(entry, "when")) if "when" in entry else None,
     }
 
 

@@ -15,14 +15,10 @@ def release_of(version: str) -> Version | None:
         return None
 
 
-def and_later(versions: SpecifierSet) -> SpecifierSet:
-    """Without its upper limits."""
-    kept = [
-        f">={each.version.removesuffix('.*')}" if each.operator in ("==", "~=") else str(each)
-        for each in versions
-        if each.operator not in ("<", "<=")
-    ]
-    return SpecifierSet(",".join(kept))
+def is_before(release: Version, versions: SpecifierSet) -> bool:
+    """Whether it lies below their lower limit."""
+    lowest = (each.version for each in versions if each.operator in (">=", ">", "==", "~="))
+    return release not in versions and any(release <= Version(v.removesuffix(".*")) for v in lowest)
 
 
 @cache

@@ -1,14 +1,14 @@
-"""Who reads and writes each tensor of a model, and builds of its parts."""
+"""The index of a graph: who reads and writes each tensor, and the models of its parts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from autoscan.programs.models import names_read_by
+from autoscan.programs.models import names_read_by, subgraphs
 from autoscan.programs.surgery import looks_like_a_shape, value_info
 from autoscan.programs.weights import array_of, in_memory, is_on_disk, size_of, without_weights
 from autoscan.values import Feeds, Value
@@ -30,6 +30,14 @@ def label_of(node: onnx.NodeProto) -> str:
     return node.name or next(filter(None, node.output), "")
 
 
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These, each followed by the nodes of its subgraphs at any depth."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
 class Dataflow:
     """Nodes go by their positions in the graph."""
 
@@ -49,16 +57,12 @@ class Dataflow:
                     self.constants.update(self.writes[position])
                 if self.fixed.issuperset(self.values_read(position)):
                     self.fixed.update(self.writes[position])
-        self.order = self._live_order()
-        self.readers: dict[str, list[int]] = defaultdict(list)  # in that order
-        for position in self.order:
-            for name in self.reads[position]:
-                self.readers[name].append(position)
 
     def values_read(self, position: int) -> list[str]:
         return [] if self.nodes[position].op_type in SHAPE_READERS else self.reads[position]
 
-    def _live_order(self) -> list[int]:
+    @cached_property
+    def order(self) -> list[int]:
         """The nodes that the outputs need. A constant comes just before its first use."""
         live = self.sources_of(self.outputs, reads=self.reads.__getitem__)
         order: dict[int, None] = {}
@@ -67,6 +71,15 @@ class Dataflow:
                 constants = self.constants.intersection(self.reads[position])
                 order |= dict.fromkeys([*sorted(self.sources_of(constants, (), order)), position])
         return list(order | dict.fromkeys(sorted(live)))
+
+    @cached_property
+    def readers(self) -> dict[str, list[int]]:
+        """Among the nodes of `order`, and in that order."""
+        readers = defaultdict(list)
+        for position in self.order:
+            for name in self.reads[position]:
+                readers[name].append(position)
+        return readers
 
     def sources_of(
         self,
@@ -103,12 +116,8 @@ class Dataflow:
 
     def _output(self, name: str) -> onnx.ValueInfoProto:
         """With its type and rank where those are known, and sizes left to the backend."""
-        info = onnx.ValueInfoProto(name=name)
-        if name in self._types:
-            info.CopyFrom(self._types[name])
-            for dim in info.type.tensor_type.shape.dim:
-                dim.Clear()
-        return info
+        info = self._types.get(name)
+        return _with_open_sizes(info) if info else onnx.ValueInfoProto(name=name)
 
     def exposing(self, names: Collection[str]) -> onnx.ModelProto:
         """The model with these tensors as further outputs."""
@@ -119,17 +128,48 @@ class Dataflow:
         model.graph.output.extend(self._output(name) for name in ordered if name in more)
         return model
 
+    def around(self, positions: Collection[int]) -> frozenset[int]:
+        """These nodes, and those that feed them or read them."""
+        read = {name for position in positions for name in self.reads[position]}
+        written = {name for position in positions for name in self.writes[position]}
+        before = (self.producers[name] for name in read if name in self.producers)
+        after = (p for p, names in enumerate(self.reads) if not written.isdisjoint(names))
+        return frozenset((*positions, *before, *after))
+
+    def boundary(self, positions: Collection[int]) -> tuple[list[str], list[str]]:
+        """What these nodes read from outside, and their results that they do not use up."""
+        inside = set(positions)
+        read = dict.fromkeys(name for p in sorted(inside) for name in self.reads[p])
+        written = dict.fromkeys(name for p in sorted(inside) for name in self.writes[p])
+        wanted = set(self.outputs).union(*(r for p, r in enumerate(self.reads) if p not in inside))
+        ends = [name for name in written if name in wanted or name not in read]
+        return [name for name in read if name not in written], ends
+
     def part(
         self, positions: Collection[int], outputs: Sequence[str], value_of: Callable[[str], Value]
     ) -> tuple[onnx.ModelProto, Feeds]:
-        """The model of these nodes and the Constant nodes that they read, and its inputs."""
-        read = dict.fromkeys(name for p in sorted(positions) for name in self.reads[p])
-        kept = sorted({*positions, *(self.producers[n] for n in read if self.is_literal(n))})
-        inside = {name for position in kept for name in self.writes[position]}
+        """A cut with fixed shapes, and with the Constant nodes that these nodes read."""
+        read = (name for position in positions for name in self.reads[position])
+        kept = {*positions, *(self.producers[name] for name in read if self.is_literal(name))}
+        return self.cut(kept, value_of, outputs, fixed_shapes=True)
+
+    def cut(
+        self,
+        positions: Collection[int],
+        value_of: Callable[[str], Value],
+        outputs: Sequence[str] | None = None,
+        *,
+        fixed_shapes: bool = False,
+    ) -> tuple[onnx.ModelProto, Feeds]:
+        """The model of these nodes, and its inputs: the values that the others gave them.
+
+        By default its outputs are those of `boundary`, with the types of their values.
+        """
         declared = {info.name: info for info in self.model.graph.input}
+        read, ends = self.boundary(positions)
         feeds: Feeds = {}
         weights = []
-        for name in (name for name in read if name not in inside):
+        for name in read:
             weight = self.weights.get(name)
             if weight and size_of(weight) <= _LARGEST_INITIALIZER_BYTES:
                 weights.append(in_memory(weight))
@@ -143,15 +183,47 @@ class Dataflow:
                 feeds[name] = value
         inputs = [
             declared[name]
-            if name in declared and not isinstance(value, np.ndarray)
-            else value_info(name, value)
+            if name in declared and not (fixed_shapes and isinstance(value, np.ndarray))
+            else self._info_of(name, value)
             for name, value in feeds.items()
         ]
+        if outputs is None:
+            results = [self._info_of(name, value_of(name)) for name in ends]
+            if any(dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim):
+                results = list(map(_with_open_sizes, results))
+        else:
+            results = list(map(self._output, outputs))
+        nodes = [self.nodes[position] for position in sorted(positions)]
         part = onnx.ModelProto(
-            ir_version=max(self.model.ir_version, 4), opset_import=self.model.opset_import
+            ir_version=max(self.model.ir_version, 4),
+            opset_import=self.model.opset_import,
+            functions=self._functions_called_by(nodes),
+            graph=helper.make_graph(nodes, self.model.graph.name, inputs, results),
         )
-        nodes = [self.nodes[position] for position in kept]
-        ends = list(map(self._output, outputs))
-        part.graph.CopyFrom(helper.make_graph(nodes, self.model.graph.name, inputs, ends))
         part.graph.initializer.extend(weights)
         return part, feeds
+
+    def _info_of(self, name: str, value: Value) -> onnx.ValueInfoProto:
+        """A value does not tell that it is an optional, nor an empty sequence its type."""
+        is_empty = isinstance(value, list) and not value
+        may_differ = is_empty or any(node.op_type == "Optional" for node in self.nodes)
+        info = self._types.get(name) if may_differ else None
+        if info and (is_empty or info.type.HasField("optional_type")):
+            return onnx.ValueInfoProto(name=name, type=info.type)
+        return value_info(name, value)
+
+    def _functions_called_by(self, nodes: Sequence[onnx.NodeProto]) -> list[onnx.FunctionProto]:
+        uncalled = {(each.domain, each.name, each.overload): each for each in self.model.functions}
+        waiting = [nodes] if uncalled else []
+        while waiting:
+            for node in nested_nodes(waiting.pop()):
+                if function := uncalled.pop((node.domain, node.op_type, node.overload), None):
+                    waiting.append(function.node)
+        return [f for f in self.model.functions if (f.domain, f.name, f.overload) not in uncalled]
+
+
+def _with_open_sizes(info: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    opened = onnx.ValueInfoProto(name=info.name, type=info.type)
+    for dim in opened.type.tensor_type.shape.dim:
+        dim.Clear()
+    return opened

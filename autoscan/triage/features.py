@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import onnx
 
-from autoscan.findings.predicates import GraphView, NodeView, TensorView
 from autoscan.generate.features import AT_RUN_TIME, CONSTANT, GIVEN, LONG_AXIS, Feature, Features
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.ops.patterns.near_misses import NEAR_MISS
 from autoscan.programs.schemas import Parameter, versions_of
+from autoscan.programs.views import GraphView, NodeView, TensorView
 from autoscan.values import Feeds
 
 EMPTY, RARE_TYPE, SYMBOLIC = "an empty tensor", "a rare type", "a symbolic size"

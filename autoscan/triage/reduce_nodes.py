@@ -7,8 +7,8 @@ import onnx
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.models import names_read_by
-from autoscan.programs.surgery import keep_nodes
 from autoscan.triage.signature import fails_alike
 from autoscan.values import Value
 
@@ -74,7 +74,7 @@ def check_part(
     if not kept:
         return None
     try:
-        model, inputs = keep_nodes(whole.case.model, kept, trace)
+        model, inputs = Dataflow(whole.case.model).cut(kept, trace.__getitem__)
     except KeyError:  # the reference has no value to put in a node's place
         return None
     return engine.check(case_like(whole.case, model), whole.place, inputs)

@@ -3,8 +3,8 @@ from support import case_of, device
 
 from autoscan import Place, UsageError
 from autoscan.findings.known import load_known_issues
-from autoscan.findings.predicates import GraphView
 from autoscan.programs.models import runtime_inputs
+from autoscan.programs.views import GraphView
 
 PLACE = Place.parse("nnadapter.bad-fp32-nchw-t1")
 ISSUE = """
@@ -44,7 +44,7 @@ def check(engine_with, tmp_path):
         (ABS, device("bad", "shape"), ISSUE, "mismatch"),
         (ABS, device("bad", "exception"), ISSUE, "error"),
         (ABS.replace("[5]", "[5,1]"), device("bad", "last"), ISSUE, "mismatch"),
-        (ABS, device("bad", "last"), ISSUE + 'versions = ">=1"', "mismatch"),
+        (ABS, device("bad", "last"), ISSUE + 'versions = "!=0"', "mismatch"),
         (ABS, device("bad", "last"), ISSUE + 'places = "*-fp16-*"', "mismatch"),
         (ABS_THEN_NEG, device("bad", "last", op="Abs"), ISSUE, "known"),
         (ABS_THEN_NEG, device("bad", "last", op="Abs Neg"), ISSUE, "mismatch"),
@@ -140,3 +140,38 @@ def test_a_node_whose_subgraph_reads_a_tensor_is_its_consumer():
     }""")
     first = GraphView(case.model, case.reference.trace(inputs)).nodes[0]
     assert [node.op for node in first.outputs[0].consumers] == ["If"]
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("last", "known"), ("none", "match")])
+def test_an_issue_applies_to_an_older_release_if_its_reproducer_fails(check, fault, verdict):
+    assert check(ABS, device("bad", fault), ISSUE + 'versions = ">=1"').verdict == verdict
+
+
+def test_an_older_release_that_lacks_the_bug_is_not_called_fixed(check):
+    older = check(ABS, device("bad", "last", min_size=5), ISSUE + 'versions = ">=1"')
+    assert (older.verdict, check.engine.matcher.remarks) == ("mismatch", [])
+
+
+def test_naming_runs_nothing_and_traces_nothing(check, monkeypatch):
+    failed = check(ABS, device("bad", "last"), use_known=False)
+    monkeypatch.setattr(check.engine.pool, "request", None)
+    monkeypatch.setattr(failed.case.reference, "trace", None)
+    assert check.engine.matcher.names(failed) == ("abs-last",)
+
+
+def test_a_known_hang_is_seen_before_the_program_runs(check):
+    hang = ISSUE.replace('"mismatch"', '"timeout"')
+    described = check(ABS, device("bad"), hang)
+    other, inputs = case_of(ABS.replace("[5]", "[5,1]"))
+    assert check.engine.matcher.may_hang(described.case, PLACE, described.inputs)
+    assert not check.engine.matcher.may_hang(other, PLACE, inputs)
+
+
+def test_the_gap_of_an_operator_covers_it_deep_in_a_subgraph(check):
+    graph = """g (float[2] x, bool c) => (float[2] y) {
+        y = If<then_branch = p () => (float[2] t) { n = Neg(x) t = Abs(n) },
+               else_branch = q () => (float[2] e) { e = Neg(x) }>(c)
+    }"""
+    gap = 'format = 1\n[[gap]]\ntitle = "-"\nbackend = "nnadapter.bad"\nops = ["{}"]'
+    assert not check(graph, device("bad", "unsupported"), gap.format("Abs")).failed
+    assert check(graph, device("bad", "unsupported"), gap.format("Cos")).lost_coverage

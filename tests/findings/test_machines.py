@@ -30,15 +30,15 @@ reproducer = "unused"
         ('versions = ">=0.27,<0.28"', "0.27.0.post1", True),
         ('versions = ">=0.27,<0.28"', "0.28.dev41+g1a2b3c", True),
         ('versions = ">=0.27,<0.28"', "my-branch", True),
-        ('versions = ">=0.27,<0.28"', "0.26.0", False),
+        ('versions = ">=0.27,<0.28"', "0.26.0", True),
         ('versions = "==0.27.*"', "1.0", True),
-        ('versions = "~=0.27.1"', "0.27.0", False),
+        ('versions = "~=0.27.1"', "0.27.0", True),
         ('versions = ">=0.27,!=0.29"', "0.29", False),
         ('fixed_in = "0.29"', "0.28.3", True),
         ('fixed_in = "0.29"', "0.29.dev0", False),
     ],
 )
-def test_an_issue_applies_to_later_releases_until_it_is_fixed(tmp_path, keys, version, applies):
+def test_an_issue_applies_to_other_releases_until_it_is_fixed(tmp_path, keys, version, applies):
     (tmp_path / "known.toml").write_text(ISSUE + keys)
     issue = load_known_issues([tmp_path / "known.toml"]).issues[-1]
     assert issue.covers_backend("tvm", version, Place.parse("x86-fp32-nchw-t1")) is applies

@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 from onnx.parser import parse_model
 
+from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.models import to_text
-from autoscan.programs.surgery import keep_nodes
 
 FUNCTIONS = """
 <ir_version: 10, opset_import: ["" : 21, "local" : 1]>
@@ -11,6 +11,10 @@ g (float[2] x) => (float[2] y) { t = local.Outer(x) y = Abs(t) }
 <domain: "local", opset_import: ["" : 21]> Inner (a) => (b) { b = Neg(a) }
 <domain: "local", opset_import: ["local" : 1]> Outer (a) => (b) { b = local.Inner(a) }
 """
+
+
+def keep_nodes(model, kept, trace):
+    return Dataflow(model).cut(kept, trace.__getitem__)
 
 
 def test_a_part_keeps_and_shows_only_the_functions_that_it_calls():

@@ -1,0 +1,1 @@
+"""Known issues and gaps: which failures they explain."""
