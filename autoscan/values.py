@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-# A tensor, an ONNX sequence, or an empty ONNX optional.
+# A tensor, an ONNX sequence, or an empty ONNX optional. A backend's sequence may hold dicts.
 Value: TypeAlias = Array | list[Array] | None
 Feeds: TypeAlias = dict[str, Value]
 
@@ -21,4 +21,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 def tensors_in(value: Value) -> list[Array]:
     if value is None:
         return []
-    return value if isinstance(value, list) else [value]
+    return list(map(as_tensor, value)) if isinstance(value, list) else [value]
+
+
+def as_tensor(item: Array | dict[Any, float]) -> Array:
+    """A ZipMap's sequence holds maps. The tensor of one holds its values, by ascending key."""
+    if isinstance(item, dict):
+        return np.array([item[key] for key in sorted(item)], np.float32)
+    return item

@@ -28,12 +28,12 @@ def arbitrate(
 
     `witness` runs unoptimised ONNX Runtime. It is None when that is the backend under test.
     """
+    rules: dict[str, Any] = {"tolerance": tolerance, "special_values": special_values}
 
     def witness_agrees() -> bool:
         testimony = witness() if witness else None
         if testimony is None:
             return False
-        rules: dict[str, Any] = {"tolerance": tolerance, "special_values": special_values}
         # A witness that the reference accepts does not speak against it, however close it is.
         if not expectation.disputed and not compare(expectation, testimony, **rules).difference:
             return False
@@ -56,6 +56,13 @@ def arbitrate(
             return comparison
     elif expectation.objection and not _against_inference(expectation, outputs):
         return disputed(expectation.objection)
+    if expectation.convention:
+        testimony = witness() if witness else None
+        if testimony is None or compare(expectation, testimony, **rules).difference:
+            return disputed(
+                f"no text says {expectation.convention}, and the backend leaves the custom: "
+                f"{comparison.difference.message}"
+            )
     if not expectation.from_spec and witness_agrees():
         return disputed(
             f"ONNX Runtime agrees with the backend against the reference: "

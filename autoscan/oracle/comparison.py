@@ -8,6 +8,7 @@ import numpy as np
 from autoscan.oracle.elements import ElementCheck, Tally
 from autoscan.oracle.precision import DType, is_text
 from autoscan.oracle.results import Comparison, Difference, Expectation, Expected, Tolerance
+from autoscan.values import as_tensor
 
 
 def compare(
@@ -82,7 +83,7 @@ def _tensors(
 ) -> Iterator[tuple[str, Expected, Any]]:
     if isinstance(entry, list):
         for index, (item, got) in enumerate(zip(entry, actual, strict=True)):
-            yield f"{name}[{index}]", item, got
+            yield f"{name}[{index}]", item, as_tensor(got) if item.keys else got
     elif entry is not None:
         yield name, entry, actual
 
@@ -119,6 +120,14 @@ def wrong_shape(name: str, actual: Any, shape: tuple[int | None, ...]) -> Differ
     return Difference(name, "shape", f"{name} has shape {list(actual.shape)}, expected [{wanted}]")
 
 
+def _wrong_keys(name: str, maps: list[Expected], actual: Any) -> Difference | None:
+    for index, (expected, got) in enumerate(zip(maps, actual, strict=True)):
+        if expected.keys and isinstance(got, dict) and got.keys() != set(expected.keys):
+            message = f"{name}[{index}] has the keys {list(got)}, expected {list(expected.keys)}"
+            return Difference(name, "shape", message)
+    return None
+
+
 def _wrong_form(expectation: Expectation, outputs: Any) -> Difference | None:
     for name, entry, actual in zip(expectation.names, expectation.expected, outputs, strict=True):
         if entry is None and actual is not None:
@@ -128,6 +137,8 @@ def _wrong_form(expectation: Expectation, outputs: Any) -> Difference | None:
         if isinstance(entry, list) and len(actual) != len(entry):
             message = f"{name} holds {len(actual)} tensors, expected {len(entry)}"
             return Difference(name, "shape", message)
+        if isinstance(entry, list) and (difference := _wrong_keys(name, entry, actual)):
+            return difference
     for name, expected, actual in tensor_pairs(expectation, outputs):
         if difference := wrong_dtype(name, actual, expected.value.dtype):
             return difference

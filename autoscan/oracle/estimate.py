@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from autoscan.oracle.precision import DType, is_real, magnitude, real, widen
-from autoscan.values import Array, Value
+from autoscan.values import Array, Value, as_tensor
 
 # Judges a random tensor, given also the run's other outputs by name. Says what is wrong, if any.
 Law: TypeAlias = Callable[[Array, Mapping[str, Value]], str | None]
@@ -52,6 +52,7 @@ class Estimate:
     max_gain: float | None = None  # how far its errors may scale it as a whole
     law: Law | None = None
     possible: Possible | None = None  # where the error is infinite
+    keys: tuple[int | str, ...] | None = None  # ascending, if it stands for a map
 
     @property
     def radius(self) -> Array:
@@ -114,7 +115,7 @@ def update(function: Callable[[Estimate], Estimate], datum: Datum) -> Datum:
 
 def exact(value: Value) -> Datum:
     def tensor(item: Array) -> Estimate:
-        array = np.asarray(item)
+        array = np.asarray(as_tensor(item))
         return Estimate(array, array.dtype, signed_zeros=True)
 
     if value is None:

@@ -49,6 +49,7 @@ class Kernel:
         self.undefined = registry.undefined.find(self.op_type, self.opset)
         self.faults = registry.reference_fault.find(self.op_type, self.opset)
         self.open_sizes = registry.open_size.find(self.op_type, self.opset)
+        self.conventions = registry.convention.find(self.op_type, self.opset)
         self.custom = find_custom(domain, node.op_type)
         self._stock: Any = None
 

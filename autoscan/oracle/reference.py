@@ -85,6 +85,7 @@ class Reference:
             expected,
             disputed=next(iter(run.doubts), None),
             from_spec=run.from_spec,
+            convention=run.convention,
             sizes_are_open=run.sizes_are_open,
             objection=next(iter(run.objections), None),
             infer=infer,
@@ -143,4 +144,5 @@ def _stored(estimate: Estimate, origin: str = "") -> Expected:
         possible,
         estimate.max_gain,
         origin,
+        estimate.keys,
     )

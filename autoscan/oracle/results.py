@@ -36,6 +36,7 @@ class Expected:
     possible: Possible | None = None  # judges the masked elements
     max_gain: float | None = None  # how far the errors may scale it as a whole
     origin: str = ""  # where its NaN or its mask comes from
+    keys: tuple[int | str, ...] | None = None  # ascending, if it stands for a map
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Expectation:
     undefined: bool = False  # don't run it: the spec leaves the run undefined, or it is too large
     exceeded: Limits | None = None  # the limits under which it was too large
     from_spec: bool = False  # our own corrections gave every value
+    convention: str | None = None  # what it takes from custom, because no text settles it
     sizes_are_open: bool = False  # rounding decides one, whatever shape inference says
     objection: str | None = None  # what shape inference has against a correction
     infer: Callable[[], list[Inferred]] = list  # asks shape inference about the outputs

@@ -35,6 +35,7 @@ class Run:
     bounded: bool = True  # whether to derive bounds at all
     independent: bool = False  # whether errors add in quadrature
     from_spec: bool = True  # whether corrections gave every value
+    convention: str | None = None  # what a value takes from custom, for want of a text
     doubts: list[str] = field(default_factory=list)  # reasons not to trust the result
     objections: list[str] = field(default_factory=list)  # of shape inference, to a correction
     sizes_are_open: bool = False  # whether rounding decided a size
@@ -106,6 +107,8 @@ class Step:
         for doubt in filter(None, (entry(args, named) for entry in kernel.open_sizes)):
             run.doubts.append(doubt)
             run.sizes_are_open = True
+        for entry in kernel.conventions:
+            run.convention = run.convention or entry(args, named)
         results, corrected = kernel.run(args, named)
         run.from_spec &= corrected or kernel.op_type in _NOTHING_TO_GET_WRONG
         if any(kernel.node.output[len(results) :]):

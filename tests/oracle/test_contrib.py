@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from support import case_of
 
 from autoscan.backends.ort_session import open_session, run_session
-from autoscan.oracle import Reference, compare
+from autoscan.oracle import Reference, arbitrate, compare
 from autoscan.oracle.contrib.bodies import _BODIES
 
 RNG = np.random.default_rng(0)
@@ -45,10 +45,19 @@ NARROW_TURNS = [cache[:, :4].copy() for cache in TURNS]
 QKV, PAST = (f(2, 3, 64), f(2, 3, 32), f(2, 3, 32)), (f(2, 2, 5, 16), f(2, 2, 5, 16))
 ONE, NO_PAST = [x[:, :1].copy() for x in QKV], (None, None)
 GQA = {"outputs": "y,k,v", "num_heads": 4, "kv_num_heads": 2}
+NO_KEYS, SHARED = [f(1, 0, 32)] * 2, [cache[:1] for cache in PAST]
 NBITS = {"K": 48, "N": 5, "block_size": 16}
 SCALE, IMAGE = np.array(0.02, np.float32), u8(2, 3, 6, 6)
 TABLES = f(5, 16), f(4, 16), f(2, 16), G, f(16)
 CASES = [
+    case("GroupQueryAttention", QKV[0][:1], *NO_KEYS, *SHARED, i32(4), np.int32(5), **GQA),
+    case("GroupQueryAttention", ONE[0], *[f(2, 0, 32)] * 2, *PAST, i32(4, 4), np.int32(5), **GQA),
+    case(
+        "GroupQueryAttention",
+        *(QKV[0][:1], *NO_KEYS, *SHARED, i32(4), np.int32(5), *TURNS),
+        do_rotary=1,
+        **GQA,
+    ),
     case("Gelu", X),
     case("BiasGelu", X, G),
     case("FastGelu", X),
@@ -307,3 +316,36 @@ def test_a_mask_filter_beyond_float16_leaves_a_fully_masked_row_finite():
         m=[0, 1],
     )
     assert case.expect(inputs).outputs[0].ravel().tolist() == [1, 2]
+
+
+def verdict_on_onnx_runtime(op, *inputs, outputs="y", **attributes):
+    model = model_of(op, inputs, outputs.split(","), attributes)
+    actual = run_session(open_session(model.SerializeToString(), 1, optimize=False), {})
+    expectation = Reference(model).expect({})
+    return arbitrate(expectation, actual, compare(expectation, actual), None)
+
+
+def test_what_no_text_settles_is_not_blamed_on_onnx_runtime():
+    keys = f(2, 5, 16)
+    crossed = verdict_on_onnx_runtime(
+        "MultiHeadAttention", X, keys, keys, num_heads=2, unidirectional=1
+    )
+    operands = *QKV, *NO_PAST, i32(2, 2), np.int32(3)
+    no_window = verdict_on_onnx_runtime(
+        "GroupQueryAttention", *operands, local_window_size=0, **GQA
+    )
+    for comparison in (crossed, no_window):
+        assert comparison.verdict == "disputed"
+        assert "no text says" in comparison.reason
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "SimplifiedLayerNormalization"])
+@pytest.mark.parametrize("types", [("f2", "f4"), ("f4", "f2")])
+def test_onnx_runtimes_own_layer_norms_give_the_type_of_their_scale(op, types):
+    model = model_of(op, (X.astype(types[0]), G.astype(types[1])), ["y"], {})
+    expectation = Reference(model).expect({})
+    assert expectation.outputs[0].dtype == types[1]
+    same = model_of(op, (X.astype(types[0]), G.astype(types[0])), ["y"], {})
+    np.testing.assert_allclose(
+        expectation.outputs[0], Reference(same).expect({}).outputs[0], 3e-3, 1e-4
+    )

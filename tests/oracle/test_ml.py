@@ -8,7 +8,7 @@ from oracle_support import floats, normal, run_ort
 from support import recorded_case
 
 from autoscan import Place
-from autoscan.oracle import Reference, compare
+from autoscan.oracle import Reference, arbitrate, compare
 
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 
@@ -147,3 +147,69 @@ def test_predictors_agree_with_onnx_runtime_and_not_with_a_result_that_is_a_litt
     assert (comparison.verdict, comparison.masked) == ("match", 0), comparison
     factor = 1.05 if attributes.get("post_transform") == "PROBIT" else 1.001
     assert compare(expectation, [*label, y * np.float32(factor)]).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(
+    "keys", [{"classlabels_int64s": [7, 2]}, {"classlabels_strings": ["b", "a"]}]
+)
+def test_the_maps_of_a_zip_map_are_compared_by_key(keys):
+    x = normal(3, 2)
+    model = model_with("ZipMap", x, **keys)
+    expectation, (maps,) = Reference(model).expect({"x": x}), run_ort(model, {"x": x})
+    assert compare(expectation, [maps]).verdict == "match"
+    swapped = [dict(zip(each, reversed(each.values()), strict=True)) for each in maps]
+    assert compare(expectation, [swapped]).difference.symptom == "value"
+    renamed = [dict(enumerate(each.values())) for each in maps]
+    assert "has the keys [0, 1]" in compare(expectation, [renamed]).difference.message
+
+
+def svc(classes, probabilities):
+    pairs = classes * (classes - 1) // 2
+    return {
+        "classlabels_ints": list(range(5, 5 + classes)),
+        "vectors_per_class": [2] * classes,
+        "support_vectors": normal(8 * classes).tolist(),
+        "coefficients": normal((classes - 1) * 2 * classes).tolist(),
+        "rho": (normal(pairs) / 4).tolist(),
+        "kernel_type": "RBF",
+        "kernel_params": [0.2, 0.0, 3.0],
+    } | ({"prob_a": [-3.0] * pairs, "prob_b": normal(pairs).tolist()} if probabilities else {})
+
+
+@pytest.mark.parametrize(
+    ("classes", "probabilities"), [(2, True), (3, True), (3, False), (5, True), (2, False)]
+)
+def test_a_support_vector_classifier_follows_libsvm(classes, probabilities):
+    x = normal(200, 4)
+    model = model_with("SVMClassifier", x, **svc(classes, probabilities))
+    expectation, (label, y) = Reference(model).expect({"x": x}), run_ort(model, {"x": x})
+    assert compare(expectation, [label, y]).verdict == "match"
+    assert compare(expectation, [label, y + np.float32(0.02)]).verdict == "mismatch"
+
+
+def test_a_leaf_that_no_branch_reaches_has_no_vote():
+    tree = forest("target", trees=1, targets=1) | {"n_targets": 1}
+    tree["nodes_falsenodeids"][2] = 5
+    model = model_with("TreeEnsembleRegressor", x := normal(20, 4), **tree)
+    expectation = Reference(model).expect({"x": x})
+    assert compare(expectation, run_ort(model, {"x": x})).verdict == "match"
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("shift", [0.0, -0.0125])
+@pytest.mark.parametrize("op", ["TreeEnsembleClassifier", "LinearClassifier"])
+def test_one_score_for_two_classes_is_never_blamed_on_the_second_reference(op, shift, transform):
+    attributes = {"coefficients": WEIGHTS[:4], "intercepts": [shift], "classlabels_ints": [0, 1]}
+    if "Tree" in op:
+        attributes = forest("class", targets=1) | {"classlabels_int64s": [0, 1]}
+        attributes["class_weights"] = [each + shift for each in attributes["class_weights"]]
+    model = model_with(op, x := normal(50, 4), post_transform=transform, **attributes)
+    expectation, right = Reference(model).expect({"x": x}), run_ort(model, {"x": x})
+
+    def verdict(outputs, witness):
+        return arbitrate(expectation, outputs, compare(expectation, outputs), witness).verdict
+
+    assert verdict(right, None) != "mismatch"
+    if "Tree" in op and transform == ("LOGISTIC" if shift else "NONE"):  # as converters write them
+        assert verdict(right, None) == "match"
+        assert verdict([right[0], right[1][:, ::-1]], lambda: right) == "mismatch"

@@ -229,3 +229,11 @@ def test_a_split_whose_sizes_do_not_add_up_is_undefined():
 
     assert split(1, 1).undefined
     assert not split(1, 3).undefined
+
+
+def test_stft_takes_a_real_signal_without_its_last_axis():
+    inputs = {"x": normal(2, 60), "step": np.array(5), "w": normal(20)}
+    model = model_of("y = STFT(x, step, w)", inputs)
+    expectation, (y,) = Reference(model).expect(inputs), run_ort(model, inputs)
+    assert compare(expectation, [y]).verdict == "match"
+    assert compare(expectation, [y * np.float32(1.01)]).verdict == "mismatch"

@@ -6,7 +6,14 @@ import numpy as np
 
 from autoscan.oracle.bounds.call import Call, rule
 from autoscan.oracle.bounds.sampled import sampled
-from autoscan.oracle.corrections.ml_predictors import SCORERS, scores_of, transform_of, transformed
+from autoscan.oracle.corrections import ml_svm
+from autoscan.oracle.corrections.ml_predictors import (
+    SCORERS,
+    Scores,
+    scores_of,
+    transform_of,
+    transformed,
+)
 from autoscan.oracle.estimate import Datum
 from autoscan.oracle.precision import FLOAT32, distance, magnitude, precision_of
 from autoscan.values import Array
@@ -22,17 +29,40 @@ def predicted(call: Call) -> list[Datum]:
     if scores is None:
         return sampled(call)
     unit = precision_of(call.dtypes[-1]).unit
-    # Many like terms, such as the votes of a forest, may all round one way.
-    roundings = 4 + max(4 * math.sqrt(scores.count), scores.count / 2)
-    error = (
-        np.nan_to_num(scores.carried, nan=np.inf, posinf=np.inf) + roundings * unit * scores.size
-    )
+    error = _error_of(scores, unit)
     after = _through(transform_of(call.kernel.attributes), scores.value, error, unit)
     if not call.op_type.endswith("Classifier"):
         return call.plain([after])
     least = (scores.value - error).max(1, keepdims=True)
     has_one_winner = (scores.value + error >= least).sum(1) == 1
     return call.plain([np.where(has_one_winner, 0.0, np.inf), after])
+
+
+@rule("ai.onnx.ml.SVMClassifier")
+def classified_by_pairs(call: Call) -> list[Datum]:
+    attributes, unit = call.kernel.attributes, precision_of(FLOAT32).unit
+    decisions = ml_svm.decisions(call.args[0], call.operands[0].radius, attributes)
+    if decisions is None:
+        return sampled(call)
+    error = _error_of(decisions, unit)
+    is_sure = (np.abs(decisions.value) > error).all(1)
+    scores = ml_svm.scores_from(decisions.value, attributes)
+    if attributes.get("prob_a"):
+        # The classes' probabilities come from an iteration, which may stop a step later or go on.
+        later = [ml_svm.scores_from(decisions.value, attributes, s) for s in (1.1, 0.9, 1e-6)]
+        stopping = np.max([distance(each, scores) for each in later], (0, 2))
+        # A pair's probability moves by a quarter of its logit, the classes' by a few times that.
+        logits = error * np.abs(attributes["prob_a"]) + _FUNCTION_ROUNDINGS * unit
+        error = np.broadcast_to((stopping + logits.sum(1))[:, None], scores.shape)
+    after = _through(transform_of(attributes), scores, np.broadcast_to(error, scores.shape), unit)
+    return call.plain([np.where(is_sure, 0.0, np.inf), after])
+
+
+def _error_of(scores: Scores, unit: float) -> Array:
+    # Many like terms, such as the votes of a forest, may all round one way.
+    roundings = 4 + max(4 * math.sqrt(scores.count), scores.count / 2)
+    carried = np.nan_to_num(scores.carried, nan=np.inf, posinf=np.inf)
+    return np.asarray(carried + roundings * unit * scores.size)
 
 
 def _through(transform: str, scores: Array, error: Array, unit: float) -> Array:
@@ -71,3 +101,10 @@ def scaled(call: Call) -> list[Datum]:
 def looked_up(call: Call) -> list[Datum]:
     """Nothing is rounded, so a value that equals a key or a threshold has one right result."""
     return sampled(call) if call.inexact else call.plain()
+
+
+@rule("ai.onnx.ml.ZipMap")
+def zipped(call: Call) -> list[Datum]:
+    keys = call.named.get("classlabels_strings") or call.named["classlabels_int64s"]
+    errors = call.rerun({0: call.error(0)}) if call.inexact else ()
+    return call.plain(errors, keys=tuple(sorted(keys)))

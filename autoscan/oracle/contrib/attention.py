@@ -17,7 +17,8 @@ Optional = Estimate | None
 
 def _in_heads(op: Ops, x: Estimate, heads: int) -> Estimate:
     """[batch, sequence, hidden] as [batch, heads, sequence, size]."""
-    return op.Transpose(op.Reshape(x, [0, 0, heads, -1]), perm=[0, 2, 1, 3])
+    size = x.value.shape[2] // heads
+    return op.Transpose(op.Reshape(x, [0, 0, heads, size]), perm=[0, 2, 1, 3])
 
 
 def _merged(op: Ops, x: Estimate) -> Estimate:
@@ -160,6 +161,8 @@ def multi_head_attention(
         x if x.value.ndim == 4 else _in_heads(op, op.plus(x, own), num_heads)
         for x, own in zip(parts, biases, strict=True)
     )
+    if settings.get("unidirectional") and q.value.shape[2] != k.value.shape[2]:
+        op.by_convention("where the causal mask lies if queries and keys differ in number")
     if past_key and past_value:
         k, v = op.Concat(past_key, k, axis=2), op.Concat(past_value, v, axis=2)
     return _attend(op, q, k, v, mask, attention_bias, **settings), k, v
@@ -277,12 +280,20 @@ def group_query_attention(
     fits = len(lengths) == len(q.value) and starts.min() >= 0 and lengths.max() <= total
     op.require(fits, f"the lengths {lengths.tolist()} for {queries} queries and {total} keys")
     positions = starts[:, None] + np.arange(queries)
+    # With no new keys, the queries read a cache that another layer has filled, up to its end.
+    is_shared = not k.value.shape[2]
+    op.require(k.value.shape[2] == queries or (is_shared and past_key), "more or fewer new keys")
+    if is_shared:
+        starts = lengths
+    if local_window_size == 0:
+        op.by_convention("what a local_window_size of 0 means")
     if do_rotary and cos and sin:
         # Padding may lie beyond the last position that the caches know.
         turns = op.known(position_ids) if position_ids else np.minimum(positions, total - 1)
         if position_ids and is_first:
             turns = turns.reshape(-1)[:1, None] + np.arange(queries)
-        q, k = (_rotated(op, x, turns, cos, sin, rotary_interleaved) for x in (q, k))
+        q = _rotated(op, q, turns, cos, sin, rotary_interleaved)
+        k = k if is_shared else _rotated(op, k, turns, cos, sin, rotary_interleaved)
     room = past_key.value.shape[2] if past_key else 0
     capacity = room if sliding_window_cache else max(total, room)
     op.require(not sliding_window_cache or 0 < local_window_size <= room, "no room for the window")

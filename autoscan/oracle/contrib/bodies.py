@@ -70,6 +70,9 @@ class Ops:
             self.run.doubts.append(f"rounding or chance decides what {self._op_type} reads")
         return operand.value
 
+    def by_convention(self, what: str) -> None:
+        self.run.convention = self.run.convention or f"{what} in {self._op_type}"
+
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
             raise ReferenceFailure(f"there is no reference for {self._op_type} with {otherwise}")

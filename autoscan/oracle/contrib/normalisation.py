@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.contrib.bodies import MICROSOFT, Ops, body
+from autoscan.oracle.contrib.bodies import MICROSOFT, Ops, body, code_of
 from autoscan.oracle.estimate import Estimate
 
 _EPSILON = 1e-12
@@ -21,12 +21,33 @@ def simplified(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Any:
-    return op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    attributes = {"axis": axis, "epsilon": epsilon, "stash_type": stash_type}
+    return _in_type_of_scale(op, "RMSNormalization", x, scale, None, 1, attributes)
 
 
 @body("LayerNormalization")
-def before_opset_17(op: Ops, *operands: Estimate, **attributes: Any) -> Any:
-    return op.LayerNormalization(*operands, outputs=len(op.node.output), **attributes)
+def before_opset_17(
+    op: Ops, x: Estimate, scale: Estimate, bias: Optional = None, **attributes: Any
+) -> Any:
+    count = len(op.node.output)
+    return _in_type_of_scale(op, "LayerNormalization", x, scale, bias, count, attributes)
+
+
+def _in_type_of_scale(
+    op: Ops,
+    op_type: str,
+    x: Estimate,
+    scale: Estimate,
+    bias: Optional,
+    outputs: int,
+    attributes: dict[str, Any],
+) -> Any:
+    """ONNX Runtime's own forms give Y the type of Scale, which need not be that of X."""
+    if x.dtype == scale.dtype:
+        return op.apply(op_type, x, scale, bias, outputs=outputs, **attributes)
+    plain = op.apply(op_type, x, np.ones(scale.value.shape, x.dtype), outputs=outputs, **attributes)
+    y, *statistics = plain if outputs > 1 else [plain]
+    return op.plus(op.Mul(op.Cast(y, to=code_of(scale)), scale), bias), *statistics
 
 
 def _residual_sum(op: Ops, x: Estimate, skip: Estimate, bias: Optional) -> Estimate:

@@ -35,6 +35,8 @@ None per output. `reference_fault` records a fault that has no correction: its f
 sentence where the fault applies, and the check is then disputed. `open_size` does the same where
 rounding decides a size, so that shape inference has no say either. `other_readings` returns a dict
 of further `attributes` for each other way to read the text. A backend may follow any one.
+`convention` names what a correction takes from custom, where no text settles it: a backend that
+differs there is only blamed if the second reference sides with us.
 
 Error bounds are not written here. `autoscan.oracle.bounds` derives them, for some operators by
 calling the correction again on other data.
@@ -42,6 +44,7 @@ calling the correction again on other data.
 
 from autoscan.oracle.corrections.registry import (
     Undefined,
+    convention,
     correction,
     left_open,
     open_size,
@@ -52,6 +55,7 @@ from autoscan.oracle.corrections.registry import (
 
 __all__ = [
     "Undefined",
+    "convention",
     "correction",
     "left_open",
     "open_size",

@@ -101,3 +101,14 @@ def category_mapper(
     if is_text(x.dtype):
         return _looked_up(x, texts, numbers, default_int64)
     return _looked_up(x, numbers, texts, default_string)
+
+
+@correction("ai.onnx.ml.ZipMap")
+def zip_map(x: Array, *, classlabels_int64s: Any, classlabels_strings: Any) -> list[Array]:
+    """Each map is a tensor of its values, by ascending key."""
+    keys = classlabels_strings or classlabels_int64s or []
+    if x.ndim not in (1, 2) or x.shape[-1] != len(keys):
+        raise ReferenceFailure(f"ZipMap has {len(keys)} keys for the shape {list(x.shape)}")
+    if len(set(keys)) < len(keys):
+        raise Undefined("a key is repeated")
+    return list(np.atleast_2d(x)[:, sorted(range(len(keys)), key=keys.__getitem__)])

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import correction
+from autoscan.oracle.corrections import convention, correction
 from autoscan.oracle.corrections.ml_trees import (
     Forest,
     forest_of_ensemble,
@@ -24,6 +24,7 @@ from autoscan.values import Array
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
+ONE_SCORE = "what a classifier with one score gives"
 Attributes = dict[str, Any]
 
 
@@ -40,6 +41,11 @@ class Scores:
         if not offsets.size:
             return self
         return replace(self, value=self.value + offsets, size=self.size + np.abs(offsets))
+
+    def for_two_classes(self, total: float) -> "Scores":
+        """One score is the second class's. The first class gets the rest of `total`."""
+        value, size = np.hstack([total - self.value, self.value]), self.size + total
+        return Scores(value, size.repeat(2, 1), self.count, self.carried.repeat(2, 1))
 
 
 def _choice(attributes: Attributes, name: str, choices: tuple[str, ...], default: str) -> str:
@@ -95,11 +101,20 @@ def _tree_regressor(x: Array, radius: Array, attributes: Attributes) -> Scores:
     return _of_forest(forest_of_lists(attributes, "target"), x, radius, width, attributes)
 
 
+def _has_one_score(attributes: Attributes) -> bool:
+    return len(labels_of(attributes)) <= 2 and len(set(attributes.get("class_ids", ()))) < 2
+
+
 def _tree_classifier(x: Array, radius: Array, attributes: Attributes) -> Scores | None:
-    width = len(labels_of(attributes))
-    if width <= 2 and len(set(attributes.get("class_ids", ()))) < 2:
+    forest, width = forest_of_lists(attributes, "class"), len(labels_of(attributes))
+    if not _has_one_score(attributes):
+        return _of_forest(forest, x, radius, width, attributes)
+    if width < 2 or numbers(attributes, "base_values").size > 1:
         return None
-    return _of_forest(forest_of_lists(attributes, "class"), x, radius, width, attributes)
+    forest = replace(forest, targets=np.zeros_like(forest.targets))
+    # A random forest's leaves hold probabilities, and a boosted model's hold margins.
+    is_probability = transform_of(attributes) in ("NONE", "PROBIT") and (forest.weights >= 0).all()
+    return _of_forest(forest, x, radius, 1, attributes).for_two_classes(float(is_probability))
 
 
 def _linear(x: Array, radius: Array, weights: Array, offsets: Array) -> Scores:
@@ -114,7 +129,10 @@ def _linear_regressor(x: Array, radius: Array, attributes: Attributes) -> Scores
 
 def _linear_classifier(x: Array, radius: Array, attributes: Attributes) -> Scores | None:
     scores = _linear_regressor(x, radius, attributes)
-    return scores if scores.value.shape[1] == len(labels_of(attributes)) > 1 else None
+    width, classes = scores.value.shape[1], len(labels_of(attributes))
+    if (width, classes) == (1, 2):
+        return scores.for_two_classes(0.0)
+    return scores if width == classes > 1 else None
 
 
 def _svm_regressor(x: Array, radius: Array, attributes: Attributes) -> Scores | None:
@@ -123,6 +141,11 @@ def _svm_regressor(x: Array, radius: Array, attributes: Attributes) -> Scores | 
     weights, rho = numbers(attributes, "coefficients")[:, None], numbers(attributes, "rho")[:1]
     if not attributes["n_supports"]:
         return _linear(x, radius, weights, rho)
+    return of_support_vectors(x, radius, weights, attributes).plus(rho)
+
+
+def of_support_vectors(x: Array, radius: Array, weights: Array, attributes: Attributes) -> Scores:
+    """`weights` has a row for each support vector, and a column for each score."""
     vectors = numbers(attributes, "support_vectors").reshape(-1, x.shape[1])
     gamma, offset, degree = attributes.get("kernel_params", (0.0, 0.0, 0.0))
     kernel = _choice(attributes, "kernel_type", _KERNELS, "LINEAR")
@@ -145,10 +168,10 @@ def _svm_regressor(x: Array, radius: Array, attributes: Attributes) -> Scores | 
             carried = (np.abs(value) + carried) ** degree - np.abs(value) ** degree
             value, size = value**degree, max(degree, 1) * size**degree
     sizes, count = np.abs(weights), len(weights) + x.shape[1]
-    return Scores(value @ weights, magnitude(size) @ sizes, count, carried @ sizes).plus(rho)
+    return Scores(value @ weights, magnitude(size) @ sizes, count, carried @ sizes)
 
 
-# None where the text is silent, as on one score for two classes. `onnx.reference` follows custom.
+# None leaves a rare case, such as a single class, to `onnx.reference`.
 SCORERS: dict[str, Callable[[Array, Array, Attributes], Scores | None]] = {
     "ai.onnx.ml.TreeEnsemble": _tree_ensemble,
     "ai.onnx.ml.TreeEnsembleRegressor": _tree_regressor,
@@ -184,3 +207,17 @@ def predict(x: Array, *, op_type: str, attributes: Attributes) -> Any:
     if op_type.endswith("Classifier"):
         return labels_of(attributes)[scores.value.argmax(1)], result
     return result
+
+
+@convention("ai.onnx.ml.TreeEnsembleClassifier", "ai.onnx.ml.LinearClassifier")
+def one_score(x: Array, *, op_type: str, attributes: Attributes) -> str | None:
+    if "Tree" in op_type:
+        is_one = _has_one_score(attributes)
+    else:
+        is_one = numbers(attributes, "coefficients").size == x.shape[-1]
+    return ONE_SCORE if is_one else None
+
+
+@convention("ai.onnx.ml.SVMRegressor")
+def one_class(*, one_class: int) -> str | None:
+    return "what a one-class SVM gives" if one_class else None

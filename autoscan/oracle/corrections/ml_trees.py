@@ -112,8 +112,10 @@ def forest_of_lists(attributes: dict[str, Any], prefix: str) -> Forest:
     children = np.concatenate([if_true[modes != _LEAF], if_false[modes != _LEAF]])
     if (modes < 0).any() or (children < 0).any():
         raise ReferenceFailure("a node of a tree has an unknown mode, or a child that is missing")
+    # A tree has one root. Other nodes without a parent, as pruning leaves them, are never reached.
+    orphans = np.setdiff1d(np.arange(len(modes)), children)
     return Forest(
-        np.setdiff1d(np.arange(len(modes)), children),
+        orphans[np.unique(np.array(trees, np.int64)[orphans], return_index=True)[1]],
         modes,
         _whole(attributes, "nodes_featureids"),
         numbers(attributes, "nodes_values"),

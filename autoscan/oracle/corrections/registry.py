@@ -71,6 +71,7 @@ other_readings = Registry()
 undefined = Registry()
 open_size = Registry()
 reference_fault = Registry()
+convention = Registry()
 
 
 @functools.cache

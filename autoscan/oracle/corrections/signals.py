@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from autoscan.oracle.corrections import Undefined, correction, left_open
 from autoscan.values import Array
@@ -25,6 +26,24 @@ def window(size: Array, *, op_type: str, attributes: dict[str, Any]) -> Array:
         factors = attributes["alpha"], -attributes["beta"], 0.0
     angles = 2 * np.pi * np.arange(size.item()) / period
     return np.asarray(np.cos(np.outer(angles, range(3))) @ factors)
+
+
+@correction("STFT")
+def short_time_fourier(
+    x: Array, step: Array, window: Array | None = None, length: Any = None, *, onesided: int
+) -> Any:
+    """PyTorch exports a real signal without its last axis, which `onnx.reference` refuses."""
+    x = x[..., None] if x.ndim == 2 else x
+    size = length.item() if length is not None else x.shape[1] if window is None else len(window)
+    fits = x.ndim == 3 and x.shape[2] in (1, 2) and 0 < size <= x.shape[1] and step.item() > 0
+    if not fits or (window is not None and window.shape != (size,)):
+        return NotImplemented
+    signal = x[..., 0].astype(complex)
+    signal.imag = x[..., 1] if x.shape[2] == 2 else 0.0
+    frames = sliding_window_view(signal, size, 1)[:, :: step.item()]
+    spectra = np.fft.fft(frames if window is None else frames * window)
+    spectra = spectra[..., : size // 2 + 1] if onesided else spectra
+    return np.stack([spectra.real, spectra.imag], -1)
 
 
 @left_open("DFT", "STFT")
