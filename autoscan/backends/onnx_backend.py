@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from autoscan.backends.protocol import Backend, BuildOptions, Evidence, PlainCall, Run, Unsupported
+from autoscan.backends.refusals import raise_if_refusal
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import runtime_inputs, types_in
 from autoscan.values import Feeds, Value
@@ -144,3 +145,6 @@ def _refusals() -> Iterator[None]:
         yield
     except (NotImplementedError, unittest.SkipTest) as error:
         raise Unsupported(f"{type(error).__name__}: {error}") from error
+    except Exception as error:
+        raise_if_refusal(error)
+        raise

@@ -12,6 +12,7 @@ import onnx
 from autoscan.backends import openvino_session
 from autoscan.backends.openvino_session import compile_model, import_openvino, run_model
 from autoscan.backends.protocol import Backend, BuildOptions, Evidence, PlainCall, Run, Unsupported
+from autoscan.backends.refusals import raise_if_refusal
 from autoscan.places import DataLayoutType, Place, PrecisionType, Table
 from autoscan.programs.models import types_in
 from autoscan.values import Feeds
@@ -41,6 +42,7 @@ def _cause_first() -> Iterator[None]:
         *before, cause = str(error).partition("\nSummary:")[0].strip().split("\n")
         if before:
             error.args = (f"{cause}\n{error}",)
+        raise_if_refusal(error)
         raise
 
 
@@ -75,6 +77,8 @@ class OpenVinoBackend(Backend):
         threading = {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         return {
             "INFERENCE_PRECISION_HINT": hint,
+            # Otherwise it may quantise the activations of a product with quantised weights.
+            "EXECUTION_MODE_HINT": "ACCURACY",
             **(threading if self.device == "CPU" else {}),
             **self.table.settings["options"],
         }

@@ -14,6 +14,7 @@ import onnx
 
 from autoscan.backends import tract_session
 from autoscan.backends.protocol import Backend, BuildOptions, Evidence, Run, Unsupported
+from autoscan.backends.refusals import raise_if_refusal
 from autoscan.backends.tract_session import compile_model, run_model
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import types_in
@@ -82,7 +83,8 @@ def _translated_errors() -> Iterator[None]:
         text = str(error).partition("\nStack backtrace:")[0].strip()
         if refusal := _REFUSALS.search(text):
             raise Unsupported(refusal[0]) from error
-        if "\nCaused by:\n" not in text:
-            raise
-        cause = re.split(r"\nCaused by:\n|^ +\d+: ", text, flags=re.MULTILINE)[-1].strip()
-        raise error_type(f"{cause}\n{text}") from None
+        if "\nCaused by:\n" in text:
+            cause = re.split(r"\nCaused by:\n|^ +\d+: ", text, flags=re.MULTILINE)[-1].strip()
+            error.args = (f"{cause}\n{text}",)
+        raise_if_refusal(error)
+        raise

@@ -27,12 +27,36 @@ def test_a_missing_operator_is_unsupported(engine):
     assert engine.check(case, PLACE, inputs).verdict == "unsupported"
 
 
-def test_an_error_begins_with_its_cause(engine):
+def test_an_error_that_says_unsupported_is_no_failure(engine):
     case, inputs = case_of(
         'g (float[2] x) => (float[3] y) <int64[2] p = {1, 0}> { y = Pad<mode="wrap">(x, p) }'
     )
-    message = engine.check(case, PLACE, inputs).message
-    assert message.startswith("RuntimeError: Unsupported padding mode: [wrap]\n")
+    check = engine.check(case, PLACE, inputs)
+    assert (check.verdict, check.message) == ("unsupported", "Unsupported padding mode: [wrap]")
+    assert not check.failed
+
+
+def test_an_error_begins_with_its_cause(engine):
+    case, inputs = case_of(
+        "g (float[2,2] x, float[1,2] s) => (uint8[2,2] y)"
+        "{ y = QuantizeLinear<axis = 0, block_size = 2>(x, s) }",
+        s=[[1, 1]],
+    )
+    assert "Requested output shape" in engine.check(case, PLACE, inputs).message.splitlines()[0]
+
+
+def test_activations_are_not_quantised(engine):
+    """Only a CPU with VNNI would show it in a result, so this asks the compiled model."""
+
+    def group_size(table, model):
+        from autoscan.backends.openvino import OpenVinoBackend
+
+        compiled = OpenVinoBackend(table).build(model, PLACE, 1)
+        return compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE")
+
+    case, _ = case_of("g (float[4,4] x) => (float[4,4] y) { y = MatMul(x, x) }")
+    table = engine.config.tables[PLACE.table]
+    assert engine.pool.request(PLACE, "call", group_size, table, case.model) == 0
 
 
 def test_the_telemetry_package_is_never_loaded(engine):

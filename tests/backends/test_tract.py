@@ -27,6 +27,15 @@ def test_a_missing_operator_is_unsupported(engine):
     assert (check.verdict, check.message) == ("unsupported", "Unimplemented(Det)")
 
 
+def test_an_error_that_says_unsupported_is_no_failure(engine):
+    case, inputs = case_of(
+        'g (float[3] x) => (float[5] y) <int64[2] p = {1, 1}> { y = Pad<mode="wrap">(x, p) }'
+    )
+    check = engine.check(case, PLACE, inputs)
+    assert (check.verdict, check.message) == ("unsupported", "Unsupported mode wrap")
+    assert not check.failed
+
+
 def test_an_error_begins_with_its_cause(engine):
     case, inputs = case_of(
         "g (float[2,3] x, int64[1] axes) => (float[N,M] y) { y = ReduceSum(x, axes) }", axes=[1]
