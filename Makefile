@@ -1,7 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
-EXTRAS ?= dev
-TARGETS := host x86 arm opencl
+EXTRAS ?= dev,tvm
+# Those that this machine can run.
+TARGETS_Linux_x86_64 := host x86 arm opencl
+TARGETS_Linux_aarch64 := host arm opencl
+TARGETS ?= $(or $(TARGETS_$(shell uname -s)_$(shell uname -m)),host)
 # More arguments for pytest, such as ARGS="-k Softmax".
 ARGS ?=
 
@@ -16,7 +19,7 @@ test: setup
 
 # A target that cannot be set up says why, and the others still run.
 setup: $(VENV)/.installed
-	$(VENV)/bin/autoscan setup || test $$? -eq 1
+	$(VENV)/bin/autoscan setup $(TARGETS) || test $$? -eq 1
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .

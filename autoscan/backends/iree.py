@@ -14,6 +14,7 @@ import onnx
 from autoscan.backends import cache, iree_session
 from autoscan.backends.iree_session import CompileError, compile_model, load_program, run_program
 from autoscan.backends.protocol import Backend, BuildOptions, Evidence, PlainCall, Run, Unsupported
+from autoscan.cpu import cpu_features, cpu_name
 from autoscan.errors import UsageError
 from autoscan.places import DataLayoutType, Place, Table
 from autoscan.programs.models import types_in
@@ -150,8 +151,8 @@ class Compiled:
     def run(self, inputs: Feeds, threads: int) -> Run:
         outputs = run_program(self.main, self.model, inputs)
         fallback, workers = {}, _count_workers()
-        if workers != threads:
-            fallback["threads"] = f"its executor has {workers} workers"
+        if (workers or 1) != threads:
+            fallback["threads"] = f"{workers} workers of its executor were seen"
         if self.place.layout is not DataLayoutType.NCHW:
             fallback["layout"] = "IREE chooses its own layouts"
         types = types_in(self.model)
@@ -165,6 +166,7 @@ def _is_installed() -> bool:
 
 
 def _count_workers() -> int:
+    """Only Linux names a process's threads; elsewhere it is 0."""
     names = Path("/proc/self/task").glob("*/comm")
     return sum(name.read_text().startswith("iree-worker") for name in names)
 
@@ -173,12 +175,11 @@ def _count_workers() -> int:
 def _identity() -> str:
     """Changes with the compiler, its importer, our call of them, and the CPU."""
     importer = importlib.import_module("iree.compiler.extras.onnx_importer")
-    mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
-    files = re.findall(r" (/.*/libIREECompiler[^/\n ]*)$", mapped, re.MULTILINE)
+    if (maps := Path("/proc/self/maps")).exists():  # one's own build keeps the library elsewhere
+        mapped = maps.read_text(errors="surrogateescape")
+        files = re.findall(r" (/.*/libIREECompiler[^/\n ]*)$", mapped, re.MULTILINE)
+    else:
+        files = list(Path(str(importer.__file__)).parents[1].glob("_mlir_libs/libIREECompiler*"))
     files += [importer.__file__, iree_session.__file__]
-    cpu = re.findall(
-        r"^(?:model name|flags|Features|CPU part)\s*:.*",
-        Path("/proc/cpuinfo").read_text(),
-        re.MULTILINE,
-    )
-    return cache.key_of(cache.identity_of(map(Path, files)), onnx.__version__, *sorted(set(cpu)))
+    cpu = cpu_name(), *sorted(cpu_features())
+    return cache.key_of(cache.identity_of(map(Path, files)), onnx.__version__, *cpu)

@@ -48,12 +48,16 @@ def run(arguments: argparse.Namespace) -> int:
     except SetupError as error:
         raise UsageError(f"Cannot list the releases of {name}: {error}") from None
 
+    fetched: dict[Version, bool] = {}
+
     def judge(release: Version) -> Judgement:
+        fetched[release] = False
         try:
             folder = install_release(info.distributions, release, _say)
         except SetupError as error:
             judgement = Judgement("skip", f"it does not install: {str(error).splitlines()[-1]}")
         else:
+            fetched[release] = True
             judgement = judge_folder(config, folder, found.check, call)
         why = f": {first_line(judgement.reason, 160)}" if judgement.reason else ""
         _say(f"{judgement.state:4}  {name} {release}{why}")
@@ -62,6 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
     _say(f"bad   {name} {current}: {check.verdict}: {first_line(check.message, 120)}")
     releases = [each for each in older if not arguments.since or each >= arguments.since]
     result = first_bad([*releases, current], judge)
+    if fetched and not any(fetched.values()):
+        raise UsageError(f"No older release of {name} could be installed, so none was tried.")
     _say(_conclusion(name, result))
     return 0 if result.last_good else 1
 

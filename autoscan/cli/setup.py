@@ -5,6 +5,7 @@ import functools
 import sys
 from pathlib import Path
 
+from autoscan.backends.extras import has_tvm, not_installed
 from autoscan.backends.tools.recipes import DEFAULT_TARGETS, recipes_for
 from autoscan.backends.tools.store import SetupError
 from autoscan.places import load_config
@@ -15,14 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help=f"default: {' '.join(DEFAULT_TARGETS)}; "
+        help=f"default: {' '.join(DEFAULT_TARGETS)}, or only host without TVM; "
         "on request: arm.ort opencl.intel opencl.oclgrind",
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="a places.toml")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    recipes = recipes_for(arguments.targets or DEFAULT_TARGETS, load_config(arguments.config))
+    targets = arguments.targets or (DEFAULT_TARGETS if has_tvm() else ["host"])
+    recipes = recipes_for(targets, load_config(arguments.config))
     failed = []
     for name, recipe in recipes.items():
         say = functools.partial(_say, name)
@@ -31,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         except (SetupError, OSError) as error:
             failed.append(name)
             print(f"{name}: FAILED: {error}", file=sys.stderr, flush=True)
+    if not has_tvm():
+        print(f"Operator tests on x86, arm and opencl need TVM. {not_installed('tvm')}")
     if failed:
         ready = [name for name in recipes if name not in failed]
         print(

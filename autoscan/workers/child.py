@@ -24,8 +24,10 @@ class Child:
     ) -> None:
         """Without an `output`, its standard error is ours."""
         self.socket, theirs = socket.socketpair()
-        # OpenBLAS's threads would not survive a fork.
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **variables}
+        # OpenBLAS's threads would not survive a fork, and macOS would abort a forked worker
+        # when it first uses an Objective-C class.
+        defaults = {"OPENBLAS_NUM_THREADS": "1", "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"}
+        environment = {**defaults, **os.environ, **variables}
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, str(theirs.fileno()), *arguments],

@@ -5,19 +5,20 @@ import ctypes
 import os
 import select
 import signal
-import sys
 import threading
+import time
 from collections.abc import Collection
 
 import psutil
 
 _SET_CHILD_SUBREAPER = 36
+_PRCTL = getattr(ctypes.CDLL(None), "prctl", None)  # only Linux has it
 
 
 def adopt_orphans() -> None:
     """Descendants then stay ours, whatever session they move to, and so does their CPU time."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if _PRCTL:
+        _PRCTL(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def children() -> set[int]:
@@ -34,6 +35,15 @@ def kill_children(spared: Collection[int] = ()) -> None:
                 spared = {*spared, pid}
         for pid in doomed.difference(spared):
             os.waitpid(pid, 0)
+
+
+def _kill_followers() -> None:
+    """Where orphans cannot be adopted: all that remain in the session or the group that we lead."""
+    leader = os.getpid()
+    for pid in set(psutil.pids()) - {0, leader}:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if leader in (os.getsid(pid), os.getpgid(pid)):
+                os.kill(pid, signal.SIGKILL)
 
 
 def continue_under_reaper(lifeline: int) -> None:
@@ -56,7 +66,8 @@ def continue_under_reaper(lifeline: int) -> None:
     def kill_on_hangup() -> None:
         poller = select.poll()
         poller.register(lifeline, select.POLLHUP)
-        poller.poll()
+        while not poller.poll():  # macOS may also wake us for data, with no event
+            time.sleep(0.1)
         kill()
 
     signal.signal(signal.SIGTERM, kill)
@@ -64,4 +75,6 @@ def continue_under_reaper(lifeline: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     kill_children()
+    if not _PRCTL:
+        _kill_followers()
     os._exit(status if status >= 0 else 128 - status)

@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from autoscan.backends.arm.route import route_to
 from autoscan.backends.tools import arm, conda, opencl
 from autoscan.backends.tools.recipes import recipes_for
 from autoscan.backends.tools.store import SetupError, install_once, installed
@@ -153,6 +154,24 @@ def test_a_runner_and_an_own_runtime_need_neither_qemu_nor_wheels(system, tmp_pa
     assert run_setup("arm", "--config", str(tmp_path / "places.toml")) == 0
     with pytest.raises(SetupError, match="runtime is missing"):
         arm.find_runtime(CONFIG.tables["arm"])
+
+
+def test_without_tvm_arm_gets_its_compiler_and_qemu_alone(system, monkeypatch, capsys):
+    for module in (arm, setup):
+        monkeypatch.setattr(module, "has_tvm", lambda: False)
+    assert run_setup() == 0
+    said = capsys.readouterr().out
+    assert "pip install '.[tvm]'" in said and "arm: " not in said
+    assert run_setup("arm") == 0
+    assert arm.find_compiler().compiler == str(system / "aarch64-linux-gnu-gcc")
+    with pytest.raises(SetupError, match="runtime is missing"):
+        arm.find_runtime(CONFIG.tables["arm"])
+
+
+def test_an_aarch64_machine_runs_arm_without_qemu(monkeypatch):
+    monkeypatch.setattr(arm.platform, "machine", lambda: "aarch64")
+    route = route_to(arm.TVM_SERVER, arm.find_runtime, CONFIG.tables["arm"])
+    assert route.command == [arm.find_toolchain().server]
 
 
 def test_setup_imports_no_backend():

@@ -9,6 +9,7 @@ from packaging.version import Version
 from support import case_of
 
 from autoscan import Place
+from autoscan.backends.tools.store import SetupError
 from autoscan.cli import bisect, main
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
@@ -66,3 +67,11 @@ def test_it_runs_each_release_from_its_folder(engine_with, tmp_path, monkeypatch
     said = capsys.readouterr().out
     assert "skip  lib 2: ZeroDivisionError" in said
     assert "first bad release is lib 3. The last good one is 1. It may have begun in" in said
+
+    def offline(*_):
+        raise SetupError("no network")
+
+    monkeypatch.setattr(bisect, "install_release", offline)
+    assert main(["bisect", str(failure.folder)]) == 2
+    said = capsys.readouterr()
+    assert "none was tried" in said.err and "No release is good" not in said.out

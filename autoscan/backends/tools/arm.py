@@ -5,7 +5,6 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import json
-import os
 import platform
 import re
 import shutil
@@ -16,8 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoscan.backends.extras import has_tvm
 from autoscan.backends.tools.conda import install_packages
 from autoscan.backends.tools.store import Say, SetupError, install_once, installed, run_tool
+from autoscan.backends.tools.wheels import run_pip
 from autoscan.places import Table
 
 _WIRE = Path(__file__).with_name("arm_wire.h")
@@ -54,6 +55,7 @@ def _ffi_includes() -> list[str]:
 
 
 TVM_SERVER = Server(_WIRE.with_name("arm_server.c"), "arm", _ffi_includes)
+_PROBE = Server(_WIRE.with_name("probe.c"), "arm")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,14 @@ def find_toolchain(server: Server = TVM_SERVER) -> Toolchain:
     )
 
 
+def find_compiler() -> Toolchain:
+    """For code that needs no server of TVM's. It never downloads."""
+    try:
+        return find_toolchain(TVM_SERVER)
+    except SetupError:
+        return find_toolchain(_PROBE)
+
+
 def find_qemu() -> str:
     # Ours is there only if the system's was missing or did not work.
     prefix = installed("arm-qemu")
@@ -114,6 +124,8 @@ def find_runtime(table: Table) -> list[str]:
 
 def set_up(tables: Sequence[Table], say: Say) -> str:
     """Install what these tables of places.toml need, and see the server start."""
+    if not has_tvm():
+        return try_server(install_server(_PROBE, say), tables, lambda table: [], say)
     toolchain = install_server(TVM_SERVER, say)
     if not all(table.settings["runtime"] for table in tables):
         install_once(_runtime_name(), lambda folder: _fetch_runtime(folder, say), say, _has_runtime)
@@ -157,7 +169,18 @@ def _recorded_toolchain(folder: Path) -> Toolchain | None:
 
 
 def _has_toolchain(folder: Path) -> bool:
-    return _recorded_toolchain(folder) is not None
+    toolchain = _recorded_toolchain(folder)
+    if toolchain and (prefix := installed("arm-gcc")) and toolchain.compiler == str(_gcc(prefix)):
+        return _has_compilers(prefix)
+    return toolchain is not None
+
+
+def _gcc(prefix: Path) -> Path:
+    return prefix / "bin" / f"{_CONDA_TRIPLE}-gcc"
+
+
+def _has_compilers(prefix: Path) -> bool:
+    return _gcc(prefix).exists() and _gcc(prefix).with_name(f"{_CONDA_TRIPLE}-g++").exists()
 
 
 def _build_server(server: Server, folder: Path, say: Say) -> None:
@@ -167,13 +190,10 @@ def _build_server(server: Server, folder: Path, say: Say) -> None:
         except SetupError as error:
             say(f"passing over {compiler}: {error}")
 
-    def gcc(prefix: Path) -> Path:
-        return prefix / "bin" / f"{_CONDA_TRIPLE}-gcc"
-
     # The oldest C library that TVM's wheels accept, so that the server starts on any board.
-    specs = ["gcc_impl_linux-aarch64", "sysroot_linux-aarch64=2.28"]
-    prefix = install_packages("arm-gcc", specs, say, lambda prefix: gcc(prefix).exists(), _tidy)
-    return _build_server_with(str(gcc(prefix)), server, folder, say)
+    specs = ["gcc_impl_linux-aarch64", "gxx_impl_linux-aarch64", "sysroot_linux-aarch64=2.28"]
+    prefix = install_packages("arm-gcc", specs, say, _has_compilers, _tidy)
+    return _build_server_with(str(_gcc(prefix)), server, folder, say)
 
 
 def _system_compilers() -> Iterator[str]:
@@ -247,14 +267,10 @@ def _fetch_runtime(folder: Path, say: Say) -> None:
 
 def fetch_libraries(pins: Sequence[str], names: Sequence[str], folder: Path, advice: str) -> None:
     """From the official AArch64 wheels. A library loses the version at the end of its name."""
-    environment = dict(os.environ)
-    if uv_index := environment.get("UV_DEFAULT_INDEX") or environment.get("UV_INDEX_URL"):
-        environment.setdefault("PIP_INDEX_URL", uv_index)
     with tempfile.TemporaryDirectory(dir=folder) as wheels:
-        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--dest", wheels]
-        pip += ["--only-binary=:all:", "--platform=manylinux_2_28_aarch64"]
+        options = ["--no-deps", "--only-binary=:all:", "--platform=manylinux_2_28_aarch64"]
         try:
-            run_tool([*pip, *pins], environment=environment, timeout=None)
+            run_pip("download", *options, "--dest", wheels, *pins)
         except SetupError as error:
             raise SetupError(
                 f"pip could not download {' and '.join(pins)} for AArch64. {advice}\n{error}"

@@ -3,8 +3,10 @@
 import os
 import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+from autoscan.backends.extras import has_tvm, not_installed
 from autoscan.backends.tools.conda import install_packages
 from autoscan.backends.tools.store import Recipe, Say, SetupError, installed, run_tool
 
@@ -81,12 +83,19 @@ def _device_of(driver: str) -> str:
 
 
 def _with_shim(device: str, say: Say) -> str:
-    say("checking the OpenCL runtime for TVM")
-    run_tool([sys.executable, "-P", "-c", _BUILD_SHIM], timeout=600)
+    if has_tvm():
+        say("checking the OpenCL runtime for TVM")
+        run_tool([sys.executable, "-P", "-c", _BUILD_SHIM], timeout=600)
     return device
 
 
+def _require_pyopencl() -> None:
+    if not find_spec("pyopencl"):
+        raise SetupError(not_installed("pyopencl"))
+
+
 def _default(say: Say) -> str:
+    _require_pyopencl()
     try:
         device = _device_of("auto")
     except SetupError as error:
@@ -99,11 +108,13 @@ def _default(say: Say) -> str:
 
 
 def _pocl(say: Say) -> str:
+    _require_pyopencl()
     install_packages(POCL, ["pocl-cpu >=7.1,<8"], say, lambda prefix: bool(_pocl_in(prefix)))
     return _with_shim(_device_of("pocl"), say)
 
 
 def _intel(say: Say) -> str:
+    _require_pyopencl()
     if not find_driver("intel"):
         say(f"Intel's OpenCL runtime is not open source: using it means accepting {INTEL_LICENCE}")
     # Later builds of TBB need a newer libstdc++ than the system's, which Python has loaded by then.
@@ -113,6 +124,7 @@ def _intel(say: Say) -> str:
 
 
 def _oclgrind(say: Say) -> str:
+    _require_pyopencl()
     return _with_shim(_device_of("oclgrind"), say)
 
 

@@ -10,15 +10,14 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from autoscan.backends.tools.store import Say, SetupError, install_once, run_tool
+from autoscan.backends.tools.store import Say, SetupError, install_once
+from autoscan.backends.tools.wheels import run_pip
 from autoscan.errors import UsageError
-
-_PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
 
 
 def published_releases(distribution: str) -> list[Version]:
     """Those that pip's index has for this Python, the oldest first."""
-    said = run_tool([*_PIP, "index", "versions", "--only-binary=:all:", distribution])
+    said = run_pip("index", "versions", "--only-binary=:all:", distribution)
     if not (found := re.search(r"^Available versions: (.*)$", said, re.MULTILINE)):
         raise SetupError(f"pip lists no release of {distribution}")
     return sorted(map(Version, found[1].split(", ")))
@@ -45,8 +44,8 @@ def install_release(distributions: Sequence[str], release: Version, say: Say) ->
 
     def fill(folder: Path) -> None:
         say(f"installing {name} {release}")
-        install = [*_PIP, "install", "--no-deps", "--only-binary=:all:", "--target", str(folder)]
-        run_tool([*install, f"{name}=={release}"], timeout=None)
+        install = ["install", "--no-deps", "--only-binary=:all:", "--target", str(folder)]
+        run_pip(*install, f"{name}=={release}")
         (installed,) = metadata.distributions(name=name, path=[str(folder)])
         for needed in map(Requirement, installed.requires or ()):
             other = canonicalize_name(needed.name)
@@ -54,6 +53,6 @@ def install_release(distributions: Sequence[str], release: Version, say: Say) ->
             if not is_optional and (other in companions or other.startswith(f"{name}-")):
                 fitting = list(needed.specifier.filter(published_releases(needed.name)))
                 pin = f"=={fitting[0]}" if fitting else str(needed.specifier)
-                run_tool([*install, needed.name + pin], timeout=None)
+                run_pip(*install, needed.name + pin)
 
     return install_once(f"{name}-{release}-{sys.implementation.cache_tag}", fill, say)
