@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import importlib
 import os
 import tempfile
 import uuid
@@ -44,14 +43,14 @@ class Device:
 
     @contextlib.contextmanager
     def planted(self, name, replacement):
-        self.ask("call", _plant, name, replacement)
+        self.ask("call", plant, name, replacement)
         try:
             yield
         finally:
             self.ask("call", _unplant)
 
 
-def _plant(name, replacement):
+def plant(name, replacement):
     _PATCH.setenv("AUTOSCAN_CACHE_MB", "0")  # a stored build would hide the fault
     _PATCH.setattr(name, replacement)
 
@@ -104,12 +103,10 @@ def _use_cache(folder):
 
 def give_tvm_a_runtime():
     """Stands in for a TVM built with OpenCL: its runtime is there before the backend starts."""
+    from autoscan.backends.opencl import devices
     from autoscan.backends.tools.opencl import find_driver
+    from autoscan.backends.tvm.opencl import runtime, session
 
-    devices, runtime, session = (
-        importlib.import_module(f"autoscan.backends.tvm.opencl.{name}")
-        for name in ("devices", "runtime", "session")
-    )
     os.environ["OCL_ICD_VENDORS"] = find_driver("auto")
     os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(dir=os.environ["AUTOSCAN_CACHE"])
     os.environ["POCL_CPU_MAX_CU_COUNT"] = os.environ["POCL_MAX_PTHREAD_COUNT"] = "2"

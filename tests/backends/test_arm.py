@@ -218,7 +218,7 @@ def test_programs_leave_nothing_behind_in_the_guest():
     def footprint_after(rounds):
         for program in programs * rounds:
             # A copy is loaded anew, into the next slot.
-            replace(program, program=bytes(bytearray(program.program))).run(feeds, 1)
+            replace(program, program=(*list(program.program),)).run(feeds, 1)
         with backend().guest() as guest:
             process = psutil.Process(guest.process.pid)
         return process.num_fds(), process.memory_info().rss
@@ -283,11 +283,34 @@ def test_instructions_are_told_apart(instruction, fp16, sve, tmp_path):
     assert counts == {"fp16_instructions": fp16, "sve_instructions": sve}
 
 
-def test_a_second_worker_takes_the_program_from_the_cache(monkeypatch):
+def test_a_second_worker_takes_the_machine_code_from_the_cache(monkeypatch):
     first = compiled(ADD, "arm-fp16-nchw-t1")
-    monkeypatch.setattr("autoscan.backends.tvm.arm.backend.lower", None)
+    monkeypatch.setattr(library, "link", None)
     second = compiled(ADD, "arm-fp16-nchw-t4", on=ArmBackend(TABLES["arm"]))
     assert assert_right(second) == assert_right(first)
+
+
+def batch_of(texts, place):
+    place = Place.parse(place)
+    models = [parse(text, place.precision) for text in texts]
+    return backend(place.table).compile_batch([(m, place, BuildOptions()) for m in models])
+
+
+def test_each_program_of_a_batch_has_its_own_instructions_counted():
+    moves = "(T[4,37] x) => (T[37,4] y) { y = Transpose(x) }"
+    python = "(T[4] x) => (int64[1,N] y) { y = NonZero(x) }"
+    *built, refused = batch_of([moves, ADD, moves, MATMUL, python], "arm-fp16-nchw-t4")
+    counts = [assert_right(each, threads=4).facts["fp16_instructions"] for each in built]
+    assert [count > 0 for count in counts] == [False, True, False, True]
+    assert refused is None
+
+
+@emulated
+def test_a_batch_notices_the_program_without_sve_instructions():
+    sine = "(T[4,64] x) => (T[4,64] y) { y = Sin(x) }"
+    product, calls_libm = batch_of([MATMUL, sine], "arm.sve256-fp32-nchw-t1")
+    assert not assert_right(product).fallback
+    assert "without SVE" in calls_libm.evidence.fallback["variant"]
 
 
 @emulated

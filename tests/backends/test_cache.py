@@ -1,16 +1,21 @@
-import dataclasses
+import copy
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import tvm
+from tvm import topi
 from x86_support import assert_right, backend_for, inputs_for, model_of
 
 from autoscan.backends import cache
 from autoscan.backends.protocol import BuildOptions, Evidence
-from autoscan.backends.tvm import base, graph
+from autoscan.backends.tvm import codegen, graph, library
+from autoscan.backends.tvm.stock import StockBackend
+from autoscan.backends.tvm.x86 import X86Backend
 from autoscan.errors import UsageError
-from autoscan.places import Place
+from autoscan.places import Place, load_config
 
 EVIDENCE = Evidence({"layout": "nchw"}, ("threads",), {"kernels": ["a\nb"]}, ("Relu",), None)
 KEY = cache.key_of("a build")
@@ -97,34 +102,68 @@ def test_identity_follows_content_and_not_dates(tmp_path):
     assert cache.identity_of([library]) != first
 
 
-def test_the_identity_of_tvm_covers_binaries_sources_and_our_lowering(monkeypatch):
+def test_the_identity_of_llvm_covers_the_libraries_that_hold_it(monkeypatch):
     names = set()
     monkeypatch.setattr(
         cache, "identity_of", lambda files: names.update(f.name for f in files) or ""
     )
-    base.toolchain_identity.__wrapped__()
-    assert {"libtvm_runtime.so", "libtvm_ffi.so", "onnx_frontend.py", "schedule.py"} <= names
+    codegen.llvm_identity.__wrapped__()
+    assert "libtvm_compiler.so" in names
 
 
-def test_x86_builds_again_only_when_something_changed(monkeypatch):
-    model = model_of("(float[4,4] x) => (float[4,4] y) { y = Mul(x, w) }", w=(4,))
-    place, imports = Place.parse("x86-fp32-nchw-t1"), []
-    import_model = graph.import_model
-    monkeypatch.setattr(graph, "import_model", lambda m: imports.append(m) or import_model(m))
+MUL = model_of("(float[4,4] x) => (float[4,4] y) { y = Mul(x, w) }", w=(4,))
 
-    def builds(model=model, place=place, settings=None, **options):
-        imports.clear()
-        executable = backend_for(**settings or {}).compile(model, place, BuildOptions(**options))
-        inputs = inputs_for(model)
-        assert_right(model, inputs, executable.run(inputs, place.threads).outputs)
-        return bool(imports)
 
-    assert builds()
-    assert not builds(place=dataclasses.replace(place, threads=4))
-    assert builds(model_of("(float[4,4] x) => (float[4,4] y) { y = Add(x, w) }", w=(4,)))
-    assert builds(place=Place.parse("x86-fp32-nhwc-t1"))
-    assert builds(settings={"mcpu": "x86-64"})
-    assert builds(without_passes=("FuseOps",))
-    assert all(builds(passes=(graph.make_pass("FoldConstant"),)) for _ in range(2))
-    monkeypatch.setattr(base, "toolchain_identity", lambda: "rebuilt")
-    assert builds()
+@pytest.fixture
+def links(monkeypatch):
+    made, link = [], library.link
+    monkeypatch.setattr(library, "link", lambda *given: made.append(1) or link(*given))
+    return made
+
+
+def test_machine_code_is_made_again_only_when_what_reaches_llvm_changed(links, monkeypatch):
+    def is_new(model=MUL, place="x86-fp32-nchw-t1", settings=None, **options):
+        links.clear()
+        backend, inputs = backend_for(**settings or {}), inputs_for(model)
+        executable = backend.compile(model, Place.parse(place), BuildOptions(**options))
+        assert_right(model, inputs, executable.run(inputs, 1).outputs)
+        return bool(links)
+
+    assert is_new()
+    assert not is_new(place="x86-fp32-nchw-t4")
+    assert not is_new(without_passes=("FuseOps",), passes=(graph.make_pass("FoldConstant"),))
+    other_weights = copy.deepcopy(MUL)
+    other_weights.graph.initializer[0].raw_data = bytes(16)
+    assert not is_new(other_weights)
+    assert is_new(model_of("(float[4,4] x) => (float[4,4] y) { y = Add(x, w) }", w=(4,)))
+    assert is_new(settings={"mcpu": "x86-64"})
+    monkeypatch.setattr(codegen, "llvm_identity", lambda: "rebuilt")
+    assert is_new()
+
+
+def test_a_batch_is_reused_but_never_for_an_optimised_build(links):
+    work = [(MUL, Place.parse("x86-fp32-nchw-t1"), BuildOptions())]
+    assert all(backend_for().compile_batch(work) + backend_for().compile_batch(work))
+    assert len(links) == 1
+    backend_for().compile(*work[0])
+    assert len(links) == 2
+
+
+@pytest.mark.parametrize("table", ["x86", "x86.stock"])
+def test_a_legalisation_from_outside_tvm_is_not_hidden_by_a_stored_build(table):
+    def result():
+        kind = StockBackend if table == "x86.stock" else X86Backend
+        backend, place = kind(load_config().tables[table]), Place.parse(f"{table}-fp32-nchw-t1")
+        return backend.compile(model, place, BuildOptions()).run({"x": x}, 1).outputs[0]
+
+    model, x = model_of("(float[3] x) => (float[3] y) { y = Neg(x) }"), np.float32([1, -2, 3])
+    assert result().tolist() == [-1, 2, -3]
+    negative = tvm.ir.Op.get("relax.negative")
+    own = negative.get_attr("FLegalize")
+    try:
+        negative.reset_attr("FLegalize")
+        negative.set_attr("FLegalize", lambda bb, call: bb.call_te(topi.abs, call.args[0]))
+        assert result().tolist() == [1, 2, 3]
+    finally:
+        negative.reset_attr("FLegalize")
+        negative.set_attr("FLegalize", own)

@@ -13,5 +13,5 @@ def test_a_write_past_a_tensor_fails_the_program_that_made_it(engine, target):
     place = Place.parse(f"{target}-fp32-nchw-t1")
     case, inputs = case_of(graph, x=[1, 2])
     check = engine.judge(case, place, {"x": inputs["x"][:0]})
-    assert (check.verdict, "wrote past the end" in check.message) == ("error", True)
+    assert (check.verdict, "wrote past the end" in check.message) == ("crash", True)
     assert engine.judge(case, place, inputs).verdict == "match"

@@ -6,14 +6,14 @@ import types
 import ml_dtypes
 import numpy as np
 import pytest
-from opencl_support import assert_right, devices, give_tvm_a_runtime, typed
+from opencl_support import PLAIN, assert_right, devices, give_tvm_a_runtime, plant, typed
 from x86_support import inputs_for, model_of
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tools import opencl as tools
 from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Verdict
-from autoscan.places import Place
+from autoscan.places import Place, load_config
 from autoscan.workers.process import RequestFailed
 
 POCL_LIBRARY = tools.find_driver("pocl")
@@ -130,6 +130,35 @@ def test_convolutions_run_on_images(device, graph, place):
     assert "conv2d" in kernel and len(images) >= 2
 
 
+def test_a_batch_shares_one_build_and_drops_what_the_driver_rejects(device):
+    def together(table, models, places):
+        from autoscan.backends.tvm.opencl import OpenClBackend, programs
+
+        builds, build = [], programs.build_source
+
+        def spoil(context, source, options):
+            builds.append(source)
+            return build(context, source.replace("exp(", "no_such("), options)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(programs, "build_source", spoil)
+            work = [
+                (m, Place.parse(p), BuildOptions()) for m, p in zip(models, places, strict=True)
+            ]
+            built = OpenClBackend(table).compile_batch(work)
+        runs = [each and each.run(inputs_for(m), 1) for each, m in zip(built, models, strict=True)]
+        return runs, len({source.partition("#line 1\n")[2] or source for source in builds})
+
+    models = [model_of(text) for text in (ADD, ADD.replace("Add(a, b)", "Exp(a)"), ADD, CONV)]
+    places = [DEFAULT, PLAIN, PLAIN, FOLDER]
+    runs, builds = device.ask("call", together, load_config().tables["opencl"], models, places)
+    assert (runs[1], builds) == (None, 2)
+    for model, place, run in zip(models, places, runs, strict=True):
+        if run:
+            assert_right(model, inputs_for(model), run.outputs)
+            assert run.evidence == device.compile(model, place)(inputs_for(model)).evidence
+
+
 def test_buffers_in_place_of_images_are_noticed(device):
     with device.planted(f"{PACKAGE}.images.choose_images", lambda *arguments: set()):
         evidence = device.checked(model_of(ADD), DEFAULT)
@@ -199,10 +228,10 @@ def test_the_shortened_header_changes_no_result(start):
 
 @needs("pocl")
 def test_a_new_worker_compiles_nothing_again_unless_the_cache_is_damaged(start, device, cache):
-    def forbid_lowering():
-        from autoscan.backends.tvm.opencl import backend
+    def forbid_linking():
+        from autoscan.backends.tvm import library
 
-        backend.lower = None
+        library.link = None
 
     def restored_files():
         from autoscan.backends.tvm.opencl.session import Session
@@ -214,7 +243,7 @@ def test_a_new_worker_compiles_nothing_again_unless_the_cache_is_damaged(start, 
     model = model_of("(float[7] x) => (float[7] y) { y = Abs(x) }")
     device.checked(model)
     warm = start()
-    warm.ask("call", forbid_lowering)
+    warm.ask("call", forbid_linking)
     warm.compile(model)
     assert ".so" in warm.ask("call", restored_files)
     warm.checked(model)
@@ -231,6 +260,20 @@ def test_folders_of_dead_workers_are_cleared_and_those_of_live_ones_are_not(star
         os.utime(folder, (0, 0))
     assert start().why_unavailable() is None
     assert not dead.exists() and live < set(cache.glob("pocl/*"))
+
+
+def test_a_write_past_a_buffer_is_a_crash(start):
+    def unbounded(context, source, options):
+        import pyopencl as cl
+
+        return cl.Program(context, source.replace("< 70)", "< 71)")).build()
+
+    model, device = model_of("(float[70] x) => (float[70] y) { y = Abs(x) }"), start()
+    assert device.why_unavailable() is None
+    device.ask("call", plant, f"{PACKAGE}.programs.build_source", unbounded)
+    with pytest.raises(RequestFailed, match="wrote past the end") as failure:
+        device.checked(model)
+    assert failure.value.verdict is Verdict.CRASH
 
 
 def test_the_platform_and_the_device_can_be_chosen(start, device):

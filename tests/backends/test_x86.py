@@ -69,6 +69,30 @@ def test_a_constant_that_tvm_cannot_store_still_runs():
     checked(model_of("() => (float[2,0] y) { y = Identity(k) }", k=(2, 0)))
 
 
+def test_a_batch_gives_each_program_its_own_results_and_evidence():
+    def unary(name, element="float"):
+        return model_of(f"({element}[6,16] x) => ({element}[6,16] y) {{ y = {name}(x) }}")
+
+    convolution = model_of("(float[1,3,5,5] x) => (float[] y) { y = Conv(x, w) }", w=(4, 3, 2, 2))
+    work = [
+        (RELU, "x86-fp32-nchw-t1"),
+        (unary("Det"), "x86-fp32-nchw-t1"),  # the importer lacks it
+        (model_of("(float[N,5] x) => (float[N,5] y) { y = Relu(x) }"), "x86-fp32-nchw-t4"),
+        (unary("Atan", "float16"), "x86-fp16-nchw-t1"),  # the code generator does
+        (convolution, "x86-fp32-nhwc-t4"),
+        (unary("Identity"), "x86-fp32-nchw-t1"),
+        (unary("Neg", "int8"), "x86-int8-nchw-t1"),
+    ]
+    built = backend_for().compile_batch([(m, Place.parse(p), BuildOptions()) for m, p in work])
+    assert [number for number, each in enumerate(built) if each is None] == [1, 3]
+    for (model, place), each in zip(work, built, strict=True):
+        if each:
+            inputs, threads = inputs_for(model, N=3), Place.parse(place).threads
+            run = each.run(inputs, threads)
+            assert_right(model, inputs, run.outputs)
+            assert run.evidence == compiled(model, place).run(inputs, threads).evidence
+
+
 def test_a_sequence_is_one_output():
     model = model_of("(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }")
     [sequence] = compiled(model).run({"x": np.array([1, 2], np.float32)}, 1).outputs

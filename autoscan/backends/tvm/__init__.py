@@ -9,9 +9,10 @@ stock.py keeps only the cache and the tensors' poison and guards. plain_calls.py
 - x86.py: the code is for this CPU, so that its vector instructions are used.
 - layouts.py, packing.py, opencl/images.py: tensors are packed, as a layout is an axis of a place.
 - shortcuts.py: argument checks that are proven are dropped, and the kernels of constant folding
-  are reused. Both only save compile time.
+  are not optimised, and reused. Both only save compile time.
 - arm/, opencl/: their own runtimes, as TVM's wheel can run neither target here.
-- library.py, base.py: builds are linked by us and cached, which also saves time.
+- codegen.py, library.py, base.py: machine code is linked by us and cached, and small programs
+  share one run of LLVM, without its optimiser. That also saves time.
 - running.py: memory is poisoned and guarded, so that an unwritten element or a write past the end
   shows at once. graph.py does the same for a kernel's scratch buffers.
 

@@ -1,26 +1,53 @@
 """What the TVM backends have in common."""
 
+import contextlib
 import functools
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from pathlib import Path
+import sys
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import ml_dtypes
-import numpy as np
 import onnx
 import tvm
-import tvm_ffi
 
-from autoscan.backends import cache
-from autoscan.backends.protocol import Backend, BuildOptions, PlainCall
+from autoscan.backends.protocol import Backend, BuildOptions, Evidence, Executable, PlainCall
 from autoscan.backends.tvm import graph, operators, passes, plain_calls, result_types, shortcuts
+from autoscan.backends.tvm.codegen import Kernels, Unlinked, llvm_identity, with_prefix
+from autoscan.backends.tvm.library import why_no_linker
 from autoscan.backends.tvm.lowering import Lowered, import_model, lower
 from autoscan.backends.tvm.packing import PACKINGS
 from autoscan.backends.tvm.refusals import recognising_refusals
 from autoscan.places import DataLayoutType, Place, TargetType
 from autoscan.programs.models import has_empty_leaf
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A program that lacks only its machine code."""
+
+    model: onnx.ModelProto
+    place: Place
+    evidence: Evidence
+    code: Unlinked
+    target: str
+    prefix: str  # of its kernels' symbols, which keeps those of a batch apart
+
+    @classmethod
+    def of(cls, lowered: Lowered, model: onnx.ModelProto, place: Place, prefix: str) -> "Prepared":
+        if prefix:
+            vm = (*lowered.pipeline.vm, functools.partial(with_prefix, prefix=prefix))
+            lowered = replace(lowered, pipeline=replace(lowered.pipeline, vm=vm))
+        code = Unlinked.of(lowered.build, lowered.target.kind.name)
+        return cls(model, place, lowered.evidence, code, str(lowered.target), prefix)
+
+
+class Spoiled(Exception):
+    """These programs of a batch, of which there is one at least, keep it from being linked."""
+
+    def __init__(self, prefixes: set[str]) -> None:
+        self.prefixes = prefixes
 
 
 class TvmBackend(Backend):
@@ -34,8 +61,9 @@ class TvmBackend(Backend):
 
     @classmethod
     def preload(cls) -> None:
-        # Taken now, so that it describes the TVM that was loaded even if that is rebuilt later.
-        toolchain_identity()
+        if sys.platform == "linux":
+            # Taken now, so that it describes the TVM that was loaded even if that is rebuilt later.
+            llvm_identity()
 
     def library(self) -> str:
         return "tvm"
@@ -95,40 +123,63 @@ class TvmBackend(Backend):
         kernels = graph.kernels_of(mod).items()
         return {name: str(kernel.script(name=name)) for name, kernel in kernels}
 
-    def cached(
-        self,
-        model: onnx.ModelProto,
-        place: Place,
-        options: BuildOptions,
-        build: Callable[[], cache.Build],
-        *more_key: str,
-    ) -> cache.Build:
-        """`more_key` names whatever else the build depends on, such as the CPU it is for."""
-        # Nothing tells whether two pass objects do the same.
-        if not all(isinstance(each, str) for each in (*options.passes, *options.without_passes)):
-            return build()
-        key = cache.key_of(
-            toolchain_identity(),
-            model.SerializeToString(deterministic=True),
-            f"{type(self).__qualname__} {place.table} {place.precision} {place.layout}",
-            repr((sorted(self.table.settings.items()), options)),
-            *more_key,
-        )
-        return cache.cached(key, build)
+
+class LinkingBackend(TvmBackend):
+    """Lowers each program alone, and links one or many into a library for the target."""
+
+    # Enough to make a tenth of a millisecond of the linker's start. A worker keeps no more.
+    batch_size = 32
+
+    def why_unavailable(self, place: Place) -> str | None:
+        return why_no_linker() or super().why_unavailable(place)
+
+    def prepare(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions, prefix: str
+    ) -> Prepared:
+        return Prepared.of(self.lower(model, place, options), model, place, prefix)
+
+    @abstractmethod
+    def link(self, programs: Sequence[Prepared], *, optimise: bool) -> Any:
+        """The machine code of them all, for `load`."""
+
+    @abstractmethod
+    def load(self, program: Prepared, linked: Any) -> Executable: ...
+
+    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Executable:
+        program = self.prepare(model, place, options, "")
+        with recognising_refusals():
+            linked = self.link([program], optimise=True)
+        return self.load(program, linked)
+
+    def compile_batch(
+        self, programs: Sequence[tuple[onnx.ModelProto, Place, BuildOptions]]
+    ) -> list[Executable | None]:
+        """Every exception is dropped: `compile` raises it again, for the program at fault."""
+        prefixes = [f"p{number}_" for number in range(len(programs))]
+        by_target = defaultdict(list)
+        for program, prefix in zip(programs, prefixes, strict=True):
+            with contextlib.suppress(Exception):
+                prepared = self.prepare(*program, prefix)
+                by_target[prepared.target].append(prepared)
+        built: dict[str, Executable] = {}
+        groups = list(by_target.values())
+        while groups:
+            group = groups.pop()
+            try:
+                linked = self.link(group, optimise=False)
+            except Spoiled as error:
+                groups.append([each for each in group if each.prefix not in error.prefixes])
+                continue
+            except Exception:
+                if half := len(group) // 2:
+                    groups += [group[:half], group[half:]]
+                continue
+            for prepared in group:
+                with contextlib.suppress(Exception):
+                    built[prepared.prefix] = self.load(prepared, linked)
+        return [built.get(prefix) for prefix in prefixes]
 
 
-@functools.cache
-def toolchain_identity() -> str:
-    """Changes with TVM's libraries and Python sources, and with our own lowering."""
-    ours = Path(__file__).parent
-    files = [path for path in ours.rglob("*") if path.suffix in (".py", ".c", ".cc")]
-    files += [Path(cache.__file__), ours.with_name("protocol.py")]
-    for package in (tvm, tvm_ffi):
-        files += cache.sources_in(Path(package.__file__).parent)
-    # A developer's build keeps its libraries anywhere, so ask which ones this process has loaded.
-    mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
-    libraries = re.findall(r" (/.*/(?:libtvm|libLLVM|tvm_ffi/core)[^/\n]*)$", mapped, re.MULTILINE)
-    files += [Path(name.removesuffix(" (deleted)")) for name in set(libraries)]
-    # The importer folds constants with these.
-    versions = (module.__version__ for module in (np, onnx, ml_dtypes))
-    return cache.key_of(cache.identity_of(filter(Path.exists, files)), *versions)
+def host_kernels(programs: Sequence[Prepared]) -> Kernels | None:
+    parts = [program.code.host for program in programs if program.code.host]
+    return Kernels.joined(parts) if parts else None

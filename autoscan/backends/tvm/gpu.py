@@ -10,7 +10,6 @@ from typing import Any
 import onnx
 import tvm
 
-from autoscan.backends import cache
 from autoscan.backends.protocol import (
     BuildOptions,
     CompiledOnly,
@@ -19,8 +18,9 @@ from autoscan.backends.protocol import (
     Run,
     Unsupported,
 )
-from autoscan.backends.tvm import library, repro, running
+from autoscan.backends.tvm import repro, running
 from autoscan.backends.tvm.base import TvmBackend
+from autoscan.backends.tvm.codegen import Unlinked
 from autoscan.backends.tvm.evidence import merged
 from autoscan.backends.tvm.lowering import lower
 from autoscan.backends.tvm.plain_calls import codegen_call
@@ -81,28 +81,15 @@ def has_runtime(kind: str) -> bool:
     return tvm.get_global_func(f"device_api.{kind}", allow_missing=True) is not None
 
 
-def device_module(executable: Any, kind: str) -> Any:
-    """None if the program has no kernel."""
-    return next(iter(executable.mod._collect_from_import_tree(lambda m: m.kind == kind)), None)
+def saved_form(module: Any) -> bytes:
+    """A device's module as `ffi.Module.load_from_bytes` takes it."""
+    tree = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module).numpy().tobytes()
+    # The tree's one module comes last: its kind, its length and its bytes.
+    return bytes(tree[tree.index(module.kind.encode()) + len(module.kind) + 8 :])
 
 
-def to_bytes(executable: Any, kind: str) -> bytes:
-    """The kernels as TVM saves them, then the host code and the bytecode."""
-    saved = b""
-    if module := device_module(executable, kind):
-        tree = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module).numpy().tobytes()
-        # The tree's one module comes last: its kind, its length and its bytes.
-        saved = tree[tree.index(kind.encode()) + len(kind) + 8 :]
-    return len(saved).to_bytes(8) + saved + library.to_bytes(executable, library.host_linker())
-
-
-def from_bytes(payload: bytes, kind: str) -> Any:
-    saved, rest = library.split(payload)
-    module = library.from_bytes(rest)
-    if saved:
-        kernels = tvm.get_global_func(f"ffi.Module.load_from_bytes.{kind}")(saved)
-        module.imports[0].import_module(kernels)
-    return module
+def loaded_form(saved: bytes, kind: str) -> Any:
+    return tvm.get_global_func(f"ffi.Module.load_from_bytes.{kind}")(saved)
 
 
 @dataclass(frozen=True)
@@ -149,30 +136,26 @@ class GpuBackend(TvmBackend):
     def compile(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> GpuExecutable | SourceOnly:
+        hasten_intrinsics()
         target = tvm.target.Target(self.target_options)
-
-        def build() -> cache.Build:
-            hasten_intrinsics()
-            lowered = lower(model, place, options, target, schedule=schedule_gpu)
-            try:
-                executable = lowered.build()
-            except tvm.error.InternalError as error:
-                # Without such a tensor it is a bug: TVM has brought the type in itself.
-                if "float64 to Metal type" in str(error) and "float64" in types_in(model):
-                    raise Unsupported(str(error)) from error
-                raise
-            if self.device is not None:
-                return to_bytes(executable, self.kind), lowered.evidence
-            module = device_module(executable, self.kind)
-            return (module.inspect_source() if module else "").encode(), lowered.evidence
-
-        runs = f"runs: {self.device is not None}"
-        payload, evidence = self.cached(model, place, options, build, str(target), runs)
+        lowered = lower(model, place, options, target, schedule=schedule_gpu)
+        try:
+            code = Unlinked.of(lowered.build, self.kind)
+        except tvm.error.InternalError as error:
+            # Without such a tensor it is a bug: TVM has brought the type in itself.
+            if "float64 to Metal type" in str(error) and "float64" in types_in(model):
+                raise Unsupported(str(error)) from error
+            raise
+        # The host's code only launches kernels, so it needs neither the optimiser nor a linker.
+        host = code.host.unoptimised if code.host else None
         if self.device is None:
             lack = "device was found" if has_runtime(self.kind) else "runtime is in this TVM"
-            return SourceOnly(payload.decode(), f"Source was generated, but no {self.kind} {lack}.")
-        vm = running.load(from_bytes(payload, self.kind), self.device)
-        return GpuExecutable(vm, self.device, model, evidence)
+            source = code.source.inspect_source() if code.source else ""
+            return SourceOnly(source, f"Source was generated, but no {self.kind} {lack}.")
+        if host and code.source:
+            host.import_module(loaded_form(saved_form(code.source), self.kind))
+        vm = running.load(code.with_kernels(host), self.device)
+        return GpuExecutable(vm, self.device, model, lowered.evidence)
 
     def plain_calls(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions

@@ -5,14 +5,24 @@ the bytecode and then starts a C++ compiler.
 """
 
 import functools
+import shutil
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import tvm
 import tvm_ffi
+
+
+def why_no_linker() -> str | None:
+    return None if sys.platform == "linux" else "autoscan links TVM's kernels on Linux only"
+
+
+def why_no_host_linker() -> str | None:
+    lack = "c++ is not on the PATH: install a C++ compiler, whose linker is needed"
+    return why_no_linker() or (None if shutil.which("c++") else lack)
 
 
 @functools.cache
@@ -24,47 +34,34 @@ def host_linker() -> tuple[str, ...]:
     return (linker, libgcc)
 
 
-def to_bytes(executable: Any, linker: Sequence[str]) -> bytes:
-    """`linker` is an `ld` for the target, followed by any libraries."""
-    library = b""
+def link(module: Any, linker: Sequence[str]) -> bytes:
+    """Takes an LLVM module. `linker` is an `ld` for the target, followed by any libraries."""
     with tempfile.TemporaryDirectory(prefix="autoscan-") as name:
-        code, kernels, linked = (Path(name, file) for file in ("code.vm", "lib.o", "lib.so"))
-        executable.mod.write_to_file(str(code))
-        # A program without kernels has an empty C module in their place.
-        if module := next((m for m in executable.mod.imports if m.kind == "llvm"), None):
-            module.write_to_file(str(kernels))
-            _output_of([linker[0], "-shared", "-o", str(linked), str(kernels), *linker[1:]])
-            library = linked.read_bytes()
-        return len(library).to_bytes(8) + library + code.read_bytes()
+        kernels, linked = Path(name, "lib.o"), Path(name, "lib.so")
+        module.write_to_file(str(kernels))
+        _output_of([linker[0], "-shared", "-o", str(linked), str(kernels), *linker[1:]])
+        return linked.read_bytes()
 
 
-def split(payload: bytes) -> tuple[bytes, bytes]:
+def load_library(library: bytes) -> Any:
+    # dlopen knows a library by its path, so each needs a new one.
+    with tempfile.NamedTemporaryFile(prefix="autoscan-", suffix=".so") as file:
+        file.write(library)
+        file.flush()
+        return tvm_ffi.load_module(file.name, keep_module_alive=False)
+
+
+def bytecode_of(executable: Any) -> bytes:
+    with tempfile.NamedTemporaryFile(prefix="autoscan-", suffix=".vm") as file:
+        executable.mod.write_to_file(file.name)
+        return file.read()
+
+
+def to_bytes(executable: Any, linker: Sequence[str]) -> tuple[bytes, bytes]:
     """The shared library, which is empty if there is no kernel, and the bytecode."""
-    end = 8 + int.from_bytes(payload[:8])
-    return payload[8:end], payload[end:]
-
-
-def from_bytes(payload: bytes) -> Any:
-    library, code = split(payload)
-    module = tvm.get_global_func("ffi.Module.load_from_bytes.relax.VMExecutable")(code)
-    if library:
-        # dlopen knows a library by its path, so each needs a new one.
-        with tempfile.NamedTemporaryFile(prefix="autoscan-", suffix=".so") as file:
-            file.write(library)
-            file.flush()
-            module.import_module(tvm_ffi.load_module(file.name, keep_module_alive=False))
-    return module
-
-
-def from_bytes_or(payload: bytes, build: Callable[[], Any]) -> Any:
-    """TVM cannot read back every constant that it writes, such as one of shape [2, 0].
-
-    That must not make a program fail only because builds are stored.
-    """
-    try:
-        return from_bytes(payload)
-    except tvm.error.InternalError:
-        return build()
+    # A program without kernels has an empty C module in their place.
+    module = next((m for m in executable.mod.imports if m.kind == "llvm"), None)
+    return link(module, linker) if module else b"", bytecode_of(executable)
 
 
 def _output_of(command: list[str]) -> str:

@@ -33,7 +33,7 @@ class Pipeline:
     extra: tuple[Any, ...]
     operator: tuple[str, ...]
     kernel: tuple[str, ...]
-    vm: tuple[str, ...]
+    vm: tuple[Any, ...]
 
     def names(self) -> list[str]:
         return [name_of(each) for each in (*self.extra, *self.operator, *self.kernel, *self.vm)]

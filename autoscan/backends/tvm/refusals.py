@@ -7,9 +7,14 @@ valid program invalid, and an internal check that fails, are bugs and do not bel
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import tvm
+import tvm_ffi
 
 from autoscan.backends.blame import files_below_ours
-from autoscan.backends.protocol import Unsupported
+from autoscan.backends.protocol import DeviceCrashed, Unsupported
 from autoscan.errors import InternalError
 
 REFUSALS = (
@@ -52,6 +57,7 @@ REFUSALS = (
     r"Model IR version \d+ not supported",
     r"Legalization (for|of) .* is not supported yet",
 )
+tvm_ffi.register_error(DeviceCrashed)  # so that it keeps its class on its way through the VM
 _REFUSAL = re.compile("|".join(REFUSALS))
 
 
@@ -65,8 +71,14 @@ def raise_unless_from_tvm(error: Exception, doing: str) -> None:
     if InternalError.LEAD in str(error):
         raise error
     below = files_below_ours(error)[1:]
-    if not any(file.suffix != ".py" or {"tvm", "tvm_ffi"} & set(file.parts) for file in below):
+    packages = [Path(package.__file__ or "").parent for package in (tvm, tvm_ffi)]
+    if not any(f.suffix != ".py" or any(map(f.is_relative_to, packages)) for f in below):
         raise InternalError(f"{error!r} while {doing}") from error
+
+
+def report_overrun(message: str) -> NoReturn:
+    """Without our guard the process would die, now or later. Beyond the guard it still may."""
+    raise DeviceCrashed(message)
 
 
 @contextlib.contextmanager

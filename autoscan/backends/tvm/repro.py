@@ -10,6 +10,15 @@ from autoscan.places import DataLayoutType, Place
 
 _SHARED = ("graph", "packing", "layouts", "schedule", "tiling", "tuning", "running", "threads")
 _STAND_INS = '''
+import os
+import sys
+
+
+def report_overrun(message):
+    print(message, file=sys.stderr, flush=True)
+    os.abort()
+
+
 def raise_unless_from_tvm(error, doing):
     """A step that TVM declines is left out."""
 '''

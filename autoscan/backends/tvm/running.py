@@ -12,6 +12,8 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
+from autoscan.backends.tvm.refusals import report_overrun
+
 # All ones is a NaN in every float type, but as an integer it is the plausible -1.
 FLOAT_POISON, INTEGER_POISON = 0xFF, 0xA5
 # A write past a tensor's end would damage the heap unseen, and kill some later program.
@@ -97,5 +99,5 @@ def call(vm: Any, device: Any, model: onnx.ModelProto, inputs: Mapping[str, Any]
     GUARDS_IN_USE.clear()
     result = vm["main"](*(tvm.runtime.tensor(inputs[name], device) for name in input_names(model)))
     if any(ctypes.string_at(guard.data_ptr(), len(GUARD)) != GUARD for guard in GUARDS_IN_USE):
-        raise RuntimeError("A kernel wrote past the end of a tensor.")
+        report_overrun("A kernel wrote past the end of a tensor.")
     return [to_numpy(result)] if len(model.graph.output) == 1 else to_numpy(result)

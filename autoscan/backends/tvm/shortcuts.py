@@ -69,7 +69,11 @@ def reuse_folding_kernels() -> None:
 
     @functools.lru_cache(maxsize=128)
     def build_once(kernel: _Kernel) -> Any:
-        return tirx.build(kernel.function, kernel.target)
+        # It runs once, on the operands that it was made for.
+        target = {**kernel.target.export(), "opt-level": 0}
+        checked = bool(find_all(kernel.function.body, tirx.AssertStmt))
+        with tvm.transform.PassContext(config={"tirx.disable_assert": not checked}):
+            return tirx.build(kernel.function, tvm.target.Target(target))
 
     def build(function: Any, *rest: Any) -> Any:
         if isinstance(function, tirx.PrimFunc) and len(rest) == 1:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import onnx
 import tvm
 
-from autoscan.backends import cache
 from autoscan.backends.protocol import BuildOptions, Evidence, PlainCall, Run, Unsupported
 from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.base import TvmBackend
+from autoscan.backends.tvm.codegen import Kernels, generating_with
 from autoscan.backends.tvm.lowering import import_model
 from autoscan.backends.tvm.plain_calls import stock_calls
 from autoscan.backends.tvm.refusals import recognising_refusals
@@ -38,19 +38,20 @@ class StockBackend(TvmBackend):
     home = None
     own_steps = "autoscan's guarded and poisoned memory"
 
+    def why_unavailable(self, place: Place) -> str | None:
+        return library.why_no_host_linker() or super().why_unavailable(place)
+
     def compile(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> StockExecutable:
         if options.passes or options.without_passes or options.tiles:
             raise Unsupported("tvm.compile is called with no passes or tiles of a test's own.")
 
-        def build() -> cache.Build:
-            evidence = Evidence(not_applicable=("threads",), facts={"pipeline": "tvm.compile"})
-            return library.to_bytes(_compiled(model), library.host_linker()), evidence
-
-        payload, evidence = self.cached(model, place, options, build)
-        program = library.from_bytes_or(payload, lambda: _compiled(model))
-        return StockExecutable(running.load(program, tvm.cpu()), model, evidence)
+        mod = import_model(model)
+        with recognising_refusals(), generating_with("llvm", Kernels.loaded):
+            executable = tvm.compile(mod, "llvm")
+        evidence = Evidence(not_applicable=("threads",), facts={"pipeline": "tvm.compile"})
+        return StockExecutable(running.load(executable, tvm.cpu()), model, evidence)
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         import_model(model)
@@ -65,9 +66,3 @@ class StockBackend(TvmBackend):
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         return repro.assemble(run=_RUN)
-
-
-def _compiled(model: onnx.ModelProto) -> tvm.runtime.Executable:
-    mod = import_model(model)
-    with recognising_refusals():
-        return tvm.compile(mod, "llvm")

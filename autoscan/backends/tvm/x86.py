@@ -3,18 +3,17 @@
 import functools
 import json
 import platform
-import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
 import tvm
 from tvm.target import codegen
 
-from autoscan.backends import cache
 from autoscan.backends.protocol import BuildOptions, Evidence, PlainCall, Run
 from autoscan.backends.tvm import library, repro, running
-from autoscan.backends.tvm.base import TvmBackend
+from autoscan.backends.tvm.base import LinkingBackend, Prepared, host_kernels
 from autoscan.backends.tvm.evidence import kernel_attributes, merged, with_threads
 from autoscan.backends.tvm.lowering import Lowered, lower
 from autoscan.backends.tvm.plain_calls import pipeline_calls, stock_calls
@@ -44,7 +43,7 @@ class X86Executable:
         return Run(outputs, with_threads(self.evidence, threads, observed_threads(threads)))
 
 
-class X86Backend(TvmBackend):
+class X86Backend(LinkingBackend):
     own_steps = "autoscan's schedule"
 
     @functools.cached_property
@@ -73,9 +72,7 @@ class X86Backend(TvmBackend):
     def why_unavailable(self, place: Place) -> str | None:
         if platform.machine() != "x86_64":
             return f"this machine is {platform.machine()}, not x86-64"
-        if not shutil.which("c++"):
-            return "c++ is not on the PATH: install a C++ compiler, whose linker is needed"
-        if reason := super().why_unavailable(place):
+        if reason := super().why_unavailable(place) or library.why_no_host_linker():
             return reason
         if self.table.settings["mcpu"] != "native" and (lacking := self._lacking_features()):
             return f"this CPU lacks {', '.join(lacking)}, which {self.target.attrs['mcpu']} needs"
@@ -87,41 +84,40 @@ class X86Backend(TvmBackend):
             f for f in codegen.llvm_get_cpu_features(self.target) if not present.get(f, True)
         )
 
-    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> X86Executable:
-        payload, evidence = self.cached(
-            model, place, options, lambda: self._build(model, place, options), str(self.target)
-        )
-        program = library.from_bytes_or(payload, lambda: self.lower(model, place, options).build())
-        return X86Executable(running.load(program, tvm.cpu()), model, evidence)
+    def link(self, programs: Sequence[Prepared], *, optimise: bool) -> tuple[Any, str] | None:
+        """The loaded library, and the CPU that its code is for."""
+        if not (kernels := host_kernels(programs)):
+            return None
+        cpu = json.loads(kernels.unoptimised["_get_target_string"]()).get("mcpu")
+        return kernels.loaded(optimise=optimise), cpu
+
+    def load(self, program: Prepared, linked: tuple[Any, str] | None) -> X86Executable:
+        module, cpu = linked if linked and program.code.host else (None, None)
+        vm = running.load(program.code.with_kernels(module), tvm.cpu())
+        evidence = merged(program.evidence, self._variant_evidence(program, cpu))
+        return X86Executable(vm, program.model, evidence)
 
     def lower(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Lowered:
         seed = self.random_seed
         schedule = schedule_cpu if seed is None else functools.partial(schedule_randomly, seed=seed)
-        return lower(model, place, options, self.target, schedule=schedule)
+        lowered = lower(model, place, options, self.target, schedule=schedule)
+        if seed is None or not (sampled := kernel_attributes(lowered.mod, "sampled_decisions")):
+            return lowered
+        facts = {"sampled_decisions": {name: str(text) for name, text in sampled.items()}}
+        return replace(lowered, evidence=merged(lowered.evidence, Evidence(facts=facts)))
 
-    def _build(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> cache.Build:
-        lowered = self.lower(model, place, options)
-        executable = lowered.build()
-        parts = [lowered.evidence, self._variant_evidence(lowered, executable, place)]
-        return library.to_bytes(executable, library.host_linker()), merged(*parts)
-
-    def _variant_evidence(self, lowered: Lowered, executable: Any, place: Place) -> Evidence:
-        idle = Evidence(not_applicable=("variant",) if place.variant else ())
-        kernels = next((m for m in executable.mod.imports if m.kind == "llvm"), None)
-        if kernels is None:
+    def _variant_evidence(self, program: Prepared, cpu: str | None) -> Evidence:
+        idle = Evidence(not_applicable=("variant",) if program.place.variant else ())
+        if not program.code.host:
             return idle
-        cpu = json.loads(kernels["_get_target_string"]()).get("mcpu")
         evidence = Evidence(facts={"cpu": cpu})
         if cpu != self.target_options["mcpu"]:
             return merged(evidence, Evidence({"variant": f"the code is for {cpu}"}))
         if self.random_seed is None:
             return evidence
-        if problems := lowered.evidence.facts.get("unscheduled"):
+        if problems := program.evidence.facts.get("unscheduled"):
             return merged(evidence, Evidence({"variant": f"no random schedule for {problems[0]}"}))
-        sampled = {
-            k: str(v) for k, v in kernel_attributes(lowered.mod, "sampled_decisions").items()
-        }
-        return merged(evidence, Evidence(facts={"sampled_decisions": sampled}) if sampled else idle)
+        return evidence if "sampled_decisions" in program.evidence.facts else merged(evidence, idle)
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         schedule = "schedule_cpu"

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +18,9 @@ from autoscan.backends.tvm import library, repro, running
 from autoscan.backends.tvm.arm.guest import Guest
 from autoscan.backends.tvm.arm.instructions import count_instructions
 from autoscan.backends.tvm.arm.sve import schedule_sve
-from autoscan.backends.tvm.base import TvmBackend
+from autoscan.backends.tvm.base import LinkingBackend, Prepared, host_kernels
 from autoscan.backends.tvm.evidence import merged, with_threads
-from autoscan.backends.tvm.lowering import lower
+from autoscan.backends.tvm.lowering import Lowered, lower
 from autoscan.backends.tvm.schedule import schedule_cpu
 from autoscan.errors import suggest
 from autoscan.places import Place, PrecisionType, Table
@@ -45,7 +45,7 @@ def run(model, inputs):
 @dataclass(frozen=True)
 class ArmExecutable:
     backend: "ArmBackend"
-    program: bytes
+    program: tuple[bytes, bytes]  # the library and the bytecode
     model: onnx.ModelProto
     evidence: Evidence
 
@@ -59,7 +59,7 @@ class ArmExecutable:
         return Run(outputs, merged(self.evidence, Evidence({}, ("threads",), {"threads": 1})))
 
 
-class ArmBackend(TvmBackend):
+class ArmBackend(LinkingBackend):
     def __init__(self, table: Table) -> None:
         super().__init__(table)
         self._guest: Guest | None = None
@@ -80,20 +80,26 @@ class ArmBackend(TvmBackend):
     def is_emulated(self) -> bool:
         return is_under_qemu(route_for(self.table))
 
-    def compile(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> ArmExecutable:
-        def build() -> tuple[bytes, Evidence]:
-            target = tvm.target.Target(self._target(place))
-            schedule = schedule_sve if self._sve_bits else schedule_cpu
-            lowered = lower(model, place, options, target, schedule=schedule)
-            program = library.to_bytes(lowered.build(), [linker])
-            counts = count_instructions(library.split(program)[0])
-            return program, merged(lowered.evidence, Evidence(facts=counts))
+    def lower(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Lowered:
+        schedule = schedule_sve if self._sve_bits else schedule_cpu
+        target = tvm.target.Target(self._target(place))
+        return lower(model, place, options, target, schedule=schedule)
 
-        linker = find_toolchain().linker
-        program, evidence = self.cached(model, place, options, build, linker)
+    def link(self, programs: Sequence[Prepared], *, optimise: bool) -> bytes:
+        kernels, linker = host_kernels(programs), [find_toolchain().linker]
+        # Most loops get their SVE instructions from LLVM's vectoriser.
+        optimise = optimise or bool(self._sve_bits)
+        return kernels.shared_library(linker, optimise=optimise) if kernels else b""
+
+    def load(self, program: Prepared, linked: bytes) -> ArmExecutable:
+        code = linked if program.code.host else b""
+        evidence = merged(
+            program.evidence, Evidence(facts=count_instructions(code, program.prefix))
+        )
+        parts = code, library.bytecode_of(program.code.executable)
         with self.guest() as guest:
-            guest.load(program)
-        return ArmExecutable(self, program, model, self._with_variant(evidence, guest))
+            guest.load(parts)
+        return ArmExecutable(self, parts, program.model, self._with_variant(evidence, guest))
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
         schedule = "schedule_sve" if self._sve_bits else "schedule_cpu"

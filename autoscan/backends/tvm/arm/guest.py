@@ -15,7 +15,7 @@ import tvm
 import tvm_ffi
 
 from autoscan.backends.arm.connection import Connection, GuestError, Route, encode
-from autoscan.backends.tvm.library import split
+from autoscan.backends.tvm.refusals import report_overrun
 from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
 
 LOAD, RUN = 1, 2
@@ -37,21 +37,21 @@ class Guest(Connection):
         self.max_threads = max_threads
         self.sve_bits = self._integer() * 8
         self.threads_seen = 0
-        self._programs: dict[int, bytes] = {}  # by slot
+        self._programs: dict[int, tuple[bytes, bytes]] = {}  # by slot
         self._small_slots = itertools.cycle(range(1, SLOTS))
 
-    def load(self, program: bytes) -> int:
-        """Returns its slot."""
+    def load(self, program: tuple[bytes, bytes]) -> int:
+        """Takes a library and bytecode, and returns their slot."""
         for slot, loaded in self._programs.items():
             if loaded is program:
                 return slot
-        slot = 0 if len(program) > LARGE_PROGRAM_BYTES else next(self._small_slots)
+        slot = 0 if sum(map(len, program)) > LARGE_PROGRAM_BYTES else next(self._small_slots)
         self._programs.pop(slot, None)
-        with self._exchange(encode(LOAD, slot, *split(program))):
+        with self._exchange(encode(LOAD, slot, *program)):
             self._programs[slot] = program
         return slot
 
-    def run(self, program: bytes, tensors: Sequence[Any], threads: int) -> Any:
+    def run(self, program: tuple[bytes, bytes], tensors: Sequence[Any], threads: int) -> Any:
         """What the program's `main` returns. Sets `threads_seen`."""
         slot = self.load(program)
         request = encode(RUN, slot, threads, FLOAT_POISON, INTEGER_POISON, len(tensors))
@@ -60,7 +60,10 @@ class Guest(Connection):
             return self._value()
 
     def _error(self) -> GuestError:
-        return GuestError(f"{self._blob().decode()}: {self._blob().decode(errors='replace')}")
+        kind, message = self._blob().decode(), self._blob().decode(errors="replace")
+        if "wrote past the end" in message:
+            report_overrun(message)
+        return GuestError(f"{kind}: {message}")
 
     def _value(self) -> Any:
         kind = self._integer()

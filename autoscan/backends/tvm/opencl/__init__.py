@@ -1,7 +1,7 @@
 """TVM's OpenCL kernels, on any OpenCL driver.
 
-`devices`, `images`, `kernels`, `oclgrind`, `runtime` and `shim` import only names from autoscan,
-because their source is copied into repro.py.
+`images`, `kernels`, `runtime` and `shim` import only names from autoscan, because their source is
+copied into repro.py. So is that of `devices` and `oclgrind` in backends/opencl.
 """
 
 import os

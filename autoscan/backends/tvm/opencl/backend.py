@@ -2,21 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
 import tvm
 
-from autoscan.backends import cache
+from autoscan.backends.opencl import devices, oclgrind
 from autoscan.backends.protocol import BuildOptions, Evidence, PlainCall, Run, Unsupported
 from autoscan.backends.tools.store import SetupError
 from autoscan.backends.tvm import gpu, library, repro, running
-from autoscan.backends.tvm.base import TvmBackend
+from autoscan.backends.tvm.base import LinkingBackend, Prepared, Spoiled, host_kernels
+from autoscan.backends.tvm.codegen import Kernels
 from autoscan.backends.tvm.evidence import kernel_attributes, merged
 from autoscan.backends.tvm.lowering import lower
-from autoscan.backends.tvm.opencl import devices, images, kernels, oclgrind, runtime, shim
+from autoscan.backends.tvm.opencl import images, kernels, runtime, shim
 from autoscan.backends.tvm.opencl.evidence import thread_evidence, with_images
 from autoscan.backends.tvm.opencl.programs import Built
 from autoscan.backends.tvm.opencl.session import SHIM_SOURCE, Session
@@ -68,35 +69,47 @@ def recognising_limits() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Linked:
+    """The host's code and the kernels of one or more programs."""
+
+    module: Any | None
+    signatures: list[kernels.Signature]
+    built: Built | None
+    unrun: set[str] = field(default_factory=set)  # the prefixes of those that have yet to run
+
+
+@dataclass(frozen=True)
 class OpenClExecutable:
     session: Session
     vm: Any
-    model: onnx.ModelProto
-    place: Place
-    evidence: Evidence
-    signatures: list[kernels.Signature]
-    built: Built | None
+    program: Prepared
+    linked: Linked
 
     def run(self, inputs: Feeds, threads: int) -> Run:
-        session, ours = self.session, self.session.runtime
+        session, ours, linked = self.session, self.session.runtime, self.linked
         if ours:
             ours.start(threads)
+        is_new = self.program.prefix in linked.unrun
+        linked.unrun.discard(self.program.prefix)
         with recognising_limits():
-            outputs = running.call(self.vm, session.tvm_device, self.model, inputs)
+            outputs = running.call(self.vm, session.tvm_device, self.program.model, inputs)
         session.check()
-        if self.built:
-            session.programs.keep(self.built)
+        # Other sizes may take other work groups, for which pocl generates code again.
+        if linked.built and not linked.unrun and (is_new or not self.program.prefix):
+            session.programs.keep(linked.built)
         return Run(outputs, self._evidence(ours.launches if ours else None, threads))
 
     def _evidence(self, launches: list[runtime.Launch] | None, threads: int) -> Evidence:
-        evidence, device = self.evidence, self.session.device
-        if self.place.layout.value in images.SCOPES:
+        evidence, place, prefix = self.program.evidence, self.program.place, self.program.prefix
+        device = self.session.device
+        if place.layout.value in images.SCOPES:
             seen: dict[str, Any]
             if launches is None:  # TVM's own runtime does not tell, so go by the declarations
-                seen = {each.name: list(each.images) for each in self.signatures}
+                seen = {each.name: list(each.images) for each in self.linked.signatures}
             else:
                 seen = {each.kernel: list(map(list, each.images)) for each in launches}
-            evidence = with_images(evidence, self.place, seen)
+            own = {k.removeprefix(prefix): v for k, v in seen.items() if k.startswith(prefix)}
+            evidence = with_images(evidence, place, own)
         facts = {
             "platform": device.platform.name,
             "device": device.name,
@@ -105,7 +118,7 @@ class OpenClExecutable:
         return merged(evidence, Evidence(facts=facts), thread_evidence(device, launches, threads))
 
 
-class OpenClBackend(TvmBackend):
+class OpenClBackend(LinkingBackend):
     @functools.cached_property
     def session(self) -> Session:
         return Session.open(self.table)
@@ -131,7 +144,11 @@ class OpenClBackend(TvmBackend):
         return gpu.target_config(self.table, **less)
 
     def why_unavailable(self, place: Place) -> str | None:
-        if why := super().why_unavailable(place) or self._why_no_session:
+        if (
+            why := super().why_unavailable(place)
+            or library.why_no_host_linker()
+            or self._why_no_session
+        ):
             return why
         device = self.session.device
         extension = EXTENSIONS.get(place.precision)
@@ -159,58 +176,76 @@ class OpenClBackend(TvmBackend):
             model, replace(place, layout=buffers), BuildOptions(), target, schedule=gpu.schedule_gpu
         )
 
-    def compile(
-        self, model: onnx.ModelProto, place: Place, options: BuildOptions
-    ) -> OpenClExecutable:
-        session = self.session
-        build = self._build_images if place.layout.value in images.SCOPES else self._build
-        device_key = repr((self.target_options, runtime.image_limits(session.device)))
-        payload, evidence = self.cached(
-            model, place, options, lambda: build(model, place, options), device_key
-        )
-        with recognising_limits():
-            module = gpu.from_bytes(payload, "opencl")
-            # Buffers and images are two virtual devices, and the VM wants a device for each.
-            vm = running.load(module, [session.tvm_device] * 2)
-        saved, _ = library.split(payload)
-        source, signatures = kernels.read_module(saved) if saved else ("", [])
-        built = session.programs.claim(source)
-        return OpenClExecutable(session, vm, model, place, evidence, signatures, built)
+    def prepare(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions, prefix: str
+    ) -> Prepared:
+        if place.layout.value in images.SCOPES:
+            return replace(self._for_images(model, place, options, prefix), place=place)
+        return self._prepare(model, place, options, prefix)
 
-    def _build(
+    def link(self, programs: Sequence[Prepared], *, optimise: bool) -> Linked:
+        """The driver always optimises: pocl is no faster without."""
+        if not (host := host_kernels(programs)):
+            return Linked(None, [], None)
+        parts = [program.code.device for program in programs if program.code.device]
+        saved = gpu.saved_form(Kernels.joined(parts).generate()) if parts else b""
+        source, signatures = kernels.read_module(saved) if parts else ("", [])
+        prefixes = {program.prefix for program in programs}
+        try:
+            with recognising_limits():
+                device = gpu.loaded_form(saved, "opencl") if parts else None
+        except Exception as error:
+            names = kernels.named_in_log(source, str(error))
+            if blamed := {p for p in prefixes if p and any(n.startswith(p) for n in names)}:
+                raise Spoiled(blamed) from error
+            raise
+        # The host's code only launches kernels, so it is never worth optimising.
+        module = host.loaded(optimise=False)
+        if device:
+            module.import_module(device)
+        return Linked(module, signatures, self.session.programs.claim(), prefixes)
+
+    def load(self, program: Prepared, linked: Linked) -> OpenClExecutable:
+        # Buffers and images are two virtual devices, and the VM wants a device for each.
+        both = [self.session.tvm_device] * 2
+        with recognising_limits():
+            vm = running.load(program.code.with_kernels(linked.module), both)
+        return OpenClExecutable(self.session, vm, program, linked)
+
+    def _prepare(
         self,
         model: onnx.ModelProto,
         place: Place,
         options: BuildOptions,
+        prefix: str,
         schedule: Any = gpu.schedule_gpu,
-    ) -> cache.Build:
+    ) -> Prepared:
         target = tvm.target.Target(self.target_options)
         lowered = lower(model, place, options, target, schedule=schedule)
-        wanting = list(kernel_attributes(lowered.mod, "wants_images"))
-        extra = Evidence(facts={"kernels_wanting_images": wanting})
-        evidence = (
-            lowered.evidence if schedule is gpu.schedule_gpu else merged(lowered.evidence, extra)
-        )
-        return gpu.to_bytes(lowered.build(), "opencl"), evidence
+        if schedule is not gpu.schedule_gpu:
+            wanting = list(kernel_attributes(lowered.mod, "wants_images"))
+            extra = Evidence(facts={"kernels_wanting_images": wanting})
+            lowered = replace(lowered, evidence=merged(lowered.evidence, extra))
+        return Prepared.of(lowered, model, place, prefix)
 
-    def _build_images(
-        self, model: onnx.ModelProto, place: Place, options: BuildOptions
-    ) -> cache.Build:
+    def _for_images(
+        self, model: onnx.ModelProto, place: Place, options: BuildOptions, prefix: str
+    ) -> Prepared:
         schedule = functools.partial(images.schedule_images, **self._image_options(place))
         why, fault = f"buffers ran: {images.NO_SUCH_SHAPE}", None
         try:
             if _has_fixed_pictures(model):
-                return self._build(model, *_packed(place, options), schedule)
+                return self._prepare(model, *_packed(place, options), prefix, schedule)
         except (Unsupported, UsageError):
             raise
         except Exception as error:
             fault = error
             why = f"autoscan could not build for images: {type(error).__name__}: {error}"
         # The packing and the schedule are ours. If the fault is TVM's, this build raises too.
-        payload, evidence = self._build(model, replace(place, layout=DataLayoutType.NCHW), options)
+        plain = self._prepare(model, replace(place, layout=DataLayoutType.NCHW), options, prefix)
         if fault:
             raise_unless_from_tvm(fault, "building for images")
-        return payload, merged(evidence, Evidence({"layout": why}))
+        return replace(plain, evidence=merged(plain.evidence, Evidence({"layout": why})))
 
     def _image_options(self, place: Place) -> dict[str, Any]:
         limits = runtime.image_limits(self.session.device)

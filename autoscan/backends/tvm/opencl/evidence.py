@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from autoscan.backends.opencl.devices import has_threads
 from autoscan.backends.protocol import Evidence
-from autoscan.backends.tvm.opencl.devices import has_threads
 from autoscan.backends.tvm.opencl.runtime import CHANNEL_TYPES, Launch
 from autoscan.places import Place
 

@@ -73,3 +73,12 @@ def image_parameters(source: str, kernel: str) -> tuple[int, ...]:
     declared = re.search(rf"\bvoid {re.escape(kernel)}\((.*?)\)", source)
     parameters = declared[1].split(",") if declared else []
     return tuple(at for at, text in enumerate(parameters) if "image2d_array_t " in text)
+
+
+def named_in_log(source: str, log: str) -> set[str]:
+    """The kernels at whose lines a compiler's log has an error. Drivers that use Clang tell."""
+    lines, named = source.splitlines(), set()
+    for before, after in re.findall(r"error: \S*?:(\d+):\d+|:(\d+):\d+: error", log):
+        above = "\n".join(lines[: int(before or after)])
+        named.update(re.findall(r"__kernel void (\w+)\(", above)[-1:])
+    return named

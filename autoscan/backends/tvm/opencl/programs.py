@@ -53,15 +53,15 @@ class Programs:
         return pocl.find_header()
 
     def build(self, context: Any, source: str) -> Any:
-        """The files stay for as long as someone holds on to `live[source]`."""
+        """The files stay for as long as someone holds on to what `claim` gives."""
         if (built := self.live.get(source)) is None:
             built = self.live[source] = self._restore_and_build(context, source)
         self._latest = built
         return built.program
 
-    def claim(self, source: str) -> Built | None:
-        """What `build` has just made of it. From now on, only the caller keeps that alive."""
-        built, self._latest = self.live.get(source), None
+    def claim(self) -> Built | None:
+        """What `build` has just made. From now on, only the caller keeps that alive."""
+        built, self._latest = self._latest, None
         return built
 
     def _restore_and_build(self, context: Any, source: str) -> Built:

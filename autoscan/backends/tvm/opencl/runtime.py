@@ -19,12 +19,16 @@ import pyopencl as cl
 import tvm
 import tvm_ffi
 
-from autoscan.backends.tvm.opencl.devices import parts_of
+from autoscan.backends.opencl.devices import parts_of
 from autoscan.backends.tvm.opencl.kernels import HANDLE_CODE, Signature, read_module
+from autoscan.backends.tvm.refusals import report_overrun
 from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
 
-# TVM launches one work group even over an empty tensor. What that writes must not reach the heap.
-GUARD_BYTES = 1 << 16
+# A write past a buffer's end would damage the heap unseen. A guard takes all that a last work
+# group may write, of 1,024 items with four doubles each; TVM launches one even for an empty tensor.
+GUARD_BYTES = 1 << 15
+# Each guard is another stretch of this, so that a kernel which copies one to another is noticed.
+NOISE = np.frombuffer(np.random.default_rng(0).bytes(2 * GUARD_BYTES), np.uint8)
 CHANNEL_TYPES = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
 # For each of TVM's texture scopes, the axis of a 5-D tensor that runs down the image. The axes
 # before it count the layers, and those after it run across.
@@ -80,7 +84,7 @@ class Runtime:
         self.transfers = cl.CommandQueue(self.context, device)
         self.queues: dict[int, Any] = {}
         self.memory: dict[int, Any] = {}
-        self.guards: dict[int, bytes] = {}  # what the buffers of empty tensors must keep
+        self.guards: dict[int, np.ndarray] = {}  # what each buffer must end with
         self.handles = itertools.count(1 << 20, 1 << 20)
         self.start(threads=1)
 
@@ -118,6 +122,7 @@ class Runtime:
             self.queues[threads] = cl.CommandQueue(self.context, part)
         self.queue = self.queues[threads]
         self.launches: list[Launch] = []
+        self.guard_starts = itertools.cycle(range(0, GUARD_BYTES, 64))
 
     def place_tensor(self, storage: Any, offset: int, shape: Any, dtype: Any, *scope: str) -> Any:
         """A texture gets an image of its own: few drivers can lay one over its planned storage."""
@@ -130,35 +135,38 @@ class Runtime:
             self.memory.pop(handle).release()
             self.guards.pop(handle, None)
         size = math.prod(shape) * dtype.itemsize
-        if not size:
-            return self.allocate_guard()
-        if size > self.device.max_mem_alloc_size:
+        if size + GUARD_BYTES > self.device.max_mem_alloc_size:
             raise DeviceLimit(f"{self.device.name} cannot allocate {size} bytes at once.")
         poison = np.full(size, FLOAT_POISON if "float" in dtype else INTEGER_POISON, np.uint8)
-        if scope in HEIGHT_AXES and len(shape) > 1:  # planned storage is flat
+        handle = next(self.handles)
+        if size and scope in HEIGHT_AXES and len(shape) > 1:  # planned storage is flat
             memory = self.new_image(image_size(tuple(shape), scope), str(dtype))
+            cl.enqueue_copy(self.transfers, memory, poison, **_window(memory))
         else:
-            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-        handle = next(self.handles)
+            # A guard would hide a read past the end from Oclgrind.
+            if not size or "Oclgrind" not in self.device.platform.name:
+                self.guards[handle] = NOISE[next(self.guard_starts) :][:GUARD_BYTES]
+                poison = np.concatenate([poison, self.guards[handle]])
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            memory = cl.Buffer(self.context, flags, hostbuf=poison)
         self.memory[handle] = memory
-        cl.enqueue_copy(self.transfers, memory, poison, **_window(memory, dst_offset=0))
         return handle
 
-    def allocate_guard(self) -> int:
-        handle = next(self.handles)
-        self.guards[handle] = np.random.default_rng(handle).bytes(GUARD_BYTES)
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        self.memory[handle] = cl.Buffer(self.context, flags, hostbuf=self.guards[handle])
-        return handle
-
-    def is_overwritten(self, handle: int) -> bool:
-        if handle not in self.guards:
-            return False
-        content = np.empty(GUARD_BYTES, np.uint8)
-        cl.enqueue_copy(self.transfers, content, self.memory[handle])
-        # Renewed, because TVM's allocator hands the buffer out again.
-        cl.enqueue_copy(self.transfers, self.memory[handle], self.guards[handle])
-        return content.tobytes() != self.guards[handle]
+    def check_guards(self, kernel: str, handles: Iterable[int]) -> None:
+        found = {h: np.empty(GUARD_BYTES, np.uint8) for h in handles if h in self.guards}
+        sizes = {handle: self.memory[handle].size - GUARD_BYTES for handle in found}
+        reads = [
+            cl.enqueue_copy(
+                self.queue, guard, self.memory[h], src_offset=sizes[h], is_blocking=False
+            )
+            for h, guard in found.items()
+        ]
+        for read in reads:
+            read.wait()
+        for handle, guard in found.items():
+            if not np.array_equal(guard, self.guards[handle]):
+                where = "past the end of a tensor" if sizes[handle] else "to an empty tensor"
+                report_overrun(f"The kernel {kernel} wrote {where}.")
 
     def new_image(self, size: tuple[int, int, int], dtype: str) -> Any:
         if any(extent > most for extent, most in zip(size, image_limits(self.device), strict=True)):
@@ -227,13 +235,18 @@ class Runtime:
             memories.append(memory)
             handles.append(given[position].value)
         total, local = signature.work_sizes(given[len(signature.types) :])
-        cl.enqueue_nd_range_kernel(self.queue, kernel, total, local).wait()
-        if list(filter(self.is_overwritten, handles)):
-            raise RuntimeError(f"The kernel {signature.name} wrote to an empty tensor.")
+        launched = cl.enqueue_nd_range_kernel(self.queue, kernel, total, local)
+        self.check_guards(signature.name, handles)
+        launched.wait()
         sizes = tuple(_extent(memory) for memory in memories if isinstance(memory, cl.Image))
         units = self.queue.device.max_compute_units
         self.launches.append(Launch(signature.name, sizes, len(memories) - len(sizes), units))
-        self.check()
+        try:
+            self.check()
+        except RuntimeError as error:
+            if "Invalid write" in str(error):
+                report_overrun(str(error))
+            raise
 
 
 def _extent(image: Any) -> tuple[int, int, int]:

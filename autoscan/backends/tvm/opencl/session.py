@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 
-from autoscan.backends.tools.opencl import ADVICE, VENDORS_VARIABLE, find_driver
+from autoscan.backends.opencl import devices
+from autoscan.backends.opencl.drivers import vendors_of
+from autoscan.backends.opencl.oclgrind import OclgrindError, OclgrindLog
+from autoscan.backends.tools.opencl import VENDORS_VARIABLE
 from autoscan.backends.tools.store import SetupError, install_once
 from autoscan.backends.tvm.gpu import has_runtime
-from autoscan.backends.tvm.opencl import devices, shim
-from autoscan.backends.tvm.opencl.oclgrind import OclgrindLog
+from autoscan.backends.tvm.opencl import shim
 from autoscan.backends.tvm.opencl.programs import Programs
 from autoscan.backends.tvm.opencl.runtime import Runtime
-from autoscan.errors import UsageError, suggest
 from autoscan.places import Table
 
+tvm_ffi.register_error(OclgrindError)  # so that it keeps its class on its way through the VM
 SHIM_SOURCE = Path(__file__).with_name("shim.cc")
 # Unless the table lists its own. A CPU driver starts the most, and a run uses a part of them.
 THREAD_COUNTS = tuple(range(1, 9))
@@ -37,27 +40,12 @@ class Choice:
         platform, device, options = (
             table.settings[key] for key in ("platform", "device", "build_options")
         )
-        return cls(_vendors(table), platform, device, options, table.threads or THREAD_COUNTS)
+        return cls(vendors_of(table), platform, device, options, table.threads or THREAD_COUNTS)
 
     def environment(self) -> dict[str, str]:
         # The number of threads for pocl 4 and later, for older pocl, and for Intel's runtime.
         names = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT", "DPCPP_CPU_NUM_CUS")
         return dict.fromkeys(names, str(max(self.thread_counts)))
-
-
-def _vendors(table: Table) -> str:
-    driver = table.settings["driver"]
-    if (name := driver.strip().lower()) in ADVICE:
-        if not (found := find_driver(name)):
-            raise devices.NoDevice(ADVICE[name])
-        return found
-    path = table.folder / Path(driver).expanduser()
-    if not driver or not path.exists():
-        raise UsageError(
-            f"[{table.name}] driver: {driver!r} is no driver's name and no path. "
-            + suggest(driver, ADVICE)
-        )
-    return str(path)
 
 
 def shim_library() -> Path | None:

@@ -3,12 +3,9 @@
 import os
 import tempfile
 
-import tvm_ffi
-
 REPORT_BYTES = 1 << 16
 
 
-@tvm_ffi.register_error
 class OclgrindError(RuntimeError):
     pass
 

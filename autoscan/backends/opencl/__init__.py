@@ -1,0 +1,1 @@
+"""What the backends that run on an OpenCL driver share. Nothing here imports TVM."""
