@@ -69,7 +69,8 @@ class Dataflow:
         for position in sorted(live):
             if not self.constants.issuperset(self.writes[position]):
                 constants = self.constants.intersection(self.reads[position])
-                order |= dict.fromkeys([*sorted(self.sources_of(constants, (), order)), position])
+                earlier = self.sources_of(constants, (), order, self.reads.__getitem__)
+                order |= dict.fromkeys([*sorted(earlier), position])
         return list(order | dict.fromkeys(sorted(live)))
 
     @cached_property
