@@ -18,6 +18,7 @@ from autoscan.programs.schemas import (
     custom_schema,
     schema_of,
     versions_of,
+    why_onnx_is_too_old,
 )
 
 DEFAULT_OPSET = 21
@@ -61,7 +62,8 @@ def required_schema(op: str, opset: int) -> Schema:
     if schema := schema_of(op, opset):
         return schema
     valid = [version for version in versions_of(op) if schema_of(op, version)]
-    raise UsageError(f"Opset {opset} has no {op}. It is defined in opsets {valid}.")
+    missing = f"Opset {opset} has no {op}. It is defined in opsets {valid}."
+    raise UsageError(why_onnx_is_too_old(op) or missing)
 
 
 def operand_names(given: Operands, formals: Sequence[Parameter], op: str) -> list[str]:

@@ -15,6 +15,13 @@ from autoscan.programs.custom import CustomOperator, custom_named
 from autoscan.programs.domains import domain_schemas, first_opset
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
+# The operators that came after the oldest onnx that we run on, by the release that added them.
+_ADDED_IN = {
+    "1.21": "BitCast CumProd",
+    "1.22": "CausalConvWithState LinearAttention",
+    "1.23": "SwiGLU",
+    "1.24": "DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack",
+}
 _ANY_TYPE = tuple(map(onnx.helper.tensor_dtype_to_np_dtype, onnx.helper.get_all_tensor_dtypes()))
 _Option = onnx.defs.OpSchema.FormalParameterOption
 
@@ -67,9 +74,19 @@ def operator_names() -> list[str]:
     return sorted(_history())
 
 
+def why_onnx_is_too_old(op: str) -> str | None:
+    """Known issues and suites name such an operator, although no program can hold it here."""
+    for release, ops in () if _versions(op) else _ADDED_IN.items():
+        if op in ops.split():
+            return f"{op} needs onnx {release} or later, and this is onnx {onnx.__version__}."
+    return None
+
+
 def require_operator(op: str) -> None:
     """One of ONNX's, one of another domain by its full name, or a custom one."""
-    if not isinstance(op, str) or not (_versions(op) or custom_named(op)):
+    if not isinstance(op, str) or not (
+        _versions(op) or custom_named(op) or why_onnx_is_too_old(op)
+    ):
         raise UsageError(f"ONNX has no operator {op!r}. {operator_hint(op, _every_name())}")
 
 
