@@ -22,7 +22,7 @@ from programs import PER_TEST, draw_parts, draw_program
 from autoscan import Place, PrecisionType
 from autoscan.backends.ort_session import open_session
 from autoscan.backends.protocol import Backend, BuildOptions
-from autoscan.generate.novelty import chosen_programs, seed_from
+from autoscan.generate.novelty import random_programs, seed_from
 from autoscan.places import load_config
 from autoscan.programs.instance import Instance
 from autoscan.workers.forkserver import backend_class
@@ -39,7 +39,7 @@ def cpu_seconds() -> float:
 def scanned_programs(tests: int) -> Iterator[Instance]:
     """The very programs that so many static tests of scanned.py run."""
     for number in range(tests):
-        stream = chosen_programs(
+        stream = random_programs(
             lambda draw, seed: Instance(draw_program(draw), PrecisionType.FP32, seed),
             seed_from(0, f"scanned.Test{number}", "fp32"),
         )

@@ -71,7 +71,7 @@ def main() -> int:
                 # Each round gives every table about as many checks.
                 programs = max(DATA_SETS.values()) // DATA_SETS.get(table, 9)
                 for place, trial in itertools.islice(stream, programs):
-                    (checks,) = engine.checks_of_each([trial], place, store=False)
+                    (checks,) = engine.checks_of_each([trial], place)
                     for check in checks:
                         counts[table]["false alarm" if is_alarm(check) else check.verdict] += 1
                         total += check.verdict is Verdict.MATCH or is_alarm(check)

@@ -73,7 +73,7 @@ def main() -> int:
         for issue in engine.known.issues:
             if issue.withdrawn or not issue.symptoms & {"value", "special"}:
                 continue
-            if not (place := engine.home_of(issue, listed)):
+            if not (place := engine.matcher.home_of(issue, listed)):
                 print(f"not run  {issue.id}")
                 continue
             check = engine.matcher.reproduce(issue, place)

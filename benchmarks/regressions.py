@@ -27,12 +27,12 @@ from autoscan import Place
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Case, Verdict
 from autoscan.generate.novelty import random_programs, seed_from
-from autoscan.generate.plan import Plan
 from autoscan.generate.trials import AIMED, Recipe
 from autoscan.ops import all_specs
 from autoscan.places import load_config
 from autoscan.places.sampling import Depth
 from autoscan.runners.conformance import node_tests
+from autoscan.search.plan import Plan
 from autoscan.workers.process import RequestFailed
 
 TVM = Path(importlib.util.find_spec("tvm").origin).parent

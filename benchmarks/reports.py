@@ -117,7 +117,7 @@ def main() -> int:
             i for i in engine.known.issues if any(fnmatchcase(i.id, p) for p in arguments.ids)
         ]
         for issue in issues[:: arguments.every]:
-            place = engine.home_of(issue, listed)
+            place = engine.matcher.home_of(issue, listed)
             check = place and engine.matcher.reproduce(issue, place)
             if not check or not issue.covers_failure(check):
                 print(f"{issue.id}: it does not run or fail here", flush=True)

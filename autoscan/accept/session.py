@@ -84,7 +84,7 @@ class Session:
             if isinstance(rule, Issue):
                 tables = engine.config.tables.values()
                 own = [p for table in tables if table.name == rule.backend for p in table.places()]
-                place = engine.home_of(rule, [rule.place] if rule.place else own)
+                place = engine.matcher.home_of(rule, [rule.place] if rule.place else own)
                 is_fixed = bool(place and engine.matcher.reproduce(rule, place).agrees)
             else:
                 is_whole = len(rule.ops) == 1 and not rule.when and not rule.message

@@ -40,6 +40,8 @@ class BuildOptions:
     report_fired: bool = False
     # One pair of tile sizes for each loop of the program's heaviest kernel.
     tiles: tuple[tuple[int, int], ...] = ()
+    # Where a worker finds a KernelTest's kernel. It is hashable, and its repr identifies it.
+    kernel: Any = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Evidence:
     rewritten: bytes | None = None
     # The passes and schedule rules that changed the program, of `Backend.passes_and_rules`.
     fired: tuple[str, ...] = ()
+    # How the run was made, to be shown below a wrong result.
+    remark: str = ""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.places import DataLayoutType, Place, PrecisionType, Selection, load_config
+from autoscan.plugin.options import BASE_HELP
 from autoscan.report.results import DEFAULT_OUT
 
 
@@ -34,8 +35,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-known", action="store_true", help="known issues fail too")
 
 
+def add_base_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--base", metavar="BUILD", help=BASE_HELP)
+
+
 def engine_for(arguments: argparse.Namespace) -> Engine:
-    return Engine(load_config(arguments.config), use_known=not arguments.no_known)
+    config = load_config(arguments.config).with_base(vars(arguments).get("base"))
+    return Engine(config, use_known=not arguments.no_known)
 
 
 def places_for_a_model(selection: Selection) -> list[Place]:

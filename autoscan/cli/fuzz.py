@@ -6,7 +6,6 @@ Given the output folder of an earlier run, it goes on from there.
 import argparse
 import contextlib
 import math
-import os
 import signal
 import sys
 import time
@@ -16,7 +15,8 @@ from pathlib import Path
 
 import filelock
 
-from autoscan.cli.common import add_run_options
+from autoscan.cli.common import add_base_option, add_run_options
+from autoscan.cpu import core_count
 from autoscan.engine.backend_names import known_issues_of
 from autoscan.errors import UsageError
 from autoscan.fuzzing.campaign import Campaign
@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, metavar="N", help="by default, one for each core")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     add_run_options(parser)
+    add_base_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -92,7 +93,7 @@ def _setup(arguments: argparse.Namespace) -> Setup:
         if count is not None and not 1 <= count <= most:
             raise UsageError(f"{option} must be from 1 to {most:,}, not {count}.")
     ops = tuple(dict.fromkeys(spec_of(op).name for op in arguments.op))
-    config = load_config(arguments.config)
+    config = load_config(arguments.config).with_base(arguments.base)
     known_issues_of(config)  # a mistake in them would kill every worker
     scope = Scope(ops, arguments.max_ops, _models(arguments, ops))
     return Setup(config, arguments.out.absolute(), scope, arguments.seed, not arguments.no_known)
@@ -116,7 +117,7 @@ def _models(arguments: argparse.Namespace, ops: tuple[str, ...]) -> tuple[CutMod
 def _executor(setup: Setup, arguments: argparse.Namespace) -> Executor:
     if arguments.scheduler is not None:
         return DaskExecutor(setup, arguments.scheduler, arguments.jobs)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    cores = core_count()
     return LocalExecutor(setup, arguments.jobs or cores or 1)
 
 
@@ -166,7 +167,7 @@ class _Display:
 def _status(campaign: Campaign) -> str:
     histories = campaign.state.histories.values()
     programs = counted(sum(each.result.programs for each in histories), "program")
-    features = counted(len(set().union(*(each.features for each in histories))), "feature")
+    features = counted(len(set().union(*(each.coverage.tries for each in histories))), "feature")
     return f"{programs}, {features}, {counted(len(campaign.causes), 'distinct failure')}"
 
 

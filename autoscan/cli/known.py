@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         listed = Selection(engine.config, arguments.place).listed_places()
         findings, at_home = [], not arguments.place
         for issue in chosen:
-            place = engine.home_of(replace(issue, withdrawn=""), listed, prefer_own=at_home)
+            place = engine.matcher.home_of(replace(issue, withdrawn=""), listed, prefer_own=at_home)
             if place or at_home:
                 findings.append(_reproduce(engine, issue, place, at_home))
         if page:

@@ -17,6 +17,7 @@ _ALIASES = {
     "--config": "--scan-config",
     "--seed": "--scan-seed",
     "--no-known": "--scan-no-known",
+    "--base": "--scan-base",
     "--timing": "--scan-timing",
 }
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,26 @@ from autoscan.values import Feeds, tensors_in
 Shape = Sequence[int] | None  # None if it depends on the data
 
 
-def why_unclaimed(claims: Claims, case: Case, inputs: Feeds | None = None) -> str | None:
-    """Every tensor counts. Without `inputs`, only as far as the model tells their shapes."""
+def why_unclaimed(
+    claims: Claims, case: Case, inputs: Feeds | None = None, newest: tuple[int, int] | None = None
+) -> str | None:
+    """Every tensor counts. Without `inputs`, only as far as the model tells their shapes.
+
+    `newest` has the highest IR version and opset that the backend's release loads.
+    """
+    versions = {"IR version": case.model.ir_version, "opset": opset_in(case.model)}
+    for (name, version), limit in zip(versions.items(), newest or (), strict=False):
+        if version > limit:
+            return f"{UNCLAIMED}: {name} {version}, as this release loads none above {limit}"
     reason = next(_violations(claims, case, inputs), None) if claims else None
     return reason and f"{UNCLAIMED}: {reason}"
+
+
+def within_release(claims: Claims, newest: tuple[int, int] | None) -> Claims:
+    if newest is None:
+        return claims
+    low, high = claims.opsets or (1, newest[1])
+    return replace(claims, opsets=(min(low, newest[1]), min(high, newest[1])))
 
 
 class ClaimedSample:
@@ -43,6 +60,9 @@ class ClaimedSample:
             return self._sample(draw, seed)
         with drawing_within(self._claims):
             instance = self._sample(draw, seed)
+        is_within = self._claims.nearest_opsets([instance.opset]) == [instance.opset]
+        if is_within and not replace(self._claims, opsets=None):  # no need to make the model
+            return instance
         try:
             case = Case(instance.model())
         except InvalidProgram:  # the caller's to report, if it gets that far

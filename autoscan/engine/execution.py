@@ -1,4 +1,4 @@
-"""Building and running programs on a worker: one data set at a time, or many programs together."""
+"""Building and running programs on a worker, in as few exchanges as it survives."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 from autoscan.backends.protocol import Run
 from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Case, EarlierRun
+from autoscan.generate.cache import expectation_of
 from autoscan.oracle import Expectation
 from autoscan.places import Place
 from autoscan.values import Feeds
-from autoscan.workers.pool import Pool, Repeats
+from autoscan.workers.pool import Build, Pool, Repeats
 from autoscan.workers.process import RequestFailed
+
+# Of data and expected results, for programs that are checked together.
+BATCH_BYTES = 32 << 20
 
 
 class LaterRun(NamedTuple):
@@ -32,35 +36,100 @@ class Execution:
     run: Run | None = None
     run_seconds: float = 0.0
     failure: RequestFailed | None = None
-    later: tuple[LaterRun, ...] | None = None  # None while it has not been repeated
+    later: tuple[LaterRun, ...] = ()
     history: tuple[EarlierRun, ...] = ()  # what its worker ran before
+    is_batched: bool = False  # it was built together with others
 
 
 class Job(NamedTuple):
-    case: Case
-    data_sets: Sequence[Feeds]
-    expectations: Sequence[Expectation]
-    repeats: Sequence[Repeats]
+    """One data set of one program."""
 
-    @property
-    def defined_runs(self) -> list[tuple[Feeds, Repeats]]:
-        rows = zip(self.data_sets, self.repeats, self.expectations, strict=True)
-        return [(inputs, repeats) for inputs, repeats, expected in rows if not expected.undefined]
+    case: Case
+    inputs: Feeds
+    repeats: Repeats = Repeats()
+    may_batch: bool = False
 
 
 def execute(pool: Pool, case: Case, place: Place, inputs: Feeds) -> Execution:
-    seconds = expectation = None
-    _run_earlier(pool, case, place)
-    history = pool.history(place)
-    try:
-        seconds = pool.compile(case, place)
-        expectation = case.expect(inputs)
-        if expectation.undefined:
-            return Execution(expectation, seconds)
-        pool.remember(place, case.model, [inputs])
-        return Execution(expectation, seconds, *pool.run(place, inputs), history=history)
-    except RequestFailed as failure:
-        return Execution(expectation, seconds, failure=failure, history=history)
+    return Executions(pool, place, [Job(case, inputs)])[0]
+
+
+class Executions:
+    """Those of the jobs, by position. To ask for one runs it, and those after it.
+
+    So nothing is wasted on a caller that stops at a crash or a hang.
+    """
+
+    def __init__(self, pool: Pool, place: Place, jobs: Sequence[Job]) -> None:
+        self._pool, self._place, self._jobs = pool, place, jobs
+        self._done: dict[int, Execution | Exception] = {}
+
+    def __getitem__(self, position: int) -> Execution:
+        if position not in self._done:
+            try:
+                self._exchange(position)
+            except RequestFailed as failure:  # no worker starts
+                return Execution(failure=failure)
+        if isinstance(done := self._done.pop(position), Exception):
+            raise done
+        return done
+
+    def _exchange(self, start: int) -> None:
+        pool, place, jobs = self._pool, self._place, self._jobs[start:]
+        if not start and jobs[0].case is jobs[-1].case:  # a lone program often fails at once
+            jobs = jobs[:1]
+        _run_earlier(pool, jobs[0].case, place)
+        expectations, size = [], 0
+        for job in jobs:
+            expectations.append(expectation_of(job.case, job.inputs))
+            if len(jobs) > 1 and (size := size + expectations[-1].nbytes) > BATCH_BYTES:
+                break
+        builds: list[Build] = []
+        histories = []
+        for job, expectation in zip(jobs, expectations, strict=False):
+            if not builds or builds[-1].case is not job.case:
+                builds.append(Build(job.case, job.may_batch, []))
+            histories.append(pool.history(place))
+            if not expectation.undefined:
+                builds[-1].runs.append((job.inputs, job.repeats))
+                pool.remember(place, job.case.model, job.repeats.data_sets(job.inputs))
+        answers, case, built = iter(pool.compile_and_run(place, builds)), None, None
+        with contextlib.suppress(StopIteration):  # the worker died
+            for offset, (expectation, history) in enumerate(
+                zip(expectations, histories, strict=True)
+            ):
+                if (job := jobs[offset]).case is not case:
+                    case, built = job.case, next(answers)
+                so_far = Execution(expectation, history=history)
+                self._done[start + offset] = _completed(so_far, job.repeats, built, answers)
+
+
+def _completed(
+    execution: Execution, repeats: Repeats, built: Any, answers: Iterator[Any]
+) -> Execution | Exception:
+    """It takes the answers of its runs. An exception is no verdict, and is raised in its turn."""
+    assert execution.expectation
+    count = 0 if execution.expectation.undefined else 1 + len(repeats.calls)
+    runs = [answer for _, answer in zip(range(count), answers, strict=False)]
+    if isinstance(built, Exception):
+        return replace(execution, failure=built) if isinstance(built, RequestFailed) else built
+    if count and not runs:
+        raise StopIteration
+    execution = replace(execution, compile_seconds=built.seconds, is_batched=built.is_batched)
+    decoy = repeats.count + 2  # it may be no valid input, so its own answer is ignored
+    later = [
+        LaterRun(number, answer, number > decoy)
+        for number, answer in enumerate(runs[1:], 2)
+        if answer is not None and number != decoy
+    ]
+    for answer in (*runs[:1], *(each.outcome for each in later)):
+        if isinstance(answer, UsageError | InternalError):
+            return answer
+    if not runs:
+        return execution
+    if isinstance(runs[0], RequestFailed):
+        return replace(execution, failure=runs[0])
+    return replace(execution, run=runs[0][0], run_seconds=runs[0][1], later=tuple(later))
 
 
 def _run_earlier(pool: Pool, case: Case, place: Place) -> None:
@@ -70,65 +139,3 @@ def _run_earlier(pool: Pool, case: Case, place: Place) -> None:
         with contextlib.suppress(RequestFailed):  # only the state that they leave matters
             pool.compile(replace(case, model=model) if model else case, place)
             pool.run(place, inputs)
-
-
-def repeated(
-    pool: Pool, case: Case, place: Place, inputs: Feeds, execution: Execution, repeats: Repeats
-) -> Execution:
-    """It must be the last that the place ran."""
-    if not execution.run:
-        return execution
-    pool.remember(place, case.model, repeats.data_sets(inputs))
-    return replace(execution, later=_later_runs(repeats, iter(pool.repeat(place, repeats))))
-
-
-def execute_together(pool: Pool, place: Place, jobs: Sequence[Job]) -> list[list[Execution]]:
-    """Those of each job's first data sets. What a dying worker left undone is left out."""
-    histories = []
-    try:
-        for job in jobs:
-            for inputs, repeats in job.defined_runs:
-                histories.append(pool.history(place))
-                pool.remember(place, job.case.model, [inputs, *repeats.data_sets(inputs)])
-        answers = iter(pool.compile_and_run(place, [(j.case, j.defined_runs) for j in jobs]))
-    except RequestFailed:  # no worker starts, which `execute` will report
-        return []
-    done, before = [], iter(histories)
-    for job, built in zip(jobs, answers, strict=False):
-        runs = [
-            (first, _later_runs(repeats, answers), next(before))
-            for (_, repeats), first in zip(job.defined_runs, answers, strict=False)
-        ]
-        done.append(list(_executions(job.expectations, built, iter(runs))))
-    return done
-
-
-def _later_runs(repeats: Repeats, answers: Iterator[Any]) -> tuple[LaterRun, ...]:
-    """It takes their answers. A decoy may be no valid input, so its own answer is ignored."""
-    later, decoy = [], repeats.count + 2
-    for number, answer in zip(range(2, len(repeats.calls) + 2), answers, strict=False):
-        if answer is not None and number != decoy:
-            if isinstance(answer, UsageError | InternalError):
-                raise answer
-            later.append(LaterRun(number, answer, number > decoy))
-    return tuple(later)
-
-
-def _executions(
-    expectations: Sequence[Expectation], built: Any, runs: Iterator[Any]
-) -> Iterator[Execution]:
-    """They stop short of an error that is no verdict, so that `execute` raises it in its turn."""
-    if isinstance(built, Exception):
-        if isinstance(built, RequestFailed):
-            yield Execution(expectations[0], failure=built)
-        return
-    for expectation in expectations:
-        not_made: Any = (() if expectation.undefined else None, (), ())
-        answer, later, history = not_made if expectation.undefined else next(runs, not_made)
-        if answer is None or isinstance(answer, UsageError | InternalError):
-            return
-        if isinstance(answer, RequestFailed):
-            yield Execution(expectation, built, failure=answer, history=history)
-        else:
-            yield replace(Execution(expectation, built, *answer), later=later, history=history)
-        built = 0.0

@@ -65,16 +65,12 @@ def _other(array: Array) -> Array:
         return np.asarray(wide / 2 if wide.any() else wide + 1).astype(array.dtype)
 
 
-def worst_run(
-    execution: Execution,
-    judge: Callable[[Execution], Check],
-    repeat: Callable[[], Execution],
-) -> Check:
-    """The first run that fails, or else the first. `repeat` makes the later runs, if it must."""
+def worst_run(execution: Execution, judge: Callable[[Execution], Check]) -> Check:
+    """The first run that fails, or else the first."""
     first = _with_inputs_guarded(execution, judge)
     if not first.agrees and first.verdict is not Verdict.FALLBACK:
         return replace(first, history=execution.history) if first.failed else first
-    for later in (repeat() if execution.later is None else execution).later or ():
+    for later in execution.later:
         if isinstance(later.outcome, RequestFailed):
             again = replace(execution, run=None, failure=later.outcome)
         else:

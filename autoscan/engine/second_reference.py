@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 from functools import cached_property
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.engine.known_issues import IssueMatcher
 from autoscan.engine.verdicts import judge
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.findings.known import KnownIssues
+from autoscan.known.matcher import Matcher
 from autoscan.places import Config, Place, TargetType, load_config
 from autoscan.places.config import DEFAULTS
 from autoscan.values import Feeds, Value
@@ -50,8 +50,8 @@ class SecondReference:
         return Pool(self._config)
 
     @cached_property
-    def _matcher(self) -> IssueMatcher:
-        return IssueMatcher(self._known, self._config, self._pool, self._testify)
+    def _matcher(self) -> Matcher:
+        return Matcher(self._known, self._config, self._pool, self._testify)
 
     def _testify(self, case: Case, place: Place, inputs: Feeds) -> Check:
         limits = case.reference.limits  # those of the place under test, which go on holding

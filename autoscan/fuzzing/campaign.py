@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -26,7 +26,6 @@ _POLL_SECONDS, _SAVE_SECONDS, _GRACE_SECONDS = 0.25, 20.0, 1.5
 _SAVING_SHARE = 0.02  # of the time: workers that finish during a save wait for it
 _WAITING_SHARE = 0.04  # of the time, to tell a hang from a slow compile
 _MAX_ATTEMPTS, _MAX_FAULTS = 3, 20
-_RECENT_PROGRAMS = 150
 _LEAST_SHRINK_SECONDS, _SHRINKS_PER_CAMPAIGN = 1.0, 1000
 
 
@@ -44,9 +43,6 @@ class Campaign:
         self._running: dict[str, tuple[Job, str, float]] = {}  # by slot: job, machine, start
         self._lacking: dict[Place, dict[str, str]] = defaultdict(dict)  # why, by machine
         self._faults: dict[Key, int] = defaultdict(int)
-        self._recent: dict[Key, deque[frozenset[str]]] = defaultdict(
-            lambda: deque(maxlen=_RECENT_PROGRAMS)
-        )
         self.deadline = self._shrink_seconds = self._programs_left = 0.0
         self._waiting_seconds_left = 0.0
         self._next_save = self._earliest_save = -math.inf
@@ -125,9 +121,8 @@ class Campaign:
             cause.signatures[0].features
             for cause in self.state.causes
             if any(where.startswith(f"{place.table}-") for _, where in cause.met_in)
-            # Screening keeps these out, and what passes it with their traits is worth a check.
-            and (topic.kind == "graphs" or not cause.is_early)
         )
+        is_covering = self._scheduler.is_covering(place, topic)
         return Job(
             topic,
             place,
@@ -135,12 +130,11 @@ class Campaign:
             filed=self._signatures(),
             batch=history.batches,
             programs=int(min(programs, room)),
-            candidates=self._scheduler.candidates(place, topic),
+            is_covering=is_covering,
             is_costly=self._scheduler.is_costly(place),
-            is_plain=self._scheduler.wants_plain(place),
+            is_plain=not is_covering and self._scheduler.wants_plain(place),
             may_wait=self._waiting_seconds_left > 0,
-            seen=history.seen,
-            recent=tuple(self._recent[topic.name, place.id]),
+            coverage=history.coverage,
             shrink_seconds=self._shrink_seconds,
         )
 
@@ -186,23 +180,23 @@ class Campaign:
                     self._say(f"No longer fails: {cause.summary}")
                     self.state.causes.remove(cause)
             return
-        self.state.histories[job.key].add(outcome)
-        if topic.kind != "graphs":  # each graph is new anyway
-            self._recent[job.key].extend(outcome.features)
-        self._programs_left -= max(outcome.result.programs, 1)
+        self.state.histories[job.key].add(job.coverage, outcome)
+        self._programs_left -= max(outcome.result.programs, not job.is_covering)
         self._scheduler.spend(place, topic, outcome.seconds, outcome.result.programs)
         self._scheduler.spend_on_triage(place, topic, outcome.triage_seconds)
-        self._scheduler.note_time(place, job.is_plain, outcome.seconds + outcome.triage_seconds)
+        if not job.is_covering:
+            self._scheduler.note_time(place, job.is_plain, outcome.seconds + outcome.triage_seconds)
         self._waiting_seconds_left -= outcome.waiting_seconds
-        self._scheduler.note_candidates(place, topic, outcome.candidate_seconds)
         self._correlation.add(outcome.observations)
-        if outcome.is_exhausted:
+        if job.is_covering:
+            self.state.histories[job.key].is_covered = outcome.is_exhausted or bool(outcome.fault)
+        elif outcome.is_exhausted:
             self._scheduler.retire(place, topic)
         for cause in self.state.causes if outcome.met_again else ():
             if not outcome.met_again.isdisjoint(cause.signatures):
                 cause.meet(job.key)
-        if outcome.folder:
-            self._take_folder(job, outcome.folder)
+        for folder in outcome.folders:
+            self._take_folder(job, folder)
 
     def _take_folder(self, job: Job, folder: Folder) -> None:
         new = folder.signature

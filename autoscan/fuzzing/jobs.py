@@ -9,6 +9,7 @@ from autoscan.findings.labels import Severity
 from autoscan.fuzzing.topics import Scope, Topic
 from autoscan.generate.features import Features
 from autoscan.places import Config, Place
+from autoscan.search.selector import Coverage
 from autoscan.triage.signature import Signature
 from autoscan.values import Feeds
 
@@ -35,7 +36,7 @@ class Recheck:
 
 @dataclass(frozen=True)
 class Job:
-    """Run new programs until one fails in a new way; or only `recheck`."""
+    """Check new programs, or only `recheck`."""
 
     topic: Topic
     place: Place
@@ -44,12 +45,11 @@ class Job:
     troubles: tuple[Features, ...] = ()  # to steer away from
     batch: int = 0
     programs: int = 0
-    candidates: int = 3  # to draw for each of them
+    is_covering: bool = False  # only programs with a feature of its operator that is not covered
     is_costly: bool = False  # a compile is, so each program gets more data
-    is_plain: bool = False  # only finite, non-empty programs that the backend's first steps accept
+    is_plain: bool = False  # only finite data, and no empty tensor
     may_wait: bool = True  # the table's whole timeout, for a program that is late
-    seen: Mapping[str, int] = field(default_factory=dict)
-    recent: tuple[frozenset[str], ...] = ()  # the features of the topic's last programs
+    coverage: Coverage = field(default_factory=Coverage)  # of the topic, so far
     shrink_seconds: float = 0.0
     recheck: Recheck | None = None
     attempt: int = 1
@@ -77,11 +77,10 @@ class Outcome:
     seconds: float = 0.0
     triage_seconds: float = 0.0  # beside those: a topic does not pay for its finds
     waiting_seconds: float = 0.0  # beside those too: for late programs
-    candidate_seconds: float = 0.0  # to draw and screen one
-    folder: Folder | None = None
+    folders: list[Folder] = field(default_factory=list)
     met_again: set[Signature] = field(default_factory=set)
     observations: list[Signature] = field(default_factory=list)  # of matches and failures alike
-    features: list[frozenset[str]] = field(default_factory=list)  # of each program
-    is_exhausted: bool = False  # the topic has no program within the user's limits
+    coverage: Coverage = field(default_factory=Coverage)  # the job's, with what it added
+    is_exhausted: bool = False  # nothing is left to cover, or within the user's limits
     has_passed: bool = False  # the earlier failure no longer fails
     fault: str = ""  # autoscan's own, which ended the job early

@@ -22,11 +22,10 @@ _SHARES: dict[Kind, tuple[float, float]] = {
     "functions": (0.02, 0.01),
     "model": (1.0, 1.0),
 }
-# For special values, empty tensors and programs that the backend rejects, with their triage.
+# For special values and empty tensors, with their triage.
 _UNUSUAL_SHARE = 0.12
-_BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 4, 24
+_BATCH_SECONDS, _FIRST_PROGRAMS, _MAX_PROGRAMS = 0.7, 8, 50
 _COSTLY_SECONDS = 0.06
-_FEW_CANDIDATES, _MANY_CANDIDATES, _SCREENING_SECONDS = 2, 20, 0.06
 _TIME_WEIGHT = 0.8
 _REWARD_POWER, _UNSUPPORTED_DISCOUNT = 0.6, 10
 _MAX_REWARDS = 6  # further folders of one topic are mostly duplicates
@@ -45,7 +44,8 @@ class Scheduler:
         self._seconds: dict[tuple[str, bool], float] = defaultdict(float)
         self._programs: Counter[Place] = Counter()
         self._found: Counter[tuple[str, Place]] = Counter()
-        self._candidate_seconds: dict[tuple[str, Place], float] = {}
+        by_plainness = sorted(places, key=_weight, reverse=True)
+        self._first = {place.table: place for place in reversed(by_plainness)}
 
     def choose(
         self, has: Callable[[Place], bool], busy: Container[tuple[Topic, Place]] = ()
@@ -57,6 +57,9 @@ class Scheduler:
         effort = self._effort
         while places := list(filter(has, self._places)):
             place = min(places, key=lambda p: (effort[p.table], (effort[p] + 1) / _weight(p)))
+            if (first := self._first[place.table]) in places and (topics := self._uncovered(first)):
+                place = first
+                break
             if topics := self.topics(place):
                 break
             self._places.remove(place)
@@ -75,6 +78,15 @@ class Scheduler:
         affordable = _BATCH_SECONDS * history.result.programs / (history.seconds or math.inf)
         self.spend(place, topic, 0.05)  # so that workers that ask at once get different places
         return place, topic, history, min(max(int(affordable), _FIRST_PROGRAMS), _MAX_PROGRAMS)
+
+    def is_covering(self, place: Place, topic: Topic) -> bool:
+        """Each table begins with its operators' features, on its plainest place."""
+        history = self._state.histories.get((topic.name, place.id))
+        is_due = topic.kind == "operator" and place == self._first[place.table]
+        return is_due and not (history and history.is_covered)
+
+    def _uncovered(self, place: Place) -> list[Topic]:
+        return [topic for topic in self.topics(place) if self.is_covering(place, topic)]
 
     def topics(self, place: Place) -> list[Topic]:
         if place not in self._topics:
@@ -105,17 +117,6 @@ class Scheduler:
     def is_costly(self, place: Place) -> bool:
         return self._effort[place] > _COSTLY_SECONDS * (self._programs[place] + _MAX_PROGRAMS)
 
-    def note_candidates(self, place: Place, topic: Topic, seconds_each: float) -> None:
-        if seconds_each:
-            self._candidate_seconds[topic.name, place] = seconds_each
-
-    def candidates(self, place: Place, topic: Topic) -> int:
-        """For each program that is checked. Some operators take as long to screen as to compile."""
-        seconds = self._candidate_seconds.get((topic.name, place), _SCREENING_SECONDS / 5)
-        if not self.is_costly(place):  # then to draw a graph may take longer than to check it
-            return _FEW_CANDIDATES if topic.kind == "operator" else 1
-        return min(max(int(_SCREENING_SECONDS / seconds), _FEW_CANDIDATES), _MANY_CANDIDATES)
-
     def reward(self, place: Place, topic: Topic) -> None:
         """Where one wrong result is, more are."""
         self._found[topic.name, place] += 1
@@ -132,7 +133,7 @@ class Scheduler:
             appetite /= _UNSUPPORTED_DISCOUNT
         if topic.kind == "block":  # by time: one may have three nodes, and another sixty
             return (history.seconds + history.batches / 10) / appetite
-        richness = 10.0 + min(len(history.features), _MAX_RICHNESS)
+        richness = 10.0 + min(len(history.coverage.tries), _MAX_RICHNESS)
         effort = float(history.result.programs + history.batches)
         if topic.kind == "operator":  # it has pairs of features to try, as far as they are cheap
             richness, effort = richness**1.5, math.sqrt(effort * (history.seconds + effort / 100))

@@ -16,12 +16,14 @@ from autoscan.fuzzing.jobs import Outcome
 from autoscan.generate.features import Feature
 from autoscan.places import Place
 from autoscan.report.results import Record
+from autoscan.search.selector import Coverage
 from autoscan.triage.signature import Signature
 
 FORMAT = 2
 FILE_NAME = "fuzz.json"
 _MAX_BYTES = 1 << 30
-_UNMATCHED_DISCOUNT = 3
+# Those of a `Coverage`, with their keys in the file.
+_COUNTERS = {"tries": "features", "matches": "matches", "misses": "misses", "fired": "firings"}
 Key = tuple[str, str]  # a topic's name and a place's id
 
 
@@ -33,24 +35,33 @@ class History:
     batches: int = 0
     seconds: float = 0.0
     novelty: float = 1.0  # of late, the share of programs that brought a feature not seen before
-    features: Counter[str] = field(default_factory=Counter)
+    coverage: Coverage = field(default_factory=Coverage)
+    is_covered: bool = False  # no more programs are sought for its operator's features
 
-    @property
-    def seen(self) -> dict[str, int]:
-        """A feature that never matched counts less: another's failure may have hidden its own."""
-        covered = self.result.features_covered
-        return {
-            feature: count if feature in covered else count // _UNMATCHED_DISCOUNT
-            for feature, count in self.features.items()
-        }
-
-    def add(self, outcome: Outcome) -> None:
-        features = [feature for program in outcome.features for feature in program]
-        new = len(set(features) - self.features.keys())
+    def add(self, before: Coverage, outcome: Outcome) -> None:
+        """Another job may have ended since this one began with `before`."""
+        ours, after = self.coverage, outcome.coverage
+        new = len(after.tries.keys() - ours.tries.keys())
         self.novelty = (self.novelty + min(1, new / max(outcome.result.programs, 1))) / 2
         self.seconds += outcome.seconds
-        self.features.update(features)
         self.result.add(outcome.result)
+        self.result.features_covered |= after.covered
+        sums = {n: getattr(ours, n) + (getattr(after, n) - getattr(before, n)) for n in _COUNTERS}
+        self.coverage = Coverage(set(self.result.features_covered), leads=after.leads, **sums)
+
+    def to_json(self) -> dict[str, Any]:
+        own = {
+            name: getattr(self, name) for name in ("batches", "seconds", "novelty", "is_covered")
+        }
+        counters = {key: getattr(self.coverage, name) for name, key in _COUNTERS.items()}
+        return own | counters | self.result.counts()
+
+    @classmethod
+    def from_json(cls, result: Result, entry: dict[str, Any]) -> "History":
+        numbers = int(entry["batches"]), float(entry["seconds"]), float(entry["novelty"])
+        counters = {name: Counter(entry.get(key, {})) for name, key in _COUNTERS.items()}
+        coverage = Coverage(set(result.features_covered), leads={}, **counters)
+        return cls(result, *numbers, coverage, bool(entry.get("is_covered")))
 
 
 @dataclass
@@ -86,8 +97,7 @@ class State:
             raise ValueError(f"it has format {document['format']!r}; this autoscan reads {FORMAT}")
         for name, place, entry in document["progress"]:
             result = Result.from_counts(f"fuzz::{name}", Place.parse(place), entry)
-            numbers = int(entry["batches"]), float(entry["seconds"]), float(entry["novelty"])
-            self.histories[name, place] = History(result, *numbers, Counter(entry["features"]))
+            self.histories[name, place] = History.from_json(result, entry)
         for entry in document["causes"]:
             if document["format"] == 1:
                 signatures = list(map(_signature_of_format_1, entry["suspects"]))
@@ -105,10 +115,7 @@ class State:
             vars(cause) | {"signatures": [each.to_json() for each in cause.signatures]}
             for cause in self.causes
         ]
-        progress = [
-            [*key, {k: v for k, v in vars(each).items() if k != "result"} | each.result.counts()]
-            for key, each in self.histories.items()
-        ]
+        progress = [[*key, each.to_json()] for key, each in self.histories.items()]
         document = {"format": FORMAT, "causes": causes, "progress": progress}
         write_atomically(self.out / FILE_NAME, json.dumps(document))
 
@@ -123,7 +130,7 @@ class State:
             Failure(self.folder(c.folder), c.summary, {"signature": c.signatures[0].to_json()})
             for c in causes
         ]
-        extra = {"subject": key[0], "seconds": round(history.seconds, 3)}
+        extra = history.result.extra | {"subject": key[0], "seconds": round(history.seconds, 3)}
         record = replace(history.result, failures=failures, remarks={}, extra=extra).record()
         # Time ran out before this topic had a program to compare: that is no failure.
         is_untested = record["status"] == "failed" and not causes

@@ -1,11 +1,10 @@
-"""Doing one job: run new programs until one fails in a new way, or run an earlier failure again."""
+"""Doing one job: check new programs and file what is new, or run an earlier failure again."""
 
-import itertools
+import copy
 import math
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,23 +16,21 @@ from autoscan.engine.claims import ClaimedSample
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.labels import Severity
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.jobs import Folder, Job, Outcome, Setup
 from autoscan.fuzzing.recipe import CampaignRecipe
-from autoscan.fuzzing.selecting import Selection
-from autoscan.fuzzing.steering import Steering
+from autoscan.fuzzing.steering import steps_to_avoid
 from autoscan.fuzzing.topics import GRAPHS
-from autoscan.generate.features import features_in_schema, labels
-from autoscan.generate.novelty import Chosen, chosen_programs, seed_from
+from autoscan.generate.novelty import Chosen, ordinary_first, random_programs, seed_from
 from autoscan.generate.trials import AIMED, Trial
 from autoscan.ops.choices import Draw, drawing_within
 from autoscan.oracle.functions import inlined
 from autoscan.programs.config import TensorConfig
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.models import with_inferred_outputs
-from autoscan.programs.nodes import required_schema
 from autoscan.programs.surgery import with_fixed_shapes
+from autoscan.search.candidate import Candidate, features_of_operator
+from autoscan.search.selector import Quota, Selector, count, search
 from autoscan.text import first_line
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.dedup import Seen
@@ -42,7 +39,8 @@ from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws
 from autoscan.triage.signature import Signature, fails_alike
 from autoscan.values import is_float
 
-_CHEAP_BATCH, _CUTTING_SECONDS = 12, 20.0
+_CUTTING_SECONDS = 20.0
+_BOLD_SHARE = 0.6  # of the draws: most bugs that the suites miss need two rare turns at once
 
 
 def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
@@ -76,71 +74,61 @@ class _Search:
         self._engine, self._setup, self._job, self._outcome = engine, setup, job, outcome
         self._place, self._deadline = job.place, deadline
         self._backend = engine.pool.info(job.place).name
-        self._steering = Steering(engine, job.place, job.troubles)
-        self._seen = Seen(job.filed)
-        claims = engine.config.tables[job.place.table].claims
-        self._sample = ClaimedSample(self._sample_freely, claims)
+        self._avoids = steps_to_avoid(engine, job.place, job.troubles)
+        self._seen, self._digests = Seen(job.filed), set[str]()
+        self._claims = engine.claims(job.place)
+        self._sample = ClaimedSample(self._sample_freely, self._claims)
         outcome.met_again = self._seen.met_again
         special_values = engine.config.tables[job.place.table].special_values and not job.is_plain
-        data_sets = 6 if job.is_costly or not job.is_plain else 3
+        data_sets = 6 if job.is_costly else 3
         self._recipe = CampaignRecipe(job.place, special_values, data_sets=data_sets)
 
     def run(self) -> None:
-        job, digests = self._job, set[str]()
-        programs = itertools.islice(self._programs(), job.programs)
-        # A finding ends the job, and what its batch has compiled beyond it is lost.
-        while batch := list(itertools.islice(programs, 1 if job.is_costly else _CHEAP_BATCH)):
-            made = ((chosen, self._recipe.trial(chosen.instance)) for chosen in batch)
-            new = {t.digest: (chosen, t) for chosen, t in made if t.digest not in digests}
-            digests |= new.keys()
-            trials = [trial for _, trial in new.values()]
-            checked = self._engine.checks_of_each(trials, self._place, store=False)
-            for (chosen, trial), checks in zip(new.values(), checked, strict=True):
-                if settled := self._past_repeats(chosen, trial, checks):
-                    self._count(chosen, settled)
-                else:
-                    late = f"A late program for {job.topic.name} on {self._place} got no verdict."
-                    self._outcome.result.remarks[f"{late} Waiting had used up its share."] = None
-                if self._outcome.folder or time.monotonic() > self._deadline:
-                    return
-        self._outcome.is_exhausted = not digests
+        job, outcome = self._job, self._outcome
+        seed = seed_from(self._setup.seed, job.topic.test, self._place.id, job.batch)
+        flags = AIMED if job.topic.kind == "operator" else 0
+        # A random graph steers step by step, and a feature matters most in an ordinary program.
+        bold_share = 0 if job.topic == GRAPHS or job.is_covering else _BOLD_SHARE
+        drawn = random_programs(self._sample, seed, flags, bold_share=bold_share)
+        drawn = drawn if job.coverage.tries else ordinary_first(drawn)
+        quota = Quota(job.programs)
+        if job.is_covering:
+            first = int(not job.coverage.tries)  # the ordinary program
+            sought = features_of_operator(job.topic.subject, self._place.precision)
+            quota = Quota(first, seeking=job.programs - first, sought=sought)
+        coverage = outcome.coverage = copy.deepcopy(job.coverage)
+        candidates = (Candidate(chosen, self._recipe.trial) for chosen in drawn)
+        selector = Selector(candidates, quota, coverage, self._may_run, steers=True)
+        for candidate, checks in search(self._engine, self._place, selector):
+            if settled := self._past_repeats(candidate.chosen, candidate.trial, checks):
+                self._count(candidate, settled)
+            else:
+                late = f"A late program for {job.topic.name} on {self._place} got no verdict."
+                outcome.result.remarks[f"{late} Waiting had used up its share."] = None
+            if time.monotonic() > self._deadline:
+                return
+        outcome.is_exhausted = selector.programs < (job.programs if job.is_covering else 1)
 
     def _sample_freely(self, draw: Draw, seed: int) -> Instance:
         seed_globals(seed)
-        job, claims = self._job, self._engine.config.tables[self._place.table].claims
+        job, claims = self._job, self._claims
         with drawing_within(replace(claims, empty_tensors=False) if job.is_plain else claims):
-            program = job.topic.draw(draw, self._place, self._setup.scope, self._steering.avoids)
+            program = job.topic.draw(draw, self._place, self._setup.scope, self._avoids)
         if job.is_plain and not all(map(_is_plain, program.tensors.values())):
             reject()
-        return self._recipe.instance(program, seed | AIMED * (job.topic.kind == "operator"))
+        return self._recipe.instance(program, seed)
 
-    def _programs(self) -> Iterator[Chosen]:
-        job = self._job
-        seed = seed_from(self._setup.seed, job.topic.test, self._place.id, job.batch)
-        if job.topic == GRAPHS:  # it steers step by step as it grows
-            yield from chosen_programs(self._sample, seed, job.seen, among=1)
-            return
-        selection = Selection(self._engine, job, self._recipe, self._sample, seed)
-        self._outcome.candidate_seconds = selection.candidate_seconds
-        room, wrong_types = job.programs, ("shape", "dtype")
-        found = (s for s in job.filed if s.backend == self._backend and s.symptom in wrong_types)
-        steering = Steering(self._engine, self._place, (each.features for each in found))
-        for index, chosen in enumerate(selection.rejected(steering)):
-            # One counts in any case, so that the results tell what the backend rejects.
-            is_due = index == 0 and (selection.is_all_rejected or not job.is_plain)
-            if is_due or self._fails_anew(chosen):
-                room -= 1
-                yield chosen
-        yield from selection.most_novel(room, self._steering)
+    def _may_run(self, candidate: Candidate) -> bool:
+        """To meet a filed hang again costs as much as a hundred checks."""
+        ops = {op.type for op in candidate.chosen.instance.program.ops}
+        hangs = (s for s in self._job.filed if (s.backend, s.verdict) == (self._backend, "timeout"))
+        if any(hang.ops <= ops for hang in hangs) or candidate.trial.digest in self._digests:
+            return False
+        self._digests.add(candidate.trial.digest)
+        return True
 
     def _is_new(self, chosen: Chosen, check: Check) -> bool:
         return not self._seen.explains(check, self._backend, chosen.instance.program.tags)
-
-    def _fails_anew(self, chosen: Chosen) -> bool:
-        trial = replace(self._recipe, data_sets=1).trial(chosen.instance)
-        check = self._engine.check(trial.case, self._place, trial.data_sets[0])
-        can_wait = self._job.is_plain and Severity.of_verdict(check.verdict) is Severity.REFUSAL
-        return check.failed and not can_wait and self._is_new(chosen, check)
 
     def _past_repeats(self, chosen: Chosen, trial: Trial, checks: list[Check]) -> list[Check]:
         """A filed failure that only some data shows, such as NaN, must not hide other data's.
@@ -152,7 +140,7 @@ class _Search:
                 return []
             started = time.monotonic()
             with self._engine.pool.waiting_at_most(math.inf):
-                checks = list(self._engine.checks(trial.case, self._place, trial.data_sets))
+                checks = self._engine.checks(trial.case, self._place, trial.data_sets)
             self._outcome.waiting_seconds += time.monotonic() - started
         if len(checks) > 1 and checks[-1].symptom and not self._is_new(chosen, checks[-1]):
             for inputs in trial.data_sets[len(checks) :]:
@@ -161,15 +149,9 @@ class _Search:
                     return [*checks[:-1], check]
         return checks
 
-    def _count(self, chosen: Chosen, checks: list[Check]) -> None:
-        result, program = self._outcome.result, chosen.instance.program
-        self._outcome.features.append(chosen.labels)
-        if result.add_program(checks):
-            result.features_covered |= chosen.labels
-        result.features_wanted |= chosen.labels
-        if len(program.ops) == 1:
-            schema = required_schema(program.ops[0].type, chosen.instance.opset)
-            result.features_wanted |= labels(features_in_schema(schema))
+    def _count(self, candidate: Candidate, checks: list[Check]) -> None:
+        chosen, program = candidate.chosen, candidate.chosen.instance.program
+        count(self._outcome.result, candidate, checks)
         # Without special values, its data sets hardly differ in their features.
         observed = checks[-1:] if self._job.is_plain else checks
         for check in () if self._job.topic.kind == "graphs" else observed:
@@ -177,11 +159,11 @@ class _Search:
                 self._outcome.observations.append(Signature.of(check, self._backend, program.tags))
         if checks[-1].failed:
             is_a_hang = checks[-1].verdict is Verdict.TIMEOUT
-            started = time.monotonic()
+            started, folders = time.monotonic(), len(self._outcome.folders)
             with self._engine.pool.waiting_at_most(math.inf if is_a_hang else PATIENCE_SECONDS):
                 self._file(chosen, checks[-1])
-            if self._outcome.folder:
-                self._outcome.triage_seconds = time.monotonic() - started
+            if len(self._outcome.folders) > folders:
+                self._outcome.triage_seconds += time.monotonic() - started
 
     def _file(self, chosen: Chosen, check: Check) -> None:
         engine, seconds = self._engine, self._job.shrink_seconds
@@ -212,9 +194,8 @@ class _Search:
             paths = filter(Path.is_file, failure.folder.rglob("*"))
             files = {str(path.relative_to(failure.folder)): path.read_bytes() for path in paths}
         name, summary = failure.folder.name, failure.facts["summary"]
-        self._outcome.folder = Folder(
-            name, files, finding.signature, summary, is_early, finding.severity
-        )
+        folder = Folder(name, files, finding.signature, summary, is_early, finding.severity)
+        self._outcome.folders.append(folder)
 
 
 def _is_plain(tensor: TensorConfig) -> bool:

@@ -19,6 +19,7 @@ from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetTy
 FORMAT = 1
 ACCEPTED = "autoscan-accepted.toml"
 DEFAULTS = Path(__file__).with_name("defaults")
+INSTALLED = "installed"
 ORT_ON_ARM = "autoscan.backends.ort_arm:OrtArmBackend"
 ALLOWANCES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math")
 
@@ -41,16 +42,21 @@ class Table:
     special_values: bool = True
     allow: tuple[str, ...] = ()
     smoke_programs: int = 3
+    batch_size: int | None = None  # in place of its backend's
     # Tables of one group share an importer, so the standard profile shares its work among them.
     sample_group: str = ""
     sample_without: tuple[PrecisionType, ...] = ()  # it takes no share of these
     sample_one_in: int = 1  # of the operators, unless --place names the table
+    program_factor: float = 1  # the standard profile runs so many times an operator's programs
     program_seconds: float = 0.04  # roughly: for sharing that work, and saying how long it takes
     gaps: tuple[str, ...] | None = None
     claims: Claims = NO_CLAIMS
     domains: tuple[str, ...] = ()  # whose operators it gets tests and topics for
     # Folders that its worker imports from first: another release, or one's own build.
     pythonpath: tuple[str, ...] = ()
+    # The build to compare with: a folder, NAME==VERSION, or INSTALLED.
+    base: str = ""
+    imports_installed: bool = False  # its worker ignores PYTHONPATH, as that base must
     # The backend's own keys: those that the target's packaged table has beyond the above.
     settings: Mapping[str, Any] = field(default_factory=dict)
     # Relative paths and modules in the settings start here.
@@ -116,10 +122,22 @@ class Config:
         """Where `autoscan accept` writes."""
         return (self.path.parent if self.path else Path.cwd()) / ACCEPTED
 
+    def with_backend(self, backend: str) -> "Config":
+        """The same tables, all served by this backend. It is the same on any base."""
+        tables = {name: replace(t, backend=backend, base="") for name, t in self.tables.items()}
+        return replace(self, tables=tables)
+
     def with_accepted(self) -> "Config":
         file, files = self.accepted_file, self.known_issue_files
         is_new = file.exists() and file.resolve() not in map(Path.resolve, files)
         return replace(self, known_issue_files=(*files, file)) if is_new else self
+
+    def with_base(self, value: str | None) -> "Config":
+        """With this base for each table, as the command line gives it."""
+        if value is None:
+            return self
+        base = _keyed("The base", lambda text: _base(text, Path.cwd()), value)
+        return replace(self, tables={n: replace(t, base=base) for n, t in self.tables.items()})
 
     @property
     def optimizers(self) -> list[Place]:
@@ -243,11 +261,21 @@ def _table(name: str, keys: dict[str, Any], defaults: dict[str, Any], folder: Pa
     if common["backend"] == "onnxruntime":
         common.setdefault("domains", DOMAINS)
     claimed = {key: common.pop(key) for key in (*CLAIM_KEYS, "empty_tensors") if key in common}
+    if common.get("base"):
+        common["base"] = _keyed(f"[{name}] base", lambda v: _base(v, folder), common["base"])
     table = Table(name, settings=settings, folder=folder, claims=Claims(**claimed), **common)
     for path in table.import_first:
         if not path.is_dir():  # or the installed release would be tested in its place
             raise UsageError(f"[{name}] pythonpath: there is no folder {path}.")
     return table
+
+
+def _base(value: str, folder: Path) -> str:
+    if value == INSTALLED or "==" in value:
+        return value
+    if not value or not (path := folder / Path(value).expanduser()).is_dir():
+        raise UsageError(f'{value!r} is no folder, nor NAME==VERSION, nor "{INSTALLED}".')
+    return str(path.resolve())
 
 
 def _keyed(where: str, convert: Callable[[Any], Any], value: Any) -> Any:
@@ -317,15 +345,18 @@ _COMMON_KEYS: dict[str, Callable[[Any], Any]] = {
     "special_values": _flag,
     "allow": _list_of(_allowance),
     "smoke_programs": lambda value: math.ceil(_positive(value)),
+    "batch_size": lambda value: math.ceil(_positive(value)),
     "sample_group": _text,
     "sample_without": _precisions,
     "sample_one_in": lambda value: math.ceil(_positive(value)),
+    "program_factor": _positive,
     "program_seconds": _positive,
     "gaps": _list_of(_text),
     "domains": _list_of(_domain),
     **CLAIM_KEYS,
     "empty_tensors": _flag,
     "pythonpath": _list_of(_text),
+    "base": _text,
 }
 _IMPLIED_BACKENDS = {
     "onnx_backend": "onnx_backend",

@@ -29,6 +29,10 @@ class Selection:
         is_taken = place.target.value in self.patterns if self.patterns else True
         return bool(table and table.with_suites and own and own.enabled and is_taken)
 
+    def names(self, table: str) -> bool:
+        """Whether it was asked for by its name, alone or at the head of an id."""
+        return any(pattern.partition("-")[0] == table for pattern in self.patterns)
+
     def spells_out(self, place: Place) -> bool:
         """Whether an id or a glob selects it, and not just the name of its target or variant."""
         exact = (p for p in self.patterns if set(p) & set("-*?["))

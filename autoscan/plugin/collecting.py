@@ -46,7 +46,10 @@ class ScanClass(pytest.Class):
         self.add_marker(pytest.mark.usefixtures(PLACE_FIXTURE))
         self._register_setup_class_fixture()
         self._register_setup_method_fixture()
-        self.session._fixturemanager.parsefactories(holder=instance, node=self)
+        if pytest.version_tuple >= (9, 1):
+            self.session._fixturemanager.parsefactories(holder=instance, node=self)
+        else:
+            self.session._fixturemanager.parsefactories(instance, self.nodeid)
         return super(pytest.Class, self).collect()
 
 
@@ -61,6 +64,7 @@ class Collection:
     @cached_property
     def config(self) -> Config:
         config = load_config(self._pytest.option.scan_config, search=(self._pytest.rootpath,))
+        config = config.with_base(self._pytest.option.scan_base)
         if config.known_issue_files:
             from autoscan.engine.backend_names import known_issues_of
 
@@ -186,13 +190,14 @@ class Collection:
         return {found for each in self._pytest.args for found in re.findall(r"\[(.*)\]$", each)}
 
     def _seconds(self, test: Any, place: Place, depth: Depth | None, is_case: bool) -> float:
-        from autoscan.generate.plan import Plan
+        from autoscan.search.plan import Plan
 
         if self.config.why_unlisted(place):
             return 0.0
         table, option = self.config.tables[place.table], self._pytest.option
         if depth:
-            return table.program_seconds * Plan(test.sampled_spec, depth).expected_programs
+            plan = Plan(test.sampled_spec, depth, table.program_factor)
+            return table.program_seconds * plan.expected_programs
         count = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
         share = 1 if place.threads == 1 else _SHARE_WITHOUT_COMPILE
         return table.program_seconds * share * (1 if is_case else count or table.smoke_programs)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from autoscan.cpu import core_count
 from autoscan.folders import SUITES, suites_folder
 
 # Programs per item. Under smoke, each table's smoke_programs. Under standard, an operator's test
 # that declares no place has a plan instead.
 PROFILES = {"smoke": None, "standard": 10, "dev": 10, "ci": 25, "nightly": 200}
 DEFAULT_PROFILE = "standard"
+BASE_HELP = "fail only on what differs from this build: a folder, NAME==VERSION, or installed"
 _BYTES_PER_PROCESS = 2 << 30  # with a worker for each backend
 
 
@@ -37,6 +39,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="fail if a selected place that places.toml lists cannot run, or if nothing matched",
     )
     add("--scan-no-known", action="store_true", help="known issues fail too")
+    add("--scan-base", metavar="BUILD", help=BASE_HELP)
     add("--scan-timing", action="store_true", help="record compile and median run times")
     add("--scan-keep-going", action="store_true", help="report every distinct failure of an item")
     add(
@@ -61,6 +64,7 @@ def any_given(config: pytest.Config) -> bool:
         or option.scan_shard
         or option.scan_require_places
         or option.scan_out
+        or option.scan_base is not None
     )
 
 
@@ -78,7 +82,7 @@ def use_all_cores(config: pytest.Config) -> None:
     if is_whole and is_open and not is_watched and not hasattr(config, "workerinput"):
         import psutil
 
-        cores = len(psutil.Process().cpu_affinity())
+        cores = core_count()
         count = min(cores, psutil.virtual_memory().total // _BYTES_PER_PROCESS)
         if count > 1:
             option.numprocesses, option.dist = count, "worksteal"

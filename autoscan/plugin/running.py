@@ -29,17 +29,18 @@ class Runner:
         self._pytest = config
         self._collection = collection
         self._has_told_plan = False
+        self._engines: dict[str, Engine] = {}
 
-    @cached_property
-    def engine(self) -> "Engine":
+    def _engine(self, own_backend: str) -> "Engine":
         from autoscan.engine.core import Engine
 
-        option = self._pytest.option
-        engine = Engine(
-            self._collection.config, use_known=not option.scan_no_known, timed=option.scan_timing
-        )
-        self._pytest.add_cleanup(engine.close)
-        return engine
+        if own_backend not in self._engines:
+            option, config = self._pytest.option, self._collection.config
+            config = config.with_backend(own_backend) if own_backend else config
+            engine = Engine(config, use_known=not option.scan_no_known, timed=option.scan_timing)
+            self._pytest.add_cleanup(engine.close)
+            self._engines[own_backend] = engine
+        return self._engines[own_backend]
 
     @cached_property
     def settings(self) -> "Settings":
@@ -99,10 +100,12 @@ class Runner:
         programs = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
         is_fixed = not is_standard(self._pytest)
         count = programs or (table.smoke_programs if table else 1)
+        count *= 1 if option.scan_examples else item.instance.profile_factor(place)
+        engine = self._engine(item.instance.own_backend())
         address = f"{item.path}::{item.nodeid.partition('::')[2]}"
         item.instance.start_item(
             Item(
-                self.engine,
+                engine,
                 self.settings,
                 result,
                 count,
@@ -112,7 +115,8 @@ class Runner:
                 depth,
             )
         )
-        if table and not reason and (reason := self.engine.why_cannot_run(result)):
+        result.required = not reason and selection.names(place.table)
+        if table and not reason and (reason := engine.why_cannot_run(result)):
             if result.failed_checks:
                 pytest.fail(f"{place}: {result.unavailable}", pytrace=False)
             if option.scan_require_places and place.precision in table.precisions:
@@ -120,7 +124,7 @@ class Runner:
         if reason:
             result.unavailable = reason
             pytest.skip(reason)
-        info = self.engine.pool.info(place)
+        info = engine.pool.info(place)
         result.extra |= {"backend": str(info), "backend_path": info.path}
 
     def _result(self, item: pytest.Item, place: Place) -> "Result":

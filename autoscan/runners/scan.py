@@ -2,35 +2,36 @@
 
 import base64
 import functools
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hypothesis.database import ExampleDatabase, choices_from_bytes
 
 from autoscan.engine.claims import ClaimedSample, why_operator_is_unclaimed
-from autoscan.engine.core import BATCH_BYTES, Engine
-from autoscan.engine.foresight import Foresight
+from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import GAPS, Case, Check, Verdict
-from autoscan.generate.cache import recalled_programs
-from autoscan.generate.coverage import Candidate
-from autoscan.generate.features import Feature, features_in_schema, features_of, labels
-from autoscan.generate.novelty import Chosen, chosen_again, random_programs, seed_from
-from autoscan.generate.plan import Plan
+from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.generate.drawing import ChoiceSequence
+from autoscan.generate.novelty import (
+    Chosen,
+    chosen_again,
+    ordinary_first,
+    random_programs,
+    seed_from,
+)
 from autoscan.generate.scarce import MAX_REJECTED
-from autoscan.generate.trials import LARGE, Recipe, Trial
+from autoscan.generate.trials import AIMED, LARGE, Recipe, Trial
 from autoscan.ops.choices import Draw
 from autoscan.ops.large import draw_large_program
 from autoscan.ops.registry import Spec
-from autoscan.places.sampling import Depth
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
-from autoscan.programs.nodes import schema_for
+from autoscan.search.candidate import Candidate, features_of_operator
+from autoscan.search.plan import Plan
+from autoscan.search.selector import Coverage, Quota, Selector, count, search
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.dedup import Seen
 from autoscan.triage.duplicates import Duplicates
@@ -38,10 +39,11 @@ from autoscan.triage.pipeline import Budget, Finding, triage
 from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws, stored_draws
 
 DEFAULT_SHRINK_SECONDS = 20.0
-# While too few programs have matched, a few more than were asked for may run.
-_SPARE_PROGRAMS, _SPARE_WHEN_DISPUTED = 2, 8
-_BATCH_PROGRAMS, _MAX_INVALID, _MAX_INVALID_AT_FIRST = 25, 5000, 1000
-_INVALID_PER_PROGRAM, _MAX_DISTINCT_FAILURES = 30, 8
+# While too few programs have matched, a few more than were asked for may run. Far more do if the
+# item would otherwise fail for lack of a verdict.
+_SPARE_PROGRAMS, _SPARE_BEFORE_FAILING = 2, 24
+_MAX_INVALID, _MAX_INVALID_AT_FIRST, _INVALID_PER_PROGRAM = 5000, 1000, 30
+_MAX_DISTINCT_FAILURES = 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Settings:
     shrink_seconds: float = DEFAULT_SHRINK_SECONDS
     earlier_failures: ExampleDatabase | None = None
     keep_duplicates: bool = False
+    rounds: int = 1  # those after the first draw as with another seed
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,9 @@ class Subject:
     item: str = ""  # the pytest item, if a failure cannot happen without the test's own code
     spec: Spec | None = None  # that `sample` draws from, and that large programs come from
     plan: Plan | None = None  # it chooses the programs, in place of so many drawn ones
+    seeking: int = 0  # more programs, for features not covered and passes that seldom fired
+    # If given, each draw starts with the next of these choices, and every distinct one runs.
+    prefixes: Sequence[ChoiceSequence] = ()
 
 
 class Scan:
@@ -81,10 +87,9 @@ class Scan:
         self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
         self._seen, self._duplicates = Seen(), Duplicates(engine)
-        self._claims = engine.config.tables[self.place.table].claims
+        self._claims = engine.claims(self.place)
         self._sample = ClaimedSample(self._sample_freely, self._claims)
-        self._questions: Counter[Feature] = Counter()
-        self._last_checks: list[Check] = []
+        self._coverage = Coverage(result.features_covered)
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
@@ -94,17 +99,23 @@ class Scan:
         try:
             if self.subject.reproduce is None:
                 self._try_earlier_failures()
-            with closing(self._batches()) as batches:
-                while not self._must_stop and (batch := next(batches, None)):
-                    self._try(batch)
+            self._search()
             for finding in self._duplicates.findings():
                 self._file(finding)
         finally:
             self.engine.annotate(self.result)
         if self._sample.rejected and not self.result.checks:
-            self._leave_out(self._sample.rejected.most_common(1)[0][0])
-        elif self.subject.programs and not self.result.programs:
+            return self._leave_out(self._sample.rejected.most_common(1)[0][0])
+        if self.subject.programs and not self.result.programs:
             raise UsageError(self._why_nothing_ran())
+        if spec:
+            self.result.features_wanted |= features_of_operator(spec.name, self.place.precision)
+        if self._breaks_its_claim:
+            raise UsageError(
+                f"[{self.place.table}] lists {', '.join(self.result.ops)} under `operators`, and "
+                f"refused all {self.result.programs} programs. Take it out there, or list it "
+                f"under `gaps`. The first refusal: {self.result.reasons[Verdict.UNSUPPORTED]}"
+            )
         return None
 
     def _why_nothing_ran(self) -> str:
@@ -123,95 +134,123 @@ class Scan:
         self.result.unavailable = self.result.extra["unclaimed"] = reason
 
     @property
+    def _breaks_its_claim(self) -> bool:
+        """A backend with a list of gaps, or with a base, is held to that instead."""
+        result, table = self.result, self.engine.config.tables[self.place.table]
+        if (
+            table.claims.operators is None
+            or table.base
+            or self.engine.matcher.lists_gaps(self.place)
+        ):
+            return False
+        is_one_operator = self.subject.programs and (self.subject.spec or len(result.ops) == 1)
+        return bool(is_one_operator) and set(+result.checks) - {Verdict.INVALID} == {
+            Verdict.UNSUPPORTED
+        }
+
+    @property
     def _must_stop(self) -> bool:
         return bool(self._seen) and not self.settings.keep_going
 
-    def _batches(self) -> Generator[list[Candidate], None, None]:
-        subject, result = self.subject, self.result
+    def _search(self) -> None:
+        for selector in () if self._must_stop else self._selectors():
+            for candidate, checks in search(self.engine, self.place, selector):
+                self._count(candidate, checks)
+                if self._must_stop:
+                    return
+
+    def _selectors(self) -> Iterator[Selector]:
+        """Each is made once the one before it has run."""
+        subject, seed = self.subject, self.settings.seed
         if subject.reproduce is not None:
             if (chosen := self._restore(decode_choices(subject.reproduce))) is None:
                 raise UsageError("reproduce= does not fit this test's draws any more.")
-            result.min_matches = 1
-            yield [self._candidate(chosen, thorough=True)]
+            self.result.min_matches = 1
+            yield self._all_of([Candidate(chosen, self._thorough_trial)])
             return
-        wanted = result.programs + len(subject.pinned) + subject.programs
         for index, program in enumerate(subject.pinned):
-            instance = subject.recipe.instance(
-                program, seed_from(self.settings.seed, index) % 2**32
+            instance = subject.recipe.instance(program, seed_from(seed, index) % 2**32)
+            yield self._all_of([Candidate(Chosen(instance, ()), self._trial)])
+        for round_ in range(self.settings.rounds if subject.programs else 0):
+            yield from self._drawn(seed_from(seed, round_) if round_ else seed)
+
+    def _all_of(self, given: list[Candidate]) -> Selector:
+        valid = filter(lambda candidate: self._is_valid(candidate.chosen), given)
+        return Selector(valid, Quota(len(given)), self._coverage, self._is_new)
+
+    def _drawn(self, seed: int) -> Iterator[Selector]:
+        subject, result, plan = self.subject, self.result, self.subject.plan
+
+        def selector(candidates: Iterator[Candidate], quota: Quota) -> Selector:
+            steers = bool(plan or subject.seeking)
+            cost = self._cost if plan else lambda _: 1
+            return Selector(
+                candidates, quota, self._coverage, self._may_run, steers=steers, cost=cost
             )
-            yield [self._candidate(Chosen(instance, (), features_of(instance)))]
-        if not subject.programs:
-            return
-        if subject.plan:
-            yield from self._planned(subject.plan)
-            return
-        seed = seed_from(self.settings.seed, subject.name, str(self.place.precision))
-        occasion = repr(
-            (self.engine.users_code, result.test, result.programs, subject.recipe.description)
-        ) + repr(self._claims)
-        draws_left = (subject.programs + _SPARE_WHEN_DISPUTED) * _INVALID_PER_PROGRAM
-        with closing(recalled_programs(self._sample, seed, occasion)) as stream:
-            while draws_left and not self._has_run_enough(wanted):
-                if not result.programs and result.checks[Verdict.INVALID] >= _MAX_INVALID_AT_FIRST:
-                    return
-                count = min(max(wanted - result.programs, 1), _BATCH_PROGRAMS, draws_left)
-                draws_left -= count
-                if batch := _take(stream, count):
-                    yield list(map(self._candidate, batch))
-                    continue
-                # The test has no more distinct programs than these.
-                drawn = result.programs + result.checks[Verdict.INVALID]
-                result.min_matches = min(result.min_matches, drawn)
+
+        def until_enough_match(quota: Quota, spare: int) -> Selector:
+            missing = result.min_matches - result.matched_programs
+            return selector(stream, replace(quota, matches=missing, spare=max(spare, missing)))
+
+        # Under a plan each place has its own, so that tables which share an importer meet other
+        # programs. Otherwise thread counts share their builds.
+        seed = seed_from(seed, subject.name, self.place.id if plan else str(self.place.precision))
+        stream = self._candidates(seed, AIMED if plan else 0)
+        quota = plan.quota if plan else Quota(subject.programs, seeking=subject.seeking)
+        if quota.programs:
+            yield selector(stream, quota)
+        may_be_large = (self._claims.max_elements or LARGE_ELEMENTS) >= LARGE_ELEMENTS
+        if plan and may_be_large and (result.matched_programs or not quota.programs):
+            for few in plan.large_candidates(self._candidates(seed, LARGE)):
+                yield selector(iter(few), Quota(1, matches=1, spare=1))
+        if not (result.failures or result.checks[Verdict.COMPILED]):
+            yield until_enough_match(Quota(0), _SPARE_PROGRAMS)
+            if result.checks[Verdict.DISPUTED] or self._breaks_its_claim:
+                yield until_enough_match(Quota(0), _SPARE_BEFORE_FAILING)
+
+    def _candidates(self, seed: int, flags: int) -> Iterator[Candidate]:
+        result, prefixes = self.result, self.subject.prefixes
+        is_large = bool(flags & LARGE)
+        drawn = random_programs(self._sample, seed, flags, prefixes, persistent=not is_large)
+        for chosen in drawn if is_large or prefixes else ordinary_first(drawn):
+            if self._is_valid(chosen):
+                yield Candidate(chosen, self._trial)
+            elif result.checks[Verdict.INVALID] >= (
+                _MAX_INVALID + _INVALID_PER_PROGRAM * result.programs
+                if result.programs
+                else _MAX_INVALID_AT_FIRST
+            ):
                 return
+        if not is_large:  # the test has no more distinct programs than these
+            result.min_matches = min(
+                result.min_matches, len(self._digests) + result.checks[Verdict.INVALID]
+            )
 
-    def _planned(self, plan: Plan) -> Iterator[list[Candidate]]:
-        result, wanted = self.result, set[Feature]()
-        foresight = Foresight(self.engine, self.place, plan.spec.op)
-        programs = plan.programs(
-            self._candidates,
-            foresight.rules_for,
-            wanted,
-            at_least=result.min_matches - result.matched_programs,
+    def _is_valid(self, chosen: Chosen) -> bool:
+        if is_valid := self.subject.is_valid(chosen.instance.program):
+            return is_valid
+        self.result.checks[Verdict.INVALID] += 1
+        return False
+
+    def _is_new(self, candidate: Candidate) -> bool:
+        is_new = candidate.trial.digest not in self._digests
+        self._digests.add(candidate.trial.digest)
+        return is_new
+
+    def _may_run(self, candidate: Candidate) -> bool:
+        """To meet a known hang again would cost the table's whole timeout."""
+        engine, trial = self.engine, candidate.trial
+        is_excused = engine.use_known or engine.base_of(self.place)
+        return self._is_new(candidate) and not (
+            is_excused and engine.matcher.may_hang(trial.case, self.place, trial.data_sets[0])
         )
-        with suppress(StopIteration):
-            candidate = next(programs)
-            result.features_wanted |= labels(wanted)
-            while not self._is_pointless(plan):
-                self._last_checks = []
-                yield [candidate]
-                # It has no checks if the program had run before.
-                candidate = programs.send(foresight.outcome_of(candidate, self._last_checks))
 
-    def _is_pointless(self, plan: Plan) -> bool:
-        """Whether more programs would compare nothing either."""
-        checks = self.result.checks
-        refused = sum(checks[each] for each in (*GAPS, Verdict.KNOWN))
-        is_refused = self.result.programs >= 2 and refused == checks.total()
-        return bool(checks[Verdict.COMPILED]) or (is_refused and plan.depth is not Depth.FULL)
-
-    def _candidates(self, flags: int) -> Iterator[Candidate]:
-        """Each place has its own, so that tables which share an importer meet other programs."""
-        if flags & LARGE and (self._claims.max_elements or LARGE_ELEMENTS) < LARGE_ELEMENTS:
-            return
-        seed = seed_from(self.settings.seed, self.subject.name, self.place.id, flags)
-        for chosen in random_programs(self._sample, seed, flags):
-            if self.subject.is_valid(chosen.instance.program):
-                yield self._candidate(chosen)
-            else:
-                self.result.checks[Verdict.INVALID] += 1
-                if self.result.checks[Verdict.INVALID] > _MAX_INVALID:
-                    return
-
-    def _candidate(self, chosen: Chosen, *, thorough: bool = False) -> Candidate:
-        return Candidate(chosen, lambda: self._trial(chosen.instance, thorough=thorough))
-
-    def _has_run_enough(self, wanted: int) -> bool:
-        result = self.result
-        is_settled = result.failures or result.checks[Verdict.COMPILED]
-        if is_settled or result.matched_programs >= result.min_matches:
-            return result.programs >= wanted
-        spare = _SPARE_WHEN_DISPUTED if result.checks[Verdict.DISPUTED] else _SPARE_PROGRAMS
-        return result.programs >= wanted + max(spare, result.min_matches)
+    def _cost(self, candidate: Candidate) -> int:
+        spec, is_compiled = (
+            self.subject.spec,
+            self.engine.config.tables[self.place.table].sample_group,
+        )
+        return spec.cost_of(candidate.chosen.instance.program) if spec and is_compiled else 1
 
     def _try_earlier_failures(self) -> None:
         database = self.settings.earlier_failures
@@ -219,8 +258,8 @@ class Scan:
             chosen = self._restore(stored)
             failures = len(self.result.failures)
             if chosen and self.subject.is_valid(chosen.instance.program):
-                candidate = self._candidate(chosen, thorough=True)
-                checks = self._checks(candidate.trial)
+                trial = (candidate := Candidate(chosen, self._thorough_trial)).trial
+                checks = self.engine.checks(trial.case, self.place, trial.data_sets)
                 # One that passes now is not counted, so that this run is like any other.
                 if checks[-1].failed:
                     self._count(candidate, checks)
@@ -242,61 +281,18 @@ class Scan:
             sample = functools.partial(draw_large_program, spec, place.precision, place.layout)
         return self.subject.recipe.instance(sample(draw), seed)
 
-    def _trial(self, instance: Instance, *, thorough: bool = False) -> Trial:
-        recipe = self.subject.recipe
-        recipe = replace(recipe, data_sets=THOROUGH_DATA_SETS) if thorough else recipe
-        trial = recipe.trial(instance)
+    def _trial(self, instance: Instance, recipe: Recipe | None = None) -> Trial:
+        trial = (recipe or self.subject.recipe).trial(instance)
         return replace(trial, case=self.subject.complete(trial.case, instance.program))
 
-    def _checks(self, trial: Trial) -> list[Check]:
-        return list(self.engine.checks(trial.case, self.place, trial.data_sets))
-
-    def _try(self, batch: list[Candidate]) -> None:
-        batch.reverse()  # each is let go of once it has run, with its data
-        while group := self._next_group(batch):
-            checked = self.engine.checks_of_each([each.trial for each in group], self.place)
-            for candidate, checks in zip(group, checked, strict=True):
-                self._count(candidate, checks)
-                if self._must_stop:
-                    return
-
-    def _next_group(self, waiting: list[Candidate]) -> list[Candidate]:
-        """Of valid and new programs, as many as memory allows."""
-        group, size = [], 0
-        while size < BATCH_BYTES // 8 and waiting:
-            candidate = waiting.pop()
-            if not self.subject.is_valid(candidate.chosen.instance.program):
-                self.result.checks[Verdict.INVALID] += 1
-            elif (digest := candidate.trial.digest) not in self._digests:
-                self._digests.add(digest)
-                group.append(candidate)
-                size += candidate.trial.nbytes
-        return group
+    def _thorough_trial(self, instance: Instance) -> Trial:
+        return self._trial(instance, replace(self.subject.recipe, data_sets=THOROUGH_DATA_SETS))
 
     def _count(self, candidate: Candidate, checks: list[Check]) -> None:
-        result, instance = self.result, candidate.chosen.instance
-        if note := candidate.trial.note:
-            result.notes[note] = None
-        result.add_program(checks)
-        self._last_checks, matching = checks, candidate.matching(checks)
-        result.features_covered |= labels(
-            feature
-            for feature in (candidate.features if matching else ())
-            if str(feature) not in result.features_covered
-            and self._may_ask(candidate, feature)
-            and candidate.matters(feature, matching)
-        )
-        result.timings += self.engine.timings(checks[0])
-        result.features_wanted |= labels(candidate.features)
-        if len(ops := instance.program.ops) == 1:
-            result.features_wanted |= labels(features_in_schema(schema_for(ops[0], instance.opset)))
+        count(self.result, candidate, checks)
+        self.result.timings += self.engine.timings(checks[0])
         if checks[-1].failed:
             self._report(candidate, checks)
-
-    def _may_ask(self, candidate: Candidate, feature: Feature) -> bool:
-        """A setting that has not mattered so far is asked about ever more seldom."""
-        self._questions[feature] += 1
-        return candidate.has_asked(feature) or self._questions[feature].bit_count() == 1
 
     def _report(self, candidate: Candidate, checks: list[Check]) -> None:
         chosen, check, settings = candidate.chosen, checks[-1], self.settings
@@ -311,7 +307,7 @@ class Scan:
     def _triage(self, chosen: Chosen, check: Check) -> Finding | None:
         def trial(instance: Instance) -> Trial | None:
             is_valid = self.subject.is_valid(instance.program)
-            return self._trial(instance, thorough=True) if is_valid else None
+            return self._thorough_trial(instance) if is_valid else None
 
         seconds = self.settings.shrink_seconds
         is_a_graph = CUT_TO_SHRINK in chosen.instance.program.tags
@@ -326,17 +322,6 @@ class Scan:
         )
         if failure not in self.result.failures:
             self.result.failures.append(failure)
-
-
-def _take(stream: Iterator[Chosen], count: int) -> list[Chosen]:
-    """Fewer, if they come with much data of their own."""
-    batch: list[Chosen] = []
-    size = 0
-    while len(batch) < count and size < BATCH_BYTES and (chosen := next(stream, None)):
-        batch.append(chosen)
-        tensors = chosen.instance.program.tensors.values()
-        size += sum(tensor.data.nbytes for tensor in tensors if tensor.data is not None)
-    return batch
 
 
 def decode_choices(blob: str) -> bytes:

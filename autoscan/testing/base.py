@@ -249,6 +249,14 @@ class AutoScanTest:
         """Those that get items of their own, each with its places."""
         return []
 
+    def own_backend(self) -> str:
+        """The `module:Class` that takes the place of each table's backend, if any."""
+        return ""
+
+    def profile_factor(self, place: Place) -> int:
+        """It runs so many times the programs that the profile asks for."""
+        return 1
+
     @property
     def named_devices(self) -> list[str]:
         """The devices that `enable_devices_on_nnadapter` named."""

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from autoscan.generate.plan import Plan
 from autoscan.ops import IMAGE_LAYOUTS, find_spec, spec_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.programs.config import ProgramConfig
 from autoscan.runners.scan import Subject
+from autoscan.search.plan import Plan
 from autoscan.testing.base import AutoScanTest, Item
 
 _FLOATS = (PrecisionType.FP32, PrecisionType.FP16)
@@ -43,7 +43,8 @@ class OperatorTest(AutoScanTest):
             return super()._subject(programs, quant, passes)
         spec, depth = spec_of(self.operator), self._running().depth
         from_spec = type(self).sample_program_configs is OperatorTest.sample_program_configs
-        plan = Plan(spec, depth, draws_large=from_spec) if depth else None
+        factor = self._running().engine.config.tables[self.place.table].program_factor
+        plan = Plan(spec, depth, factor, draws_large=from_spec) if depth else None
         return replace(super()._subject(programs, quant, passes), spec=spec, plan=plan)
 
     def _declare_every_valid_place(self, config: Config) -> None:

@@ -14,9 +14,8 @@ import resource
 import signal
 import socket
 import sys
-import time
 import traceback
-from collections import OrderedDict
+from collections.abc import Mapping
 from importlib import metadata
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
@@ -24,6 +23,7 @@ from typing import Any, NoReturn
 import onnx
 
 from autoscan.backends.blame import is_our_slip
+from autoscan.backends.extras import stand_in_for
 from autoscan.backends.protocol import (
     Backend,
     BuildOptions,
@@ -38,12 +38,11 @@ from autoscan.errors import InternalError, UsageError, is_out_of_space, suggest
 from autoscan.places import Place, Table
 from autoscan.values import Feeds
 from autoscan.workers import memory, reaper
+from autoscan.workers.builds import Builds, Built, Program
 from autoscan.workers.log import NEW_REQUEST
 from autoscan.workers.runs import RepeatableRun
 
 ENTRY_POINTS = "autoscan.backends"
-_KEPT_PROGRAMS = 32
-_KEPT_MODEL_BYTES = 1 << 20
 _OUTCOMES: tuple[tuple[type[BaseException], str], ...] = (
     (UsageError, "usage"),
     (Unsupported, "unsupported"),
@@ -68,14 +67,19 @@ class Server:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._programs: OrderedDict[str, Executable] = OrderedDict()
+        self._builds = Builds(backend)
+        self._current: Executable | None = None
         self._last: RepeatableRun | None = None
 
     def describe(self) -> dict[str, Any]:
         """The fields of a BackendInfo."""
         backend = self._backend
         flags = ("fixed_threads", "checks_passes", "home", "distributions", "calls_passes_remotely")
-        described = {"name": backend.name or backend.table.name, "version": backend.version()}
+        described: dict[str, Any] = {"name": backend.name or backend.table.name}
+        described["version"] = backend.version()
+        described["batch_size"] = backend.table.batch_size or backend.batch_size
+        described["newest_versions"] = backend.newest_versions()
+        described["passes"] = tuple(backend.passes_and_rules())
         module = sys.modules.get(backend.library())
         places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None) or ""]
         return described | {"path": places[0]} | {name: getattr(backend, name) for name in flags}
@@ -107,22 +111,20 @@ class Server:
     def screen(self, model: bytes, place: Place) -> None:
         self._backend.screen(onnx.ModelProto.FromString(model), place)
 
-    def compile(self, key: str, model: bytes, place: Place, options: BuildOptions) -> float:
-        started = time.perf_counter()
-        if len(model) > _KEPT_MODEL_BYTES:
-            self._programs.clear()
-        self._last = None
-        if key not in self._programs:
-            parsed = onnx.ModelProto.FromString(model)
-            self._programs[key] = self._backend.compile(parsed, place, options)
-        self._programs.move_to_end(key)
-        if len(self._programs) > _KEPT_PROGRAMS:
-            self._programs.popitem(last=False)
-        return time.perf_counter() - started
+    def compile_batch(self, programs: Mapping[str, Program]) -> None:
+        self._builds.compile_batch(programs)
 
-    def run(self, key: str, inputs: Feeds, threads: int) -> tuple[Run, float]:
+    def compile(self, key: str, may_be_batched: bool, *program: Any) -> Built:
+        self._current = self._last = None
+        self._current, built = self._builds.get(key, may_be_batched, program)
+        return built
+
+    def run(self, inputs: Feeds, threads: int) -> tuple[Run, float] | None:
+        """None if the last compile failed."""
         self._last = None
-        self._last = RepeatableRun(self._programs[key], inputs, threads)
+        if self._current is None:
+            return None
+        self._last = RepeatableRun(self._current, inputs, threads)
         return self._last.first, self._last.seconds
 
     def run_again(self) -> Run | None:
@@ -211,7 +213,7 @@ def _fork(control: socket.socket, descriptors: list[int], backend: Any) -> int:
 
 
 def _reap(pid: int, spared: set[int]) -> int:
-    with contextlib.suppress(ProcessLookupError):
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS's word for a dead group
         os.killpg(pid, signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)  # it may have left its group
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -230,7 +232,7 @@ def main(descriptor: int, name: str) -> None:
         backend = backend_class(name)
         backend.preload()
     except Exception as error:
-        backend = error
+        backend = stand_in_for(error) or error
     gc.freeze()
     gc.enable()
     spared = reaper.children()  # what the import started, and then the live workers

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import onnx
@@ -15,6 +15,7 @@ from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Case, EarlierRun, Verdict
 from autoscan.places import Config, Place, TargetType
 from autoscan.values import Feeds
+from autoscan.workers.builds import Built
 from autoscan.workers.history import History
 from autoscan.workers.process import Call, Forker, RequestFailed, Worker
 
@@ -29,6 +30,9 @@ class BackendInfo:
     home: TargetType | None = None
     distributions: tuple[str, ...] = ()
     calls_passes_remotely: bool = False
+    batch_size: int = 1
+    newest_versions: tuple[int, int] | None = None  # of the IR, and of the default domain
+    passes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".removesuffix(" 0")
@@ -48,15 +52,22 @@ class Repeats:
         return [*[("run_again",)] * self.count, *ending]
 
     def data_sets(self, inputs: Feeds) -> list[Feeds]:
-        return [inputs] * self.count + ([self.decoy, inputs] if self.decoy else [])
+        return [inputs] * (1 + self.count) + ([self.decoy, inputs] if self.decoy else [])
+
+
+class Build(NamedTuple):
+    """A program, and the runs to make of it."""
+
+    case: Case
+    may_batch: bool
+    runs: list[tuple[Feeds, Repeats]]
 
 
 class Pool:
     def __init__(self, config: Config, *, timed: bool = False) -> None:
         """If `timed`, compile times are those of real builds, never of loading one again."""
         self._timed = timed
-        self._patience = math.inf
-        self._build_seconds: dict[tuple[str, str], float] = {}
+        self.patience = math.inf
         self._config = config
         self._forkers: dict[tuple[str, ...], Forker] = {}
         self._workers: dict[tuple[str, int], Worker] = {}
@@ -99,28 +110,15 @@ class Pool:
             self._worker(place)
         return self._info[place.table]
 
-    def compile(self, case: Case, place: Place) -> float:
-        """Make it the program that `run` runs on this place. Returns the seconds that it took."""
-        worker, key = self._worker(place), _build_key(case, place)
-        if worker.loaded_key == key:
-            return self._build_seconds.get((place.table, key), 0.0)
-        worker.loaded_key = ""
-        seconds: float = self.request(place, *_compile_call(key, case, place))
-        worker.loaded_key = key
-        return (
-            self._build_seconds.setdefault((place.table, key), seconds) if self._timed else seconds
-        )
+    def compile(self, case: Case, place: Place) -> None:
+        """Make it the program that `run` runs on this place."""
+        (built,) = self.compile_and_run(place, [Build(case, False, [])])
+        if isinstance(built, Exception):
+            raise built
 
     def run(self, place: Place, inputs: Feeds) -> tuple[Run, float]:
-        key = self._worker(place).loaded_key
-        run, seconds = self.request(place, "run", key, inputs, place.threads)
+        run, seconds = self.request(place, "run", inputs, place.threads)
         return run, seconds
-
-    def repeat(self, place: Place, repeats: Repeats) -> list[Any]:
-        """What each further run of the last inputs gives or raises, until the worker dies."""
-        if not repeats.calls:
-            return []
-        return self._worker(place).requests(repeats.calls, self._timeout(place))
 
     def remember(self, place: Place, model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> None:
         """Note the runs that are about to be made."""
@@ -139,19 +137,39 @@ class Pool:
                 self._emulated[place.table] = self.request(place, "is_emulated")
         return self._emulated.get(place.table, False)
 
-    def compile_and_run(
-        self, place: Place, programs: Sequence[tuple[Case, Sequence[tuple[Feeds, Repeats]]]]
-    ) -> list[Any]:
-        """In one exchange, the answers of `compile`, `run` and `repeat`, until the worker dies."""
-        calls: list[Call] = []
-        for case, data_sets in programs:
-            key = _build_key(case, place)
-            calls.append(_compile_call(key, case, place))
-            for inputs, repeats in data_sets:
-                calls += [("run", key, inputs, place.threads), *repeats.calls]
+    def compile_and_run(self, place: Place, builds: Sequence[Build]) -> list[Any]:
+        """In one exchange, the answer to each compile, run and repeat, until the worker dies."""
+        is_batched = self._compile_batch(place, [each.case for each in builds if each.may_batch])
         worker = self._worker(place)
-        worker.loaded_key = ""
-        return worker.requests(calls, self._timeout(place))
+        calls: list[Call] = []
+        for case, may_batch, runs in builds:
+            key = _build_key(case, place), may_batch and is_batched
+            # A large model is not sent again for each data set.
+            is_loaded = not calls and key == worker.loaded
+            model = b"" if is_loaded else case.model.SerializeToString()
+            last_compile = len(calls)
+            calls.append(("compile", *key, model, place, case.build_options))
+            for inputs, repeats in runs:
+                calls += [("run", inputs, place.threads), *repeats.calls]
+        answers = worker.requests(calls, self._timeout(place))
+        is_built = len(answers) > last_compile and isinstance(answers[last_compile], Built)
+        worker.loaded = key if is_built else None
+        return answers
+
+    def _compile_batch(self, place: Place, cases: Sequence[Case]) -> bool:
+        """If it crashes or hangs, each is built alone, which tells whose fault that was."""
+        if not cases or self._timed or self.info(place).batch_size == 1:
+            return False
+        programs = {
+            _build_key(case, place): (case.model.SerializeToString(), place, case.build_options)
+            for case in cases
+        }
+        self._worker(place).loaded = None
+        try:
+            self.request(place, "compile_batch", programs)
+        except RequestFailed:
+            return False
+        return True
 
     def screen(self, place: Place, models: Sequence[bytes]) -> list[RequestFailed | None]:
         """How each fails the backend's cheap first steps, until the worker dies."""
@@ -175,14 +193,14 @@ class Pool:
 
     @contextmanager
     def waiting_at_most(self, seconds: float) -> Iterator[None]:
-        before, self._patience = self._patience, seconds
+        before, self.patience = self.patience, seconds
         try:
             yield
         finally:
-            self._patience = before
+            self.patience = before
 
     def _timeout(self, place: Place) -> float:
-        return min(self._config.tables[place.table].timeout, self._patience)
+        return min(self._config.tables[place.table].timeout, self.patience)
 
     def restart(self, place: Place) -> None:
         """The next request goes to a process that no earlier program has touched."""
@@ -224,10 +242,6 @@ class Pool:
 
 def _build_key(case: Case, place: Place) -> str:
     return f"{case.digest} {place.precision} {place.layout} {_fingerprint(case.build_options)}"
-
-
-def _compile_call(key: str, case: Case, place: Place) -> Call:
-    return "compile", key, case.model.SerializeToString(), place, case.build_options
 
 
 def _fingerprint(options: BuildOptions) -> str:

@@ -6,11 +6,9 @@ import pickle
 import select
 import signal
 import socket
-import sys
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -21,6 +19,7 @@ from autoscan.findings.checks import Verdict
 from autoscan.places import Table
 from autoscan.workers import memory
 from autoscan.workers.child import Child
+from autoscan.workers.imports import import_path
 from autoscan.workers.log import Log
 
 # A table's `timeout` is meant for its programs, and may be too short for any import.
@@ -38,11 +37,6 @@ class RequestFailed(Exception):
     def __init__(self, verdict: Verdict, message: str, detail: str = "") -> None:
         super().__init__(message)
         self.verdict, self.message, self.detail = verdict, message, detail
-
-
-def _import_path(table: Table) -> list[str]:
-    folders = [*table.import_first, *sys.path, table.folder, Path.cwd()]
-    return list(dict.fromkeys(map(str, folders)))
 
 
 class _Watch:
@@ -109,7 +103,7 @@ class Forker:
         self._child = Child(
             "autoscan.workers.forkserver",
             table.backend,
-            path=_import_path(table),
+            path=import_path(table),
             output=self.log.writer,
             **uncached,
         )
@@ -169,9 +163,9 @@ class Worker:
             raise RequestFailed(Verdict.CRASH, "the fork server died", forker.log.tail()) from None
         self._watch = _Watch(self.pid, self._connection.fileno(), [self._log, forker.log], table)
         self.is_alive = True
-        self.loaded_key = ""
+        self.loaded: object = None  # the key of the build that its next run uses
         try:
-            self.description = self.request("start", table, _import_path(table))
+            self.description = self.request("start", table, import_path(table))
         except Exception:
             self.stop()
             raise

@@ -64,7 +64,7 @@ def planted(out):
 
 
 def test_each_cause_gets_one_shrunk_folder(fuzz, tmp_path):
-    fuzz(tmp_path, "loud", programs=40, ops=("Relu", "Softmax", "Neg"))
+    fuzz(tmp_path, "loud", programs=200, ops=("Relu", "Softmax", "Neg"))
     failures = planted(tmp_path)
     assert sorted(failure.facts["ops"] for failure in failures) == [["Relu"], ["Softmax"]]
     for failure in failures:

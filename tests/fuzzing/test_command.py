@@ -169,7 +169,7 @@ def test_a_cluster_sends_places_to_workers_that_have_them_and_survives_one(tmp_p
             return start(tmp_path / folder, "distributed.cli.dask_worker", address, *options)
 
         doomed = worker("doomed")
-        words = ["--time", str(PATIENCE), "--max-programs", "8", "--scheduler", address, *RELU]
+        words = ["--time", str(PATIENCE), "--max-programs", "16", "--scheduler", address, *RELU]
         words += ["--place", "nnadapter.rare", "--place", "nnadapter.common"]
         command = start(tmp_path / "client", "autoscan", "fuzz", *words)
         wait_until((tmp_path / "doomed/hanging.pid").exists)

@@ -38,12 +38,18 @@ def test_a_topic_that_another_worker_has_comes_last(scheduler):
     assert topics(RELU, CONV) == {RELU, CONV}
 
 
-def test_where_compiles_are_slow_a_topic_that_is_quick_to_screen_gets_more_candidates(scheduler):
-    scheduler.note_candidates(X86, RELU, 0.002)
-    scheduler.note_candidates(X86, CONV, 0.1)
-    assert scheduler.candidates(X86, RELU) == scheduler.candidates(X86, CONV)
-    scheduler.spend(X86, CONV, seconds=10, programs=10)
-    assert scheduler.candidates(X86, RELU) > scheduler.candidates(X86, CONV) > 1
+def test_a_table_begins_with_its_operators_features_on_its_plainest_place(engine, tmp_path):
+    setup, state = Setup(engine.config, tmp_path, Scope(("Relu", "Conv"))), State(tmp_path)
+    scheduler = Scheduler(setup, [Place.parse("x86-fp16-nchw-t1"), X86], state)
+
+    def choices(count):
+        return {scheduler.choose(lambda place: True)[:2] for _ in range(count)}
+
+    assert choices(10) == {(X86, RELU), (X86, CONV)}
+    state.histories["Relu", X86.id].is_covered = True
+    assert choices(10) == {(X86, CONV)}
+    state.histories["Conv", X86.id].is_covered = True
+    assert {topic.kind for _, topic in choices(40)} > {"operator", "graphs"}
 
 
 def test_of_two_operators_with_as_many_features_the_slower_gets_fewer_programs(scheduler):

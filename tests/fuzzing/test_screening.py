@@ -43,33 +43,18 @@ def test_tvm_screens_the_shape_and_type_of_the_imported_result(engine, result, c
     assert f"has another {complaint}" in failure.message if complaint else failure is None
 
 
-def test_a_rare_error_of_the_first_steps_is_found_with_few_checks(unaware, tmp_path):
-    topic = Topic("operator", "Hardmax")
-    jobs = (Job(topic, X86, 300, batch=batch, programs=3, candidates=7) for batch in range(4))
-    results = (do_job(unaware, Setup(unaware.config, tmp_path), job).result for job in jobs)
-    assert any(result.checks["error"] for result in results)
+def test_a_plain_job_draws_no_empty_tensor(engine, tmp_path):
+    job = Job(Topic("operator", "Relu"), HOST, 300, programs=30, is_plain=True)
+    outcome = do_job(engine, Setup(engine.config, tmp_path), job)
+    assert outcome.result.programs == 30
+    assert not any("empty" in feature for feature in outcome.coverage.tries)
 
 
-def test_errors_that_were_found_leave_the_checks_to_programs_that_compile(unaware, tmp_path):
-    """TVM rejects most of these programs."""
-    topic, filed = Topic("operator", "LayerNormalization"), []
-    for _ in range(20):
-        job = Job(topic, X86, 300, tuple(filed), programs=4, is_costly=True)
-        outcome = do_job(unaware, Setup(unaware.config, tmp_path), job)
-        if not outcome.folder:
-            break
-        filed.append(outcome.folder.signature)
-    assert filed
-    assert outcome.result.programs == job.programs
-    assert outcome.result.matched_programs >= 2
-
-
-def test_a_plain_job_files_no_rejection_and_draws_no_empty_tensor(unaware, tmp_path):
-    topic = Topic("operator", "LayerNormalization")
-    job = Job(topic, X86, 300, programs=2, candidates=6, is_plain=True)
-    outcome = do_job(unaware, Setup(unaware.config, tmp_path), job)
-    assert outcome.result.programs and not outcome.result.checks["error"]
-    assert not any("empty" in feature for program in outcome.features for feature in program)
+def test_covering_jobs_reach_a_flag_that_only_special_values_show(engine, tmp_path):
+    job = Job(Topic("operator", "IsInf"), HOST, 300, programs=50, is_covering=True)
+    outcome = do_job(engine, Setup(engine.config, tmp_path), job)
+    assert outcome.is_exhausted
+    assert {"IsInf: detect_negative = 0", "IsInf: detect_positive = 0"} <= outcome.coverage.covered
 
 
 def test_constants_are_folded_again_after_screening(engine):

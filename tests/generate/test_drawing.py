@@ -1,4 +1,3 @@
-import itertools
 import math
 import time
 from random import Random
@@ -9,8 +8,7 @@ from hypothesis import strategies as st
 
 from autoscan import PrecisionType
 from autoscan.generate.drawing import draw_again, draw_random, shrink
-from autoscan.generate.features import features_of
-from autoscan.generate.novelty import chosen_programs
+from autoscan.generate.novelty import random_programs
 from autoscan.ops import Choices, spec_of
 from autoscan.programs.instance import Instance
 
@@ -41,17 +39,6 @@ def conv(draw, seed):
     )
 
 
-def test_chosen_programs_cover_more_features_than_as_many_random_ones():
-    chosen = plain = 0
-    for seed in range(12):
-        programs = itertools.islice(chosen_programs(conv, seed), 8)
-        chosen += len(set().union(*(program.features for program in programs)))
-        random = Random(seed)
-        drawn = [draw_random(lambda draw: conv(draw, 0), random).value for _ in range(8)]
-        plain += len(set().union(*map(features_of, drawn)))
-    assert chosen > 1.05 * plain
-
-
 def test_a_strategy_with_few_programs_ends():
     program = draw_random(lambda draw: conv(draw, 0), Random(0)).value
 
@@ -59,7 +46,7 @@ def test_a_strategy_with_few_programs_ends():
         draw(st.booleans())
         return program
 
-    assert len(list(chosen_programs(sample, 0))) == 2
+    assert len(list(random_programs(sample, 0))) == 2
 
 
 def test_bold_draws_take_rare_turns_together_but_never_impossible_ones():

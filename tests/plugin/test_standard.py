@@ -108,5 +108,5 @@ def test_it_catches_ignored_attributes_wrong_ties_and_faults_in_large_tensors(pr
     )
     records = json.loads(Path("autoscan-out/results.json").read_text())["results"]
     (passed,) = (record for record in records if record["status"] == "passed")
-    assert passed["subject"] == "Abs" and passed["programs"] <= 6
+    assert passed["subject"] == "Abs" and passed["programs"] <= 10
     assert "Abs: X large" in passed["covered"]

@@ -6,7 +6,7 @@ from support import results_in
 from autoscan import OpConfig, ProgramConfig, TensorConfig, UsageError, custom_operator
 from autoscan.cli import main
 from autoscan.findings.checks import Case
-from autoscan.generate.cache import expectations_of
+from autoscan.generate.cache import expectation_of
 from autoscan.generate.features import features_of, labels
 from autoscan.places import Place, PrecisionType
 from autoscan.programs import custom
@@ -61,7 +61,7 @@ def own(name, inputs=("x",), outputs=("y",), **attrs):
 
 
 def expected_of(instance):
-    return expectations_of(Case(instance.model()), [instance.data_set(0)])[0]
+    return expectation_of(Case(instance.model()), instance.data_set(0))
 
 
 def test_a_kernel_that_is_slightly_off_fails_is_shrunk_and_replays(project, capsys):

@@ -6,7 +6,7 @@ from support import device
 from autoscan import Place
 from autoscan.engine.core import Engine
 from autoscan.generate.features import Feature
-from autoscan.generate.novelty import chosen_programs
+from autoscan.generate.novelty import random_programs
 from autoscan.generate.trials import Recipe
 from autoscan.ops import spec_of
 from autoscan.triage.dedup import Seen
@@ -24,7 +24,7 @@ def test_shrinking_brings_in_nothing_that_may_have_a_bug_of_its_own(engine_with)
     def sample(draw, seed):
         return recipe.instance(spec_of("Gemm").draw_program(draw, PLACE.precision), seed)
 
-    for _, chosen in zip(range(4), chosen_programs(sample, 0), strict=False):
+    for _, chosen in zip(range(4), random_programs(sample, 0), strict=False):
         trial = recipe.trial(chosen.instance)
         found = engine.check(trial.case, PLACE, trial.data_sets[0])
         _, small = shrink_draws(
@@ -47,7 +47,7 @@ def test_beside_another_wrong_result_shrinking_keeps_the_settings_that_a_failure
         return engine.check(check.case, place, check.inputs).known
 
     with Engine(engine.config, use_known=False) as unaware:
-        trials = ((c, recipe.trial(c.instance)) for c in chosen_programs(sample, 0))
+        trials = ((c, recipe.trial(c.instance)) for c in random_programs(sample, 0))
         checks = ((c, unaware.check(t.case, place, t.data_sets[0])) for c, t in trials)
         swapped = ("ort-tree-transforms-swapped",)
         chosen, found = next(p for p in itertools.islice(checks, 200) if issues(p[1]) == swapped)

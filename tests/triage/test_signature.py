@@ -7,7 +7,7 @@ from autoscan import Place
 from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.correlation import Correlation
-from autoscan.fuzzing.steering import Steering
+from autoscan.fuzzing.steering import steps_to_avoid
 from autoscan.generate.features import Feature
 from autoscan.triage.dedup import Seen
 from autoscan.triage.signature import Signature, origin_of, symptom_of, wording_of
@@ -161,11 +161,10 @@ def test_steering_avoids_known_issues_and_earlier_failures(engine):
         case, feeds = case_of(text.replace("double", dtype))
         return GraphView(case.model, case.reference.trace(feeds))
 
-    assert Steering(engine, HOST, []).avoids(view("double"))
-    assert not Steering(engine, HOST, []).avoids(view("float"))
-    assert Steering(engine, HOST, [frozenset({Feature("Relu", ""), Feature("Clip", "")})]).avoids(
-        view("float")
-    )
+    assert steps_to_avoid(engine, HOST, [])(view("double"))
+    assert not steps_to_avoid(engine, HOST, [])(view("float"))
+    trouble = frozenset({Feature("Relu", ""), Feature("Clip", "")})
+    assert steps_to_avoid(engine, HOST, [trouble])(view("float"))
 
 
 def test_a_negative_axis_counts_as_a_cause_and_survives_json():

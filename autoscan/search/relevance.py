@@ -1,9 +1,8 @@
 """Whether a feature mattered: would the reference give another result had it been got wrong?"""
 
 import functools
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autoscan.generate.cache import remembered, remembered_of
+from autoscan.findings.checks import Check
+from autoscan.generate.cache import remembered
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.features import (
     AT_RUN_TIME,
@@ -21,9 +21,8 @@ from autoscan.generate.features import (
     Feature,
     kinds_of,
 )
-from autoscan.generate.trials import Trial
 from autoscan.ops import Spec, find_spec
-from autoscan.oracle import Expectation, Reference, compare
+from autoscan.oracle import Reference, compare
 from autoscan.oracle.budget import Limits
 from autoscan.oracle.functions import inlined
 from autoscan.programs.config import OpConfig, ProgramConfig
@@ -171,59 +170,37 @@ def _drawn_options(spec: Spec) -> dict[tuple[int, str], list[str]]:
 
 
 class Relevance:
-    """Answers for one program, and remembers them."""
+    """Answers for one program, on the data of these matches."""
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
-        self._expected: dict[int, Expectation] = {}
-        self._variants: dict[Mistake, Reference] = {}
-        self._shows: dict[tuple[Probe, int], bool] = {}
+    def __init__(self, matches: Sequence[Check]) -> None:
+        self._matches = matches[:_MOST_DATA_SETS]
+        self._answers: dict[Mistake, bool | None] = {}
 
-    def knows(self, data_set: int, expectation: Expectation) -> None:
-        self._expected[data_set] = expectation
-
-    def has_tried(self, probe: Probe) -> bool:
-        return any(probe == tried for tried, _ in self._shows)
-
-    def matters(self, probe: Probe, data_sets: Iterable[int]) -> bool:
-        case = self._trial.case
-        for index in itertools.islice(data_sets, _MOST_DATA_SETS):
-            if (probe, index) not in self._shows:
-                ask = functools.partial(self._would_show, probe, index)
-                inputs = self._trial.data_sets[index]
-                self._shows[probe, index] = remembered_of(case, [inputs], repr(probe), ask)
-            if self._shows[probe, index]:
-                return True
-        return False
-
-    def _would_show(self, probe: Probe, index: int) -> bool:
-        if (expectation := self.expectation(index)).disputed:
-            return False
+    def matters(self, probe: Probe) -> bool:
         answers = []
         for mistake in probe:
-            answers.append(self._changes(mistake, index, expectation))
+            if mistake not in self._answers:
+                self._answers[mistake] = self._would_show(mistake)
+            answers.append(self._answers[mistake])
             if answers[-1]:
                 return True
         return False not in answers
 
-    def expectation(self, index: int) -> Expectation:
-        if index not in self._expected:
-            self._expected[index] = self._trial.case.expect(self._trial.data_sets[index])
-        return self._expected[index]
-
-    def _changes(self, mistake: Mistake, index: int, expectation: Expectation) -> bool | None:
+    def _would_show(self, mistake: Mistake) -> bool | None:
         """None if the program would be invalid."""
-        inputs = self._trial.data_sets[index]
-        if mistake not in self._variants:
-            model = inlined(self._trial.case.model)
-            self._variants[mistake] = Reference(_with(mistake, model, inputs), _OF_VARIANTS)
-        try:
-            other = self._variants[mistake].expect(inputs, bounded=False)
-        except Exception:  # the reference is written for valid programs, which this need not be
-            return None
-        if other.disputed:
-            return None
-        return compare(expectation, other.outputs).verdict == "mismatch"
+        first = self._matches[0]
+        misread = Reference(_with(mistake, inlined(first.case.model), first.inputs), _OF_VARIANTS)
+        for check in self._matches:
+            try:
+                other = misread.expect(check.inputs, bounded=False)
+            except Exception:  # the reference is written for valid programs
+                return None
+            if other.disputed:
+                return None if check is first else False
+            assert check.expectation
+            if compare(check.expectation, other.outputs).verdict == "mismatch":
+                return True
+        return False
 
 
 def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.ModelProto:

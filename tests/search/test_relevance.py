@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from autoscan import OpConfig, Place, ProgramConfig, TensorConfig
-from autoscan.generate.coverage import Candidate
-from autoscan.generate.features import features_of
+from autoscan.findings.checks import Check
 from autoscan.generate.novelty import Chosen
 from autoscan.generate.trials import AIMED, Recipe
+from autoscan.search.candidate import Candidate
+from autoscan.search.relevance import Relevance
 
 RECIPE = Recipe(Place.parse("host-fp32-nchw-t1"))
 RAMP = np.arange(20, dtype=np.float32).reshape(1, 1, 4, 5)
@@ -25,7 +26,13 @@ def candidate(op, x, attrs=None, outputs=("y",), seed=0, **constants):
         [OpConfig(op, ["x", *names], outputs, attrs)], weights, {"x": x}, outputs
     )
     instance = RECIPE.instance(program, seed)
-    return Candidate(Chosen(instance, (), features_of(instance)), lambda: RECIPE.trial(instance))
+    return Candidate(Chosen(instance, ()), RECIPE.trial)
+
+
+def matters(candidate, label):
+    case, data_sets = candidate.trial.case, candidate.trial.data_sets
+    matches = [Check(case, RECIPE.place, x, "match", expectation=case.expect(x)) for x in data_sets]
+    return Relevance(matches).matters(candidate.features[label])
 
 
 def top_k(x):
@@ -61,9 +68,8 @@ def nearest(scale):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_feature_matters_only_if_the_result_depends_on_it(label, idle, telling):
-    (feature,) = (feature for feature in idle.features if str(feature) == label)
-    assert not idle.matters(feature)
-    assert telling.matters(feature)
+    assert not matters(idle, label)
+    assert matters(telling, label)
 
 
 def test_axes_can_be_swapped_only_where_they_differ():
@@ -96,10 +102,10 @@ def test_aimed_data_lies_on_an_edge_and_on_both_sides(data, edge):
 def test_a_mistake_that_would_give_a_huge_result_is_not_computed():
     # With its sizes swapped, the shape broadcasts the column to 6000 x 6000.
     expand = candidate("Expand", TensorConfig(shape=[6000, 1]), shape=np.array([6000, 1]))
-    (swapped,) = (feature for feature in expand.probes if "between axes" in str(feature))
+    (swapped,) = (feature for feature in expand.features if "between axes" in feature)
     tracemalloc.start()
     try:
-        assert expand.matters(swapped)
+        assert matters(expand, swapped)
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()

@@ -1,0 +1,1 @@
+"""Choosing the programs to check, for scans and campaigns alike."""
