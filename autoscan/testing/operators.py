@@ -1,11 +1,13 @@
 """OperatorTest: a test of one operator's spec, on every place where the operator is valid."""
 
+import unittest
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from autoscan.ops import IMAGE_LAYOUTS, find_spec, spec_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.programs.config import ProgramConfig
+from autoscan.programs.schemas import why_onnx_is_too_old
 from autoscan.runners.scan import Subject
 from autoscan.search.plan import Plan
 from autoscan.testing.base import AutoScanTest, Item
@@ -23,6 +25,8 @@ class OperatorTest(AutoScanTest):
         return spec_of(self.operator).draw_program(draw, self.place.precision, self.place.layout)
 
     def collect_places(self, config: Config) -> list[Place]:
+        if reason := why_onnx_is_too_old(self.operator):
+            raise unittest.SkipTest(reason)
         if not self._declarations:
             self._declare_every_valid_place(config)
             self.sampled_spec = spec_of(self.operator)
