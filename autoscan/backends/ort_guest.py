@@ -17,8 +17,8 @@ OPEN, RUN = 1, 2
 TENSOR, SEQUENCE, MAP = 1, 2, 3
 # The C API numbers three element types otherwise than ONNX does.
 TO_C_API: dict[int, int] = {
-    onnx.TensorProto.UINT2: 24,
-    onnx.TensorProto.INT2: 25,
+    25: 24,  # UINT2 and INT2, which onnx 1.19 has no name for
+    26: 25,
     onnx.TensorProto.FLOAT8E8M0: 26,
 }
 # By OrtErrorCode. Errors are worded as by the Python package, so one known issue fits both.

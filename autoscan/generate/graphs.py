@@ -33,13 +33,14 @@ from autoscan.ops.patterns import all_patterns
 from autoscan.places import DataLayoutType, PrecisionType
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig, TensorConfig, as_dtype
 from autoscan.programs.data import Fill, Values
-from autoscan.programs.schemas import schema_of
+from autoscan.programs.schemas import NEWEST_OPSET, schema_of
 from autoscan.values import is_float
 
 MAX_OPS = 20
 SPECIAL_VALUES = "graph: special values"
 # Repeats are weights, and shrinking tends to the first.
-_OPSETS = (21, 21, 17, 17, 17, 18, 18, 13, 13, 19, 22, 23, 24, 14, 16, 20, 11, 12, 25, 28)
+_ALL_OPSETS = (21, 21, 17, 17, 17, 18, 18, 13, 13, 19, 22, 23, 24, 14, 16, 20, 11, 12, 25, 28)
+_OPSETS = tuple(min(opset, NEWEST_OPSET) for opset in _ALL_OPSETS)  # for an older onnx
 _OTHER_PRECISIONS = tuple(
     map(PrecisionType.parse, ("fp64", "fp64", "fp64", "int32", "int32", "int64", "int64"))
 ) + tuple(map(PrecisionType.parse, ("fp16", "int8", "uint8", "int16", "bool")))

@@ -1,5 +1,6 @@
 """The draws that specs are made of. Each shrinks towards its first or smallest option."""
 
+import bisect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ MAX_ELEMENTS = 4096
 _SMALL = (1, 2, 3, 4, 5)
 _SIZES = sorted([*_SMALL * 12, 6, 6, 7, 7, 8, 8, 8, 9, 9, 15, 16, 16, 17, 31, 32, 33, 63, 64, 65])
 _LONG = (127, 128, 129, 255, 256, 257, 300, 513)
+_ALL_SIZES = (*_SIZES, *_LONG)
 _CLAIMS = ContextVar("claims", default=NO_CLAIMS)
 
 
@@ -70,7 +72,7 @@ class Choices:
     def size(self, low: int = 1, high: int = _LONG[-1]) -> int:
         """Mostly small; at times around a vector or work-group width, or several hundred."""
         high = min(high, self.claims.max_elements or high)
-        options = [size for size in (*_SIZES, *_LONG) if low <= size <= high]
+        options = _ALL_SIZES[bisect.bisect_left(_ALL_SIZES, low) : bisect.bisect(_ALL_SIZES, high)]
         return self.one_of(options) if options else low
 
     def shape(self, rank: int, *, min_size: int = 0, max_elements: int = MAX_ELEMENTS) -> Shape:

@@ -20,9 +20,18 @@ from autoscan.places.claims import MICROSOFT, Claims
 from autoscan.programs.config import ProgramConfig, as_dtype
 from autoscan.programs.domains import domain_of
 from autoscan.programs.nodes import DEFAULT_OPSET
-from autoscan.programs.schemas import Parameter, Schema, operator_hint, schema_of, versions_of
+from autoscan.programs.schemas import (
+    Parameter,
+    Schema,
+    operator_hint,
+    schema_of,
+    versions_of,
+    why_onnx_is_too_old,
+)
 
 OLDEST_OPSET = 9
+# The newest that the specs and the reference describe. A newer onnx must not change the draws.
+NEWEST_DRAWN_OPSET = 29
 PER_CHANNEL_OPSET = 13
 NO_KERNEL = "it has no kernel of its own"
 NO_REFERENCE = "The reference lacks it."
@@ -85,6 +94,7 @@ class Spec:
         # ONNX Runtime's own operators have one version, and some take types that old opsets lack.
         oldest = DEFAULT_OPSET if self.domain == MICROSOFT else self.since
         opsets = {max(version, oldest) for version in versions_of(self.op)}
+        opsets = {opset for opset in opsets if opset <= NEWEST_DRAWN_OPSET}
         ordered = sorted(opsets, key=lambda opset: (opset > DEFAULT_OPSET, -opset))
         return {opset: schema for opset in ordered if (schema := schema_of(self.op, opset))}
 
@@ -160,8 +170,15 @@ class Spec:
         return not nearest or any(self._is_drawn_at(opset, precision) for opset in nearest)
 
     def _opsets_for(self, precision: PrecisionType) -> list[int]:
-        candidates = dict.fromkeys(max(opset, self._oldest(precision)) for opset in self.schemas)
-        return [opset for opset in candidates if self._is_defined_at(opset, precision)]
+        if (found := self._opsets.get(precision)) is None:  # every draw asks
+            candidates = dict.fromkeys(max(each, self._oldest(precision)) for each in self.schemas)
+            found = [opset for opset in candidates if self._is_defined_at(opset, precision)]
+            self._opsets[precision] = found
+        return found
+
+    @cached_property
+    def _opsets(self) -> dict[PrecisionType, list[int]]:
+        return {}
 
     def _oldest(self, precision: PrecisionType) -> int:
         return OLDEST_OPSET if self.drawn_as(precision) is precision else PER_CHANNEL_OPSET
@@ -208,7 +225,7 @@ def import_families(package: str | None) -> None:
 @cache
 def _registered() -> Mapping[str, Spec]:
     import_families(__package__)
-    return _SPECS
+    return {name: each for name, each in _SPECS.items() if not why_onnx_is_too_old(each.op)}
 
 
 @cache
@@ -235,7 +252,8 @@ def find_spec(name: str) -> Spec | None:
 def spec_of(op: str) -> Spec:
     if (found := find_spec(op)) is None:
         hint = operator_hint(op, _registered())
-        raise UsageError(f"There is no spec of the operator {op!r}. {hint}")
+        missing = f"There is no spec of the operator {op!r}. {hint}"
+        raise UsageError(why_onnx_is_too_old(op) or missing)
     return found
 
 
