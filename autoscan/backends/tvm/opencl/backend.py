@@ -179,9 +179,14 @@ class OpenClBackend(LinkingBackend):
     def prepare(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions, prefix: str
     ) -> Prepared:
-        if place.layout.value in images.SCOPES:
-            return replace(self._for_images(model, place, options, prefix), place=place)
-        return self._prepare(model, place, options, prefix)
+        prepare = self._for_images if place.layout.value in images.SCOPES else self._prepare
+        program = prepare(model, place, options, prefix)
+        source, device = program.code.source, self.session.device
+        for extension in EXTENSIONS.values():
+            is_lacking = source and extension not in device.extensions
+            if is_lacking and f"#ifdef {extension}" in source.inspect_source():
+                raise Unsupported(f"The kernels need {extension}, which {device.name} lacks.")
+        return replace(program, place=place)
 
     def link(self, programs: Sequence[Prepared], *, optimise: bool) -> Linked:
         """The driver always optimises: pocl is no faster without."""
@@ -191,9 +196,9 @@ class OpenClBackend(LinkingBackend):
         saved = gpu.saved_form(Kernels.joined(parts).generate()) if parts else b""
         source, signatures = kernels.read_module(saved) if parts else ("", [])
         prefixes = {program.prefix for program in programs}
+        self.session.programs.confirms_errors = prefixes == {""}
         try:
-            with recognising_limits():
-                device = gpu.loaded_form(saved, "opencl") if parts else None
+            device = gpu.loaded_form(saved, "opencl") if parts else None
         except Exception as error:
             names = kernels.named_in_log(source, str(error))
             if blamed := {p for p in prefixes if p and any(n.startswith(p) for n in names)}:

@@ -46,6 +46,8 @@ class Programs:
         self.folder = _own_folder(cache_home() / "pocl")
         os.environ["POCL_CACHE_DIR"] = str(self.folder)
         self.live: weakref.WeakValueDictionary[str, Built] = weakref.WeakValueDictionary()
+        # Only an error in the untouched source is a verdict. It takes ten times as long to see.
+        self.confirms_errors = True
         self._latest: Built | None = None
 
     @functools.cached_property
@@ -77,8 +79,11 @@ class Programs:
     def _compile(self, context: Any, source: str) -> Any:
         if self.header and context.devices[0].platform.name == pocl.PLATFORM:
             short = pocl.with_declarations(source, self.header)
-            with contextlib.suppress(cl.Error):  # only an error in the untouched source counts
+            try:
                 return build_source(context, short, f"{pocl.SKIP_HEADER} {self.options}")
+            except cl.Error:
+                if not self.confirms_errors:
+                    raise
         return build_source(context, source, self.options)
 
     def keep(self, built: Built) -> None:

@@ -206,9 +206,6 @@ class Runtime:
 
     def load(self, saved: bytes) -> Any:
         source, signatures = read_module(bytes(saved))
-        for extension in ("cl_khr_fp16", "cl_khr_fp64"):
-            if f"#ifdef {extension}" in source and extension not in self.device.extensions:
-                raise DeviceLimit(f"The kernels need {extension}, which {self.device.name} lacks.")
         program = self.build(self.context, source)
         return self.shim.new_module(
             {
