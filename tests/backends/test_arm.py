@@ -218,7 +218,9 @@ def test_programs_leave_nothing_behind_in_the_guest():
     def footprint_after(rounds):
         for program in programs * rounds:
             # A copy is loaded anew, into the next slot.
-            replace(program, program=(*list(program.program),)).run(feeds, 1)
+            replace(program, program=tuple(bytes(bytearray(b)) for b in program.program)).run(
+                feeds, 1
+            )
         with backend().guest() as guest:
             process = psutil.Process(guest.process.pid)
         return process.num_fds(), process.memory_info().rss

@@ -8,7 +8,7 @@
 #include <sys/prctl.h>
 #include <tvm/ffi/c_api.h>
 
-enum { LOAD = 1, RUN };                                 /* requests */
+enum { LOAD = 1, RUN, LOAD_WITH_LAST_LIBRARY };         /* requests */
 enum { NOTHING, TENSOR, TUPLE, SHAPE, INTEGER, REAL };  /* values */
 enum { SVE_SET_VL = 50, SVE_GET_VL, NAIVE_ALLOCATOR = 1, ALIGNMENT = 64, SLOTS = 33 };
 
@@ -263,10 +263,16 @@ static int put_status(void) {
 
 /* ---- Requests. ---- */
 
+/* The programs of a batch share one. */
+typedef struct {
+  TVMFFIAny module;
+  int file, users;
+  char path[32];
+} Library;
+
 typedef struct {
   TVMFFIAny machine;
-  int file;
-  char path[32];
+  Library *library;
 } Slot;
 
 static Slot *get_slot(void) {
@@ -276,32 +282,48 @@ static Slot *get_slot(void) {
   return &slots[index];
 }
 
-/* Only after the slot's last one has been released. */
-static TVMFFIAny load_library(Slot *slot, TVMFFIByteArray library) {
+static void leave(Library *library) {
+  if (!library || --library->users) return;
+  release(library->module);
   /* dlopen knows a library by its path: one that stayed loaded must keep its descriptor. */
-  if (slot->path[0] && !dlopen(slot->path, RTLD_LAZY | RTLD_NOLOAD)) close(slot->file);
-  int file = slot->file = memfd_create("program", 0);
-  require(file >= 0, "memfd_create failed");
-  for (ssize_t done = 0, wrote; done < (ssize_t)library.size; done += wrote) {
-    wrote = write(file, library.data + done, library.size - done);
-    require(wrote > 0, "out of memory");
-  }
-  snprintf(slot->path, sizeof slot->path, "/proc/self/fd/%d", file);
-  return CALL(global("ffi.Module.load_from_file.so"), TEXT(slot->path), TEXT("so"));
+  if (!dlopen(library->path, RTLD_LAZY | RTLD_NOLOAD)) close(library->file);
+  free(library);
 }
 
-static void load(void) {
+static Library *get_library(void) {
+  TVMFFIByteArray code = get_blob();
+  Library *library = NULL;
+  if (code.size) {
+    library = malloc(sizeof *library);
+    *library = (Library){.file = memfd_create("program", 0), .users = 1};
+    require(library->file >= 0, "memfd_create failed");
+    for (ssize_t done = 0, wrote; done < (ssize_t)code.size; done += wrote) {
+      wrote = write(library->file, code.data + done, code.size - done);
+      require(wrote > 0, "out of memory");
+    }
+    snprintf(library->path, sizeof library->path, "/proc/self/fd/%d", library->file);
+    library->module = CALL(global("ffi.Module.load_from_file.so"), TEXT(library->path), TEXT("so"));
+  }
+  free((void *)code.data);
+  return library;
+}
+
+static void load(int has_library) {
+  static Library *last;
   Slot *slot = get_slot();
   release(slot->machine);
-  TVMFFIByteArray library = get_blob(), bytecode = get_blob();
+  leave(slot->library);
+  if (has_library) {
+    leave(last);
+    last = get_library();
+  }
+  TVMFFIByteArray bytecode = get_blob();
   TVMFFIAny module = CALL(global("ffi.Module.load_from_bytes.relax.VMExecutable"),
                           {.type_index = kTVMFFIByteArrayPtr, .v_ptr = &bytecode});
-  if (library.size) {
-    TVMFFIAny kernels = load_library(slot, library);
-    CALL(global("ffi.ModuleImportModule"), module, kernels);
-    release(kernels);
+  if ((slot->library = last)) {
+    last->users++;
+    CALL(global("ffi.ModuleImportModule"), module, last->module);
   }
-  free((void *)library.data);
   free((void *)bytecode.data);
   slot->machine = call(method(module, "vm_load_executable"), NULL, 0);
   release(module);
@@ -360,7 +382,8 @@ int main(int argc, char **argv) {
   fflush(replies);
 
   for (;;) {
-    get_int() == LOAD ? load() : run();
+    int64_t request = get_int();
+    request == RUN ? run() : load(request == LOAD);
     fflush(replies);
   }
 }

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import tvm
 
-from autoscan.backends.arm.connection import Connection, GuestDied, GuestError, Route
+from autoscan.backends.arm.connection import Connection, GuestDied, GuestError, Route, encode
 from autoscan.backends.arm.route import features_of, is_under_qemu, route_to, why_wrong_cpu
 from autoscan.backends.protocol import BuildOptions, DeviceCrashed, Evidence, Run, Unsupported
 from autoscan.backends.tools.arm import TVM_SERVER, find_runtime, find_toolchain
@@ -28,6 +28,7 @@ from autoscan.values import Feeds
 
 # Covers the usual places, so that the guest seldom restarts for a larger thread pool.
 _POOL_SIZE = 4
+_IN_PYTHON = "TVM runs {} in Python, which its AArch64 runtime lacks."
 _RUN = """
 # `autoscan setup arm` made these files. The server only passes tensors to TVM's AArch64 runtime.
 LINKER = {linker!r}
@@ -63,6 +64,7 @@ class ArmBackend(LinkingBackend):
     def __init__(self, table: Table) -> None:
         super().__init__(table)
         self._guest: Guest | None = None
+        self._lacking: set[str] = set()  # kept, as an error takes an emulated guest 0.1 s
         self._sve_bits = table.settings["sve_bits"]
 
     def why_unavailable(self, place: Place) -> str | None:
@@ -92,11 +94,12 @@ class ArmBackend(LinkingBackend):
         return kernels.shared_library(linker, optimise=optimise) if kernels else b""
 
     def load(self, program: Prepared, linked: bytes) -> ArmExecutable:
-        code = linked if program.code.host else b""
-        evidence = merged(
-            program.evidence, Evidence(facts=count_instructions(code, program.prefix))
-        )
-        parts = code, library.bytecode_of(program.code.executable)
+        counts = Evidence(facts=count_instructions(linked, program.prefix))
+        evidence = merged(program.evidence, counts)
+        parts = linked, library.bytecode_of(program.code.executable)
+        for name in sorted(self._lacking):
+            if encode(name.encode()) in parts[1]:
+                raise Unsupported(_IN_PYTHON.format(name))
         with self.guest() as guest:
             guest.load(parts)
         return ArmExecutable(self, parts, program.model, self._with_variant(evidence, guest))
@@ -122,8 +125,8 @@ class ArmBackend(LinkingBackend):
             raise DeviceCrashed(str(error)) from None
         except GuestError as error:
             if missing := re.search(r"Cannot find ffi::Function (relax\.run\.\w+)", str(error)):
-                why = f"TVM runs {missing[1]} in Python, which its AArch64 runtime lacks."
-                raise Unsupported(why) from None
+                self._lacking.add(missing[1])
+                raise Unsupported(_IN_PYTHON.format(missing[1])) from None
             raise
 
     def _needs_fp16(self, place: Place) -> bool:

@@ -18,8 +18,8 @@ from autoscan.backends.arm.connection import Connection, GuestError, Route, enco
 from autoscan.backends.tvm.refusals import report_overrun
 from autoscan.backends.tvm.running import FLOAT_POISON, INTEGER_POISON
 
-LOAD, RUN = 1, 2
-SLOTS, LARGE_PROGRAM_BYTES = 33, 1 << 20  # large programs take turns in the first slot
+LOAD, RUN, LOAD_WITH_LAST_LIBRARY = 1, 2, 3
+SLOTS, LARGE_PROGRAM_BYTES = 33, 1 << 20  # those with large weights take turns in the first slot
 TENSOR, TUPLE, SHAPE, INTEGER, REAL = range(1, 6)
 
 
@@ -38,6 +38,7 @@ class Guest(Connection):
         self.sve_bits = self._integer() * 8
         self.threads_seen = 0
         self._programs: dict[int, tuple[bytes, bytes]] = {}  # by slot
+        self._last_library: bytes | None = None
         self._small_slots = itertools.cycle(range(1, SLOTS))
 
     def load(self, program: tuple[bytes, bytes]) -> int:
@@ -45,9 +46,14 @@ class Guest(Connection):
         for slot, loaded in self._programs.items():
             if loaded is program:
                 return slot
-        slot = 0 if sum(map(len, program)) > LARGE_PROGRAM_BYTES else next(self._small_slots)
+        slot = 0 if len(program[1]) > LARGE_PROGRAM_BYTES else next(self._small_slots)
         self._programs.pop(slot, None)
-        with self._exchange(encode(LOAD, slot, *program)):
+        library, bytecode = program
+        request = encode(LOAD_WITH_LAST_LIBRARY, slot, bytecode)
+        if library is not self._last_library:
+            request, self._last_library = encode(LOAD, slot, library, bytecode), None
+        with self._exchange(request):
+            self._last_library = library
             self._programs[slot] = program
         return slot
 
