@@ -1,5 +1,6 @@
 """Where autoscan keeps tools and cached builds, and how it writes files safely."""
 
+import contextlib
 import os
 import uuid
 from pathlib import Path
@@ -19,6 +20,14 @@ def _folder(variable: str, xdg_variable: str, default: str) -> Path:
     if chosen := os.environ.get(variable):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get(xdg_variable) or Path.home() / default) / "autoscan"
+
+
+def file_at(recorded: str | None) -> Path | None:
+    """The file that a stored path names, if this machine has it."""
+    with contextlib.suppress(OSError, ValueError, RuntimeError):
+        if recorded and (path := Path(recorded).expanduser()).is_file():
+            return path
+    return None
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

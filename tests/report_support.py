@@ -5,6 +5,8 @@ import json
 import numpy as np
 import onnx
 
+from autoscan.records import Record
+
 HOST, X86 = "host-fp32-nchw-t1", "x86-fp32-nchw-t1"
 HOSTILE = (
     "</script><img src=x onerror=document.title='hit'>|[a](https://x.invalid)`*\x1b[2J\n# $x \ud800"
@@ -33,6 +35,10 @@ def item(op, state="checked", place=HOST, **more):
         "failures": [],
         **more,
     }
+
+
+def record(*arguments, **more):
+    return Record.from_json(item(*arguments, **more))
 
 
 def write_run(folder, *records, **run):

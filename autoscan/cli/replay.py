@@ -1,6 +1,7 @@
 """Run a saved failure again."""
 
 import argparse
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Verdict
-from autoscan.findings.folders import SavedFailure, load_facts, load_failure, replay_command
+from autoscan.findings.folders import SavedFailure, checksums_of, load_failure, replay_command
 from autoscan.findings.screen import describe
+from autoscan.folders import file_at
 from autoscan.places import Config, Place, Selection, load_config
-from autoscan.report.results import ResultsFile
+from autoscan.records import ResultsFile, RunSettings, load_facts
+from autoscan.text import printable, printable_lines
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
 
@@ -25,35 +28,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    saved = load_without_test(arguments.folder, arguments.config)
-    config = config_for(saved, arguments.config)
-    use_known = not arguments.no_known and saved.facts.get("use_known", True)
+    saved = load_without_test(arguments.folder.expanduser(), arguments.config)
+    config = config_for(saved, arguments.config and arguments.config.expanduser())
+    use_known = not arguments.no_known and saved.facts.use_known
     places = _places(config, arguments.place, saved.place)
     results = [Result(f"replay {arguments.folder}", place) for place in places]
-    with Engine(config, use_known=use_known) as engine:
+    if saved.place in places and (changed := _changed_settings(saved, config)):
+        print(
+            printable(
+                f"Since this failure was saved, [{saved.place.table}] has changed in: {changed}."
+            )
+        )
+    with ExitStack() as stack:
+        out, settings = arguments.out, RunSettings(command="replay")
+        file = stack.enter_context(ResultsFile(out, settings)) if out else None
+        engine = stack.enter_context(Engine(config, use_known=use_known))
         for result in results:
-            _replay(engine, saved, result, arguments.out)
-    if arguments.out:
-        with ResultsFile(arguments.out, {"command": "replay"}) as file:
-            for result in results:
+            _replay(engine, saved, result, out)
+            if file:
                 file.add(result.record())
     return exit_status(results)
+
+
+def _changed_settings(saved: SavedFailure, config: Config) -> str:
+    table, earlier = config.tables.get(saved.place.table), saved.facts.settings or {}
+    now = checksums_of(table) if table else {}
+    return ", ".join(key for key, checksum in earlier.items() if now.get(key, checksum) != checksum)
 
 
 def load_without_test(folder: Path, config: Path | None) -> SavedFailure:
     """Only the user may decide to run code, so the test that a folder names is not started."""
     facts = load_facts(folder)
-    if item := facts.get("item"):
-        command = replay_command(folder, Place.parse(facts["place"]), config, str(item))
+    if facts.item:
+        command = replay_command(folder, Place.parse(facts.place), config, facts.item)
         raise UsageError(f"It needs the test's own code. Run: {command}")
     return load_failure(folder)
 
 
 def config_for(saved: SavedFailure, path: Path | None) -> Config:
     config = load_config(path)
-    recorded = saved.facts.get("config")
     is_missing = path is None and saved.place.table not in config.tables
-    if is_missing and isinstance(recorded, str) and Path(recorded).is_file():
+    if is_missing and (recorded := file_at(saved.facts.config)):
         return load_config(recorded)
     return config
 
@@ -73,22 +88,24 @@ def _places(config: Config, patterns: list[str], original: Place) -> list[Place]
 def _replay(engine: Engine, saved: SavedFailure, result: Result, out: Path | None) -> None:
     place = result.place
     if reason := engine.why_cannot_run(result):
-        print(f"{place} cannot run: {reason}")
+        print(printable_lines(f"{place} cannot run: {reason}"))
         return
     check = engine.check(saved.case, place, saved.inputs)
-    if check.agrees and saved.facts.get("symptom") == "special":
+    if check.agrees and saved.facts.symptom == "special":
         # A lost NaN often shrinks to nothing but NaN, and to give that now is the fix.
         check = replace(check, verdict=Verdict.MATCH, message="")
     result.add_program([check])
     if check.failed and out:
         finding = triage(engine, check, Budget())
-        result.failures.append(file_failure(engine, finding, out, test=result.test))
+        result.failures.append(
+            file_failure(engine, finding, out, test=result.test, private=saved.facts.holds)
+        )
     if check.failed:
         print(describe(check, str(engine.pool.info(place))))
     else:
         compared = f", compared: {check.comparison.share}" if check.comparison else ""
         print(
             f"{check.verdict} on {place}{compared}",
-            ", ".join(check.known) or check.message,
+            printable_lines(", ".join(check.known) or check.message),
             sep=": " if check.message else "",
         )

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from autoscan.errors import UsageError
 from autoscan.folders import write_atomically
-from autoscan.report.markdown import markdown
+from autoscan.records import StoredRun, load_run
+from autoscan.records.output import require_own, require_own_results, require_unused
+from autoscan.records.privacy import without_home
+from autoscan.records.runs import FILE_NAME, document_of
+from autoscan.report.markdown import HEADING, markdown
 from autoscan.report.outcome import Report, gather
-from autoscan.report.page import page
-from autoscan.report.reading import load_run
-from autoscan.report.results import require_unused, write_results
-from autoscan.report.support import support_markdown
+from autoscan.report.page import MARK, page
+from autoscan.report.support import is_support_markdown, support_markdown
 from autoscan.report.terminal import failures, listing, summary
 from autoscan.text import printable
 
@@ -36,17 +38,37 @@ def run(arguments: argparse.Namespace) -> int:
     baseline = load_run(arguments.baseline) if arguments.baseline else None
     out = arguments.out
     try:
-        out.mkdir(parents=True, exist_ok=True)
         require_unused(out)
+        require_own(out / "report.html", lambda head: MARK in head)
+        require_own(out / "report.md", lambda head: head.startswith(HEADING.encode()))
+        require_own(out / "support.md", is_support_markdown)
+        is_copy = _is_only_a_copy(out, runs)
+        out.mkdir(parents=True, exist_ok=True)
         report = gather(runs, baseline, out)
-        write_results(out, {"command": "report", "runs": report.parts}, report.records)
+        write_atomically(
+            out / FILE_NAME, document_of(report.parts, report.records, is_report=is_copy)
+        )
         write_atomically(out / "report.html", page(report))
-        write_atomically(out / "report.md", markdown(report))
-        write_atomically(out / "support.md", support_markdown(report.records))
+        write_atomically(out / "report.md", without_home(markdown(report)))
+        write_atomically(out / "support.md", without_home(support_markdown(report.records)))
     except OSError as error:
         raise UsageError(f"Cannot write the report to {out}: {error}") from None
     print(*_lines(report, out), sep="\n")
     return report.conclusion[0]
+
+
+def _is_only_a_copy(out: Path, runs: list[StoredRun]) -> bool:
+    """False if `out` is one of the runs. Any other run there would be lost, so that is refused."""
+    require_own_results(out)
+    there = load_run(out) if (out / FILE_NAME).exists() else None
+    if not there or there.is_report or not there.records:
+        return True
+    if any(run.records == there.records for run in runs):
+        return False
+    raise UsageError(
+        f"{out} holds a run, which the report would replace. "
+        "Choose another --out, or name that run too."
+    )
 
 
 def _lines(report: Report, out: Path) -> list[str]:

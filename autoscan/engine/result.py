@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -14,14 +14,31 @@ from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import Failure
 from autoscan.places import Place
 from autoscan.programs.models import operators_in
-from autoscan.records.results import BaseOutcome
-from autoscan.text import first_line
+from autoscan.records.results import BaseKind, BaseOutcome, Details, MedianTimes, Record, Status
+from autoscan.records.stored import Count, plain
+from autoscan.text import first_line, printable_lines
 
-Status = Literal["passed", "failed", "xfailed", "skipped"]
 _NOT_EXECUTED = frozenset({*GAPS, Verdict.COMPILED})
 _EXPLAINED = frozenset({Verdict.KNOWN, Verdict.PREEXISTING, Verdict.UNDECIDED})
 _DISPUTED_PER_JUDGED = 9  # beyond this, the few matches speak for too little
-_COUNTS = ("programs", "matched_programs", "known_programs")
+
+
+class _Counts(msgspec.Struct):
+    """What a campaign stores of a result between its runs."""
+
+    programs: Count
+    matched_programs: Count
+    known_programs: Count
+    checks: dict[Verdict, Count]
+    known: dict[str, Count]
+    reasons: dict[Verdict, str]
+    ops: list[str]
+    covered: list[str]
+    wanted: list[str]
+    failed: list[str] = []
+    known_titles: dict[str, str] = {}
+    fired: dict[str, Count] = {}
+    compared_checks: Count = 0
 
 
 @dataclass
@@ -30,6 +47,7 @@ class Result:
     place: Place
     min_matches: int = 1
     unavailable: str | None = None
+    complaint: str = ""  # why it fails, where that is no failure of a check
     required: bool = False  # its table was asked for by name, and must compare something
     base: str = ""  # the base build's name and version
     base_outcomes: dict[tuple[object, ...], BaseOutcome] = field(default_factory=dict)
@@ -60,7 +78,8 @@ class Result:
     features_wanted: set[str] = field(default_factory=set)
     support: Counter[Fact] = field(default_factory=Counter)
     timings: list[Timing] = field(default_factory=list)
-    # Further keys for results.json.
+    details: Details = field(default_factory=Details)
+    # The same by key, for the callers that do not use `details` yet.
     extra: dict[str, Any] = field(default_factory=dict)
     _disputed_fallbacks: int = 0
 
@@ -70,7 +89,9 @@ class Result:
         self.ops |= dict.fromkeys(operators_in(checks[0].case.model))
         for check in checks:
             self._add(check)
-        self.support.update(support_facts(checks, self.extra.get("subject")))
+        self.support.update(
+            support_facts(checks, self.details.subject or self.extra.get("subject"))
+        )
         verdicts = {check.verdict for check in checks}
         matched = Verdict.MATCH in verdicts and not any(check.failed for check in checks)
         self.matched_programs += matched
@@ -82,7 +103,9 @@ class Result:
     def _add(self, check: Check) -> None:
         self.checks[check.verdict] += 1
         self.failed_checks += check.failed
-        self.compared_checks += check.verdict is Verdict.MATCH or bool(check.symptom)
+        self.compared_checks += check.verdict is Verdict.MATCH or (
+            bool(check.symptom) and check.verdict is not Verdict.DISPUTED
+        )
         self.known.update(check.known)
         if outcome := _against_base(check):
             wording = "" if outcome.symptom else re.sub(r"\d+", "", outcome.message)
@@ -118,7 +141,9 @@ class Result:
             elif name == "base_outcomes":
                 for key, outcome in theirs.items():
                     self._count_outcome(key, outcome)
-            elif name in ("required", "base", "passes"):
+            elif name == "details":
+                self.details = Details.from_json(theirs.to_json() | ours.to_json())
+            elif name in ("required", "base", "passes", "complaint"):
                 setattr(self, name, ours or theirs)
             elif isinstance(ours, Counter | int | list) and name != "min_matches":
                 setattr(self, name, ours + theirs)
@@ -126,26 +151,52 @@ class Result:
                 setattr(self, name, theirs | ours)
 
     def counts(self) -> dict[str, Any]:
-        """What a campaign stores between its runs."""
-        sets = {"ops": self.ops, "covered": self.features_covered, "wanted": self.features_wanted}
-        names = (*_COUNTS, "checks", "known", "known_titles", "reasons")
-        plain = {name: getattr(self, name) for name in names}
-        return plain | {name: sorted(each) for name, each in sets.items()}
+        counts = _Counts(
+            programs=self.programs,
+            matched_programs=self.matched_programs,
+            known_programs=self.known_programs,
+            checks=self.checks,
+            known=self.known,
+            reasons=self.reasons,
+            ops=sorted(self.ops),
+            covered=sorted(self.features_covered),
+            wanted=sorted(self.features_wanted),
+            failed=sorted(self.features_failed),
+            known_titles=self.known_titles,
+            fired=self.fired,
+            compared_checks=self.compared_checks,
+        )
+        return dict(msgspec.to_builtins(counts))
 
     @classmethod
-    def from_counts(cls, test: str, place: Place, counts: Mapping[str, Any]) -> "Result":
-        result = cls(test, place, ops=dict.fromkeys(counts["ops"]), known=Counter(counts["known"]))
-        vars(result).update({name: int(counts[name]) for name in _COUNTS})
-        result.checks.update({Verdict(name): int(n) for name, n in counts["checks"].items()})
-        result.reasons = {Verdict(name): why for name, why in counts["reasons"].items()}
-        result.known_titles = dict(counts.get("known_titles", {}))
-        result.features_covered = set(counts["covered"])
-        result.features_wanted = set(counts["wanted"])
-        return result
+    def from_counts(cls, test: str, place: Place, entry: Mapping[str, Any]) -> "Result":
+        counts = msgspec.convert(entry, _Counts)
+        return cls(
+            test,
+            place,
+            programs=counts.programs,
+            matched_programs=counts.matched_programs,
+            known_programs=counts.known_programs,
+            checks=Counter(counts.checks),
+            known=Counter(counts.known),
+            reasons=counts.reasons,
+            ops=dict.fromkeys(counts.ops),
+            features_covered=set(counts.covered),
+            features_wanted=set(counts.wanted),
+            features_failed=set(counts.failed),
+            known_titles=counts.known_titles,
+            fired=Counter(counts.fired),
+            compared_checks=counts.compared_checks or counts.checks.get(Verdict.MATCH, 0),
+        )
 
     def conclusion(self) -> tuple[Status, str]:
-        if self.failures:
-            return "failed", "\n\n".join(failure.text for failure in self.failures)
+        status, reason = self._conclusion()
+        return status, printable_lines(reason)
+
+    def _conclusion(self) -> tuple[Status, str]:
+        if self.failures or self.complaint:
+            texts = [*(failure.text for failure in self.failures), self.complaint]
+            return "failed", "\n\n".join(filter(None, texts))
         if self.unavailable:
             return "failed" if self.failed_checks else "skipped", self.unavailable
         judged = self.matched_programs + self.known_programs
@@ -172,50 +223,49 @@ class Result:
             lead = "Nothing was compared"
         return "failed", f"{lead} ({counts or 'no program was run'}). {why}".strip()
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         """Its entry in results.json."""
         status, reason = self.conclusion()
-        optional = {
-            "reason": "" if self.failures else reason,
-            "signatures": [failure.facts["signature"] for failure in self.failures],
-            "matched_programs": self.matched_programs,
-            "known": dict(self.known),
-            "known_titles": self.known_titles,
-            "reasons": {str(verdict): text for verdict, text in self.reasons.items()},
-            "notes": list(self.notes),
-            "remarks": list(self.remarks),
-            "evidence": self.evidence,
-            "not_applicable": dict(self.not_applicable),
-            "elements": {"compared": self.compared, "masked": self.masked} if self.compared else {},
-            "worst_error": self.worst_error,
-            "covered": sorted(self.features_covered),
-            "not_covered": sorted(self.features_wanted - self.features_covered),
-            "failed_features": sorted(self.features_failed),
-            "required": self.required,
-            "compared_checks": self.compared_checks,
-            "base": self.base,
-            "base_outcomes": msgspec.to_builtins(list(self.base_outcomes.values())),
-            "passes": list(self.passes),
-            "fired": dict(self.fired),
-            "support": nested(self.support),
-            "timing": summarised(self.timings) if self.timings else {},
-            **self.extra,
-        }
-        return {
-            "test": self.test,
-            "place": self.place.id,
-            "status": status,
-            "ops": list(self.ops),
-            "programs": self.programs,
-            "checks": {str(verdict): count for verdict, count in self.checks.items()},
-            "failures": [failure.relative_path for failure in self.failures],
-            **{key: value for key, value in optional.items() if value},
-        }
+        failed = self.features_failed - self.features_covered
+        record = Record(
+            test=self.test,
+            place=self.place.id,
+            status=status,
+            ops=list(self.ops),
+            programs=self.programs,
+            checks={str(verdict): count for verdict, count in self.checks.items()},
+            failures=[failure.relative_path for failure in self.failures],
+            signatures=[s for failure in self.failures if (s := failure.facts.get("signature"))],
+            reason=self.complaint if self.failures else reason,
+            reasons={str(verdict): text for verdict, text in self.reasons.items()},
+            required=self.required,
+            matched_programs=self.matched_programs,
+            compared_checks=self.compared_checks,
+            known=dict(self.known),
+            known_titles=dict(self.known_titles),
+            base=self.base,
+            base_outcomes=list(self.base_outcomes.values()),
+            passes=list(self.passes),
+            fired=dict(self.fired),
+            notes=list(self.notes),
+            remarks=list(self.remarks),
+            evidence=plain(self.evidence),
+            not_applicable=dict(self.not_applicable),
+            elements={"compared": self.compared, "masked": self.masked} if self.compared else {},
+            worst_error=self.worst_error,
+            covered=sorted(self.features_covered),
+            not_covered=sorted(self.features_wanted - self.features_covered | failed),
+            failed_features=sorted(failed),
+            support=nested(self.support),
+            timing=MedianTimes(**summarised(self.timings)) if self.timings else None,  # type: ignore[arg-type]
+            **msgspec.structs.asdict(self.details),
+        )
+        return record | self.extra if self.extra else record
 
 
 def _against_base(check: Check) -> BaseOutcome | None:
     base = check.base
-    kind: Literal["preexisting", "undecided", "fixed"]
+    kind: BaseKind
     if check.verdict is Verdict.PREEXISTING:
         kind, failing = "preexisting", check
     elif check.verdict is Verdict.UNDECIDED:
@@ -226,4 +276,4 @@ def _against_base(check: Check) -> BaseOutcome | None:
         return None
     verdict = base.verdict if base and base.failed else Verdict.MISMATCH
     ops, message = tuple(operators_in(check.case.model)), first_line(failing.message, 300)
-    return BaseOutcome(kind, str(verdict), ops, failing.symptom or "", message, failing.known)
+    return BaseOutcome(kind, str(verdict), ops, 1, failing.symptom or "", message, failing.known)

@@ -28,8 +28,10 @@ def support_facts(checks: Sequence[Check], subject: str | None) -> set[Fact]:
             if check.verdict in GAPS:
                 outcome = [("refusals", first_line(check.message, 120))]
             facts.update((op, *each) for each in outcome)
-            facts.update((op, "programs", aspect) for aspect, _ in outcome)
-            facts.update([(op, "programs", "failed")] * check.failed)
+            if check.verdict is Verdict.KNOWN or check.verdict in GAPS:
+                facts.update((op, "programs", aspect) for aspect, _ in outcome)
+            if check.failed or check.verdict in (Verdict.PREEXISTING, Verdict.UNDECIDED):
+                facts.add((op, "programs", "failed" if check.failed else str(check.verdict)))
     return facts
 
 

@@ -1,9 +1,9 @@
 """A failure's folder, in ONNX's test-data convention."""
 
+import hashlib
 import itertools
 import json
 import os
-import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnx
 
-from autoscan import limits
 from autoscan.backends.protocol import BuildOptions
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, EarlierRun, ExpectedOps
@@ -28,9 +28,13 @@ from autoscan.programs.custom import lacks_a_reference
 from autoscan.programs.loading import load_arrays, load_model
 from autoscan.programs.models import operators_in, runtime_inputs, with_output_ranks
 from autoscan.programs.testdata import read_inputs, read_values, write_values
+from autoscan.records import FailureFacts
+from autoscan.records import load_facts as load_facts
+from autoscan.records.failures import FILE_NAME, StoredOptions
+from autoscan.records.privacy import shell_word, without_home
+from autoscan.records.stored import plain
 from autoscan.values import Feeds, tensors_in
 
-FORMAT = 1
 DATA_SET, EARLIER_RUNS = "test_data_set_0", "earlier_runs"
 
 
@@ -38,7 +42,7 @@ DATA_SET, EARLIER_RUNS = "test_data_set_0", "earlier_runs"
 class Failure:
     folder: Path
     text: str = field(compare=False)
-    facts: dict[str, Any] = field(compare=False)  # failure.json
+    facts: FailureFacts = field(compare=False)
 
     @property
     def relative_path(self) -> str:
@@ -50,7 +54,7 @@ class SavedFailure:
     case: Case
     place: Place
     inputs: Feeds
-    facts: dict[str, Any]  # failure.json
+    facts: FailureFacts
 
 
 @contextmanager
@@ -69,19 +73,28 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 def replay_command(folder: Path, place: Place, config: Path | None, item: str = "") -> str:
-    command = ["autoscan", "replay", _short(folder)]
+    command = ["autoscan", "replay", shown_path(folder)]
     if item:
         path, _, name = item.partition("::")
-        command = ["pytest", f"{_short(Path(path))}::{name}", "--scan-reproduce", _short(folder)]
+        command = [
+            "pytest",
+            f"{shown_path(Path(path))}::{name}",
+            "--scan-reproduce",
+            shown_path(folder),
+        ]
         command += ["--place", place.table] if place.variant else []
     if config and config != Path.cwd() / "places.toml":
-        command += ["--scan-config" if item else "--config", _short(config)]
-    return shlex.join(command)
+        command += ["--scan-config" if item else "--config", shown_path(config)]
+    return " ".join(map(shell_word, command))
 
 
-def _short(path: Path) -> str:
-    path = path.absolute()
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+def shown_path(path: Path) -> str:
+    """For a command that is run from the working folder."""
+    path = path.expanduser().absolute()
+    if not path.is_relative_to(Path.cwd()):
+        return without_home(str(path))
+    relative = os.path.relpath(path)
+    return f"./{relative}" if relative[0] in "-~" else relative
 
 
 def write_data(folder: Path, check: Check, table: Table) -> None:
@@ -107,12 +120,14 @@ def write_data(folder: Path, check: Check, table: Table) -> None:
         np.savez_compressed(folder / "wrong.npz", wrong=difference.wrong)
 
 
-def write_report(folder: Path, facts: dict[str, Any], text: str, more: dict[str, str]) -> None:
+def write_report(folder: Path, facts: FailureFacts, text: str, more: dict[str, str]) -> None:
     """`more` holds further files by name. Empty ones are left out."""
-    files = {"failure.json": json.dumps(facts, indent=1, default=str), "report.txt": text, **more}
+    files = {FILE_NAME: json.dumps(facts.to_json(), indent=1), "report.txt": text, **more}
     for name, content in files.items():
         if content:
-            (folder / name).write_text(content.strip() + "\n", "utf-8", errors="replace")
+            (folder / name).write_text(
+                without_home(content).strip() + "\n", "utf-8", errors="replace"
+            )
 
 
 def _write_earlier_runs(folder: Path, case: Case) -> None:
@@ -156,69 +171,55 @@ def _bounds(check: Check, table: Table) -> dict[str, Any]:
     return arrays
 
 
-def facts_of(check: Check) -> dict[str, Any]:
+def facts_of(check: Check, table: Table) -> FailureFacts:
     """The part of failure.json that it takes to run the check again."""
-    case = check.case
-    return {
-        "format": FORMAT,
-        "place": check.place.id,
-        "verdict": str(check.verdict),
-        "symptom": check.symptom,
-        "special_values": has_special_values(check),
-        "message": check.message,
-        "ops": operators_in(case.model),
-        "varies": bool(check.varies),
-        "evidence": dict(check.evidence.facts) if check.evidence else {},
-        "options": {
-            "passes": [p for p in case.options.passes if isinstance(p, str)],
-            "pass_objects": [repr(p) for p in case.options.passes if not isinstance(p, str)],
-            "without_passes": [p for p in case.options.without_passes if isinstance(p, str)],
-            "tiles": case.options.tiles,
-        },
-        "tolerance": asdict(case.tolerance) if case.tolerance else None,
-        "stored_outputs": case.stored is not None,
-        "expected_ops": asdict(case.expected_ops) if case.expected_ops else None,
-    }
+    case, options = check.case, check.case.options
+    return FailureFacts(
+        place=check.place.id,
+        verdict=str(check.verdict),
+        symptom=check.symptom,
+        special_values=has_special_values(check),
+        message=check.message,
+        ops=operators_in(case.model),
+        varies=bool(check.varies),
+        evidence=plain(check.evidence.facts) if check.evidence else {},
+        options=StoredOptions(
+            passes=tuple(p for p in options.passes if isinstance(p, str)),
+            pass_objects=tuple(repr(p) for p in options.passes if not isinstance(p, str)),
+            without_passes=tuple(p for p in options.without_passes if isinstance(p, str)),
+            tiles=options.tiles,
+        ),
+        tolerance=asdict(case.tolerance) if case.tolerance else None,
+        stored_outputs=case.stored is not None,
+        expected_ops=asdict(case.expected_ops) if case.expected_ops else None,
+        settings=checksums_of(table),
+    )
 
 
-def load_facts(folder: Path) -> dict[str, Any]:
-    path = folder / "failure.json"
-    if not path.exists():
-        raise UsageError(f"{folder} is not a failure's folder: it has no failure.json.")
-    try:
-        facts = json.loads(limits.read_text(path))
-        if facts["format"] != FORMAT:
-            raise UsageError(f"it has format {facts['format']!r}; this autoscan reads {FORMAT}.")
-        Place.parse(facts["place"])
-    except KeyError as error:
-        raise UsageError(f"{path} lacks the key {error}.") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"Cannot read {path}: {error}") from None
-    return dict(facts)
+def checksums_of(table: Table) -> dict[str, str]:
+    """Of the backend's own keys. 16 bits show a change, and are too few to give a secret away."""
+    texts = {key: json.dumps(v, sort_keys=True, default=str) for key, v in table.settings.items()}
+    return {key: hashlib.sha256(text.encode()).hexdigest()[:4] for key, text in texts.items()}
 
 
 def load_failure(folder: Path) -> SavedFailure:
-    path, facts = folder / "failure.json", load_facts(folder)
-    place = Place.parse(facts["place"])
+    facts = load_facts(folder)
+    stored, expected = facts.options, facts.expected_ops
+    options = BuildOptions(
+        passes=stored.passes, without_passes=stored.without_passes, tiles=stored.tiles
+    )
     try:
-        stored, expected = facts.get("options", {}), facts.get("expected_ops")
-        options = BuildOptions(
-            passes=tuple(stored.get("passes", ())),
-            without_passes=tuple(stored.get("without_passes", ())),
-            tiles=tuple(map(tuple, stored.get("tiles", ()))),
-        )
-        tolerance = Tolerance(**facts["tolerance"]) if facts.get("tolerance") else None
-        ops = ExpectedOps(**expected | {"names": tuple(expected["names"])}) if expected else None
-    except KeyError as error:
-        raise UsageError(f"{path} lacks the key {error}.") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"Cannot read {path}: {error}") from None
+        place = Place.parse(facts.place)
+        tolerance = msgspec.convert(facts.tolerance, Tolerance | None)
+        ops = msgspec.convert(expected, ExpectedOps | None)
+    except ValueError as error:
+        raise UsageError(f"Cannot read {folder / FILE_NAME}: {error}") from None
     model = load_model(folder / "model.onnx")
     inputs = read_inputs(folder / DATA_SET, model)
     given = None
     # A custom operator's reference may be in the test's file, which a replay does not import.
     is_bounded = lacks_a_reference(model) and (folder / DATA_SET / "output_0.pb").exists()
-    if facts.get("stored_outputs") or is_bounded:
+    if facts.stored_outputs or is_bounded:
         outputs = read_values(folder / DATA_SET, "output", model.graph.output)
         given = stored_expectation(list(outputs), list(outputs.values()))
         given = _with_stored_bounds(given, folder / "bounds.npz") if is_bounded else given

@@ -1,33 +1,37 @@
 """How much a failure matters to the backend's users, and how its maintainers would see it."""
 
 import enum
-from collections.abc import Mapping
-from typing import Any
+import re
 
 from autoscan.findings.checks import Verdict
+from autoscan.records import FailureFacts
+
+# How the guards around a backend's tensors word it. Without them the process would be damaged.
+_STRAY_WRITE = re.compile(r"wrote (past the end of|before the start of|outside|to an empty tensor)")
 
 
 class Severity(enum.StrEnum):
     """From the worst down."""
 
     WRONG = "wrong"  # a value, shape or type, on finite and non-empty data
-    CRASH = "crash"  # or a hang
+    CRASH = "crash"  # or a hang, or a write outside a tensor
     SPECIAL = "special"  # wrong only with NaN, infinity, a signed zero or an empty tensor
     REFUSAL = "refusal"  # an exception, lost coverage, or a pass that did not fire
 
     @classmethod
-    def of_verdict(cls, verdict: str) -> "Severity":
-        if verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+    def of_verdict(cls, verdict: str, message: str = "") -> "Severity":
+        if verdict in (Verdict.CRASH, Verdict.TIMEOUT) or _STRAY_WRITE.search(message):
             return cls.CRASH
         return cls.WRONG if verdict == Verdict.MISMATCH else cls.REFUSAL
 
     @classmethod
-    def of_facts(cls, facts: Mapping[str, Any]) -> "Severity":
-        """From a failure.json. An older one does not state it."""
-        if facts.get("severity") in list(cls):
-            return cls(facts["severity"])
-        is_special = facts.get("special_values")
-        return cls.SPECIAL if is_special else cls.of_verdict(str(facts.get("verdict")))
+    def of_facts(cls, facts: FailureFacts) -> "Severity":
+        """An older failure.json does not state it, or takes a stray write for a refusal."""
+        if facts.severity in list(cls) and facts.severity != cls.REFUSAL:
+            return cls(facts.severity)
+        if facts.severity and not _STRAY_WRITE.search(facts.message):
+            return cls.REFUSAL
+        return cls.SPECIAL if facts.special_values else cls.of_verdict(facts.verdict, facts.message)
 
     @property
     def rank(self) -> int:

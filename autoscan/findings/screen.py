@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 
 from autoscan.findings.checks import Check
+from autoscan.findings.publishing import names_spelled_out, with_printable_names
 from autoscan.programs.models import to_text
+from autoscan.text import first_line, printable, printable_lines
 from autoscan.values import Array, Value, is_float, tensors_in
 
 _MAX_SHOWN_ELEMENTS, _MAX_SHOWN_TENSORS, _MAX_MESSAGE_LINES, _WIDTH = 24, 6, 5, 400
@@ -26,11 +28,11 @@ def describe(check: Check, backend: str) -> str:
     kind = f"lost coverage ({check.verdict})" if check.lost_coverage else str(check.verdict)
     if has_special_values(check):
         kind += " (NaN, infinity or signed zero)"
-    lines = [f"{kind} on {check.place} ({backend})", "", to_text(check.case.model), ""]
+    lines = [f"{kind} on {check.place} ({backend})", "", shown_model(check.case.model), ""]
     if check.rewritten is not None:
-        lines += ["It is rewritten to:", to_text(check.rewritten), ""]
+        lines += ["It is rewritten to:", shown_model(check.rewritten), ""]
     lines += shown_values(check)
-    lines += [line[:_WIDTH] for line in check.message.splitlines()[:_MAX_MESSAGE_LINES]]
+    lines += shown_message(check, _MAX_MESSAGE_LINES)
     if check.varies:
         lines.append(check.varies)
     if earlier := check.case.earlier:
@@ -38,16 +40,25 @@ def describe(check: Check, backend: str) -> str:
         lines.append(f"It fails only after {runs} in the same process, which the folder holds.")
     if check.lost_coverage:
         lines.append("None of the backend's listed gaps covers this.")
-    return "\n".join(lines)
+    return printable_lines("\n".join(lines))
+
+
+def shown_model(model: onnx.ModelProto) -> str:
+    return to_text(with_printable_names(model))
+
+
+def shown_message(check: Check, most_lines: int) -> list[str]:
+    lines = names_spelled_out(check.message, check.case.model).split("\n")
+    return [line[:_WIDTH] for line in lines[:most_lines] if line]
 
 
 def shown_values(check: Check) -> list[str]:
     """The constants that the model's text does not give, the inputs, and the wrong output."""
     constants = _unprinted_constants(check.case.model)[:_MAX_SHOWN_TENSORS]
-    lines = [f"{name} = {show(value)} (a constant)" for name, value in constants]
+    lines = [f"{_assigned(name, value)} (a constant)" for name, value in constants]
     if not check.built:
         return lines
-    rows = [f"{name} = {show(value)}" for name, value in check.inputs.items()]
+    rows = [_assigned(name, value) for name, value in check.inputs.items()]
     if len(rows) > _MAX_SHOWN_TENSORS:  # those with a NaN or an infinity are the last to go
         plain = [not _special_positions(value).size for value in check.inputs.values()]
         kept = sorted(sorted(range(len(rows)), key=plain.__getitem__)[:_MAX_SHOWN_TENSORS])
@@ -56,9 +67,17 @@ def shown_values(check: Check) -> list[str]:
     if difference and difference.wrong is not None and check.expectation and check.outputs:
         names, name = check.expectation.names, difference.output
         if name in names and difference.wrong.size <= _MAX_SHOWN_ELEMENTS:
-            rows.append(f"expected {name} = {show(check.expectation.outputs[names.index(name)])}")
-            rows.append(f"got {name} = {show(check.outputs[names.index(name)])}")
+            results = {"expected": check.expectation.outputs, "got": check.outputs}
+            results["the base gave"] = (check.base and check.base.outputs) or []
+            at = names.index(name)
+            rows += [
+                f"{who} {_assigned(name, own[at])}" for who, own in results.items() if own[at:]
+            ]
     return lines + rows
+
+
+def _assigned(name: str, value: Value) -> str:
+    return f"{first_line(printable(name))} = {printable(show(value))}"
 
 
 def _unprinted_constants(model: onnx.ModelProto) -> list[tuple[str, Array]]:

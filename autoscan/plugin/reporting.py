@@ -9,8 +9,9 @@ import pytest
 from autoscan.errors import UsageError
 from autoscan.plugin.options import DEFAULT_PROFILE
 from autoscan.plugin.progress import Progress, left_out_line
-from autoscan.report.results import DEFAULT_OUT, Record, ResultsFile
+from autoscan.records import DEFAULT_OUT, Record, ResultsFile, RunSettings, unmet_tables
 from autoscan.report.terminal import failures, summary
+from autoscan.text import printable_lines
 
 
 def out_folder(config: pytest.Config) -> Path:
@@ -28,14 +29,14 @@ class Reporter:
     @cached_property
     def _file(self) -> ResultsFile:
         option = self._config.option
-        run = {
-            "seed": option.scan_seed,
-            "profile": option.scan_profile or DEFAULT_PROFILE,
-            "examples": option.scan_examples,
-            "places": option.place,
-            "shard": option.scan_shard,
-            "use_known": not option.scan_no_known,
-        }
+        run = RunSettings(
+            seed=option.scan_seed,
+            profile=option.scan_profile or DEFAULT_PROFILE,
+            examples=option.scan_examples,
+            places=option.place,
+            shard=option.scan_shard,
+            use_known=not option.scan_no_known,
+        )
         try:
             file = ResultsFile(out_folder(self._config), run)
         except UsageError as error:
@@ -48,9 +49,10 @@ class Reporter:
         if not self._config.option.collectonly and not self._problem:
             _ = self._file  # so that an earlier run's results cannot pass for this one's
 
-    def add(self, record: Record) -> None:
+    def add(self, entry: dict[str, Any]) -> None:
+        """`entry` is a record, as xdist carries it."""
         try:
-            self._file.add(record)
+            self._file.add(Record.from_json(entry))
         except UsageError as error:
             self._problem = str(error)
             if session := self._config.pluginmanager.get_plugin("session"):
@@ -83,6 +85,7 @@ class Reporter:
 
     def _conclude(self, session: pytest.Session) -> None:
         option, codes = self._config.option, pytest.ExitCode
+        is_shard = bool(option.scan_shard and option.scan_shard[1] > 1)
         if "_file" in vars(self):
             ran_out = session.exitstatus in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED)
             self._file.interrupted = not ran_out or bool(session.shouldfail) or self._lost_items
@@ -91,11 +94,15 @@ class Reporter:
         elif session.exitstatus not in (codes.OK, codes.NO_TESTS_COLLECTED) or option.collectonly:
             return
         elif option.scan_require_places and not any(
-            record["checks"].get("match") for record in self._file.records
+            record.checks.get("match") for record in self._file.records
         ):
             self._problem = "nothing matched, and --scan-require-places is given."
             session.exitstatus = codes.TESTS_FAILED
-        elif option.scan_shard and option.scan_shard[1] > 1:
+        elif "_file" in vars(self) and (
+            unmet := unmet_tables(self._file.records, is_whole=not is_shard)
+        ):
+            self._problem, session.exitstatus = " ".join(unmet), codes.TESTS_FAILED
+        elif is_shard:
             session.exitstatus = codes.OK  # a small suite leaves some shards empty
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -113,4 +120,4 @@ class Reporter:
                 )
             write(f"Seed {self._config.option.scan_seed}. Results: {self._file.path}")
         if self._problem:
-            write(f"ERROR: {self._problem}", red=True)
+            write(f"ERROR: {printable_lines(self._problem)}", red=True)

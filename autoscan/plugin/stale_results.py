@@ -38,7 +38,7 @@ class StaleResults:
                 self._invalidate()
 
     def _invalidate(self) -> None:
-        from autoscan.report.results import DEFAULT_OUT, invalidate
+        from autoscan.records.output import DEFAULT_OUT, invalidate
 
         config = self._config
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

@@ -1,80 +1,134 @@
-"""A run's failures, grouped by cause, with the worst first."""
+"""A run's failures, and its outcomes against the base build, grouped by cause."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 from autoscan.errors import UsageError
-from autoscan.findings.folders import load_facts
 from autoscan.findings.labels import Severity
+from autoscan.records import FailureFacts, Record, load_facts
+from autoscan.records.results import BaseKind, BaseOutcome
+from autoscan.records.stored import StoredSignature
 from autoscan.report import grid
-from autoscan.report.results import Record
-from autoscan.text import first_line
+from autoscan.text import abridged, counted, first_line
 from autoscan.triage.dedup import Seen
-from autoscan.triage.signature import Signature
-
-Facts = Mapping[str, Any]  # failure.json, of any release
+from autoscan.triage.issue import what_happens
+from autoscan.triage.signature import Signature, wording_of
 
 
 @dataclass
 class Group:
     """The failures of one cause. The first one stands for them."""
 
-    facts: Facts
+    facts: FailureFacts
     paths: list[str] = field(default_factory=list)
-    places: dict[str, None] = field(default_factory=dict)
+    tables: dict[str, None] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
-        plain = f"{self.facts.get('verdict')}: {self.facts.get('message')}"
-        return first_line(str(self.facts.get("title") or plain), 100)
+        return first_line(self.facts.title or f"{self.facts.verdict}: {self.facts.message}", 100)
 
     def row(self, out: Path) -> list[str]:
-        tables = ", ".join(dict.fromkeys(grid.axes_of(place).table for place in self.places))
         more = f" and {len(self.paths) - 1} more" if self.paths[1:] else ""
-        return [Severity.of_facts(self.facts), tables, f"{out / self.paths[0]}{more}", self.title]
+        folder = f"{out / self.paths[0]}{more}"
+        return [Severity.of_facts(self.facts), ", ".join(self.tables), folder, self.title]
 
 
-def by_cause(records: Iterable[Record], failures: Mapping[str, Facts]) -> list[Group]:
-    """`failures` has the facts of each path that the records name."""
-    places: dict[str, dict[str, None]] = {}
+def by_cause(records: Iterable[Record], failures: Mapping[str, FailureFacts]) -> list[Group]:
+    """The worst first. `failures` has the facts of each path that the records name."""
+    tables: dict[str, dict[str, None]] = {}
     for record in records:
-        for path in filter(failures.__contains__, record["failures"]):
-            places.setdefault(path, {})[record["place"]] = None
-    signatures = {path: signature_in(failures[path]) for path in places}
+        for path in filter(failures.__contains__, record.failures):
+            tables.setdefault(path, {})[record.table] = None
+    signatures = {path: signature_of(failures[path].signature) for path in tables}
 
     def order(path: str) -> tuple[int, bool, int, str]:
         """The failure that needs least explains the others."""
         facts, signature = failures[path], signatures[path]
         needed = len(signature.features) if signature else 0
-        return Severity.of_facts(facts).rank, not facts.get("shrunk"), needed, path
+        return Severity.of_facts(facts).rank, not facts.shrunk, needed, path
 
     seen, groups = Seen(), dict[Signature | str, Group]()
-    for path in sorted(places, key=order):
+    for path in sorted(tables, key=order):
         signature = signatures[path]
         key = (signature and seen.explanation(signature)) or signature or path
         if key not in groups:
             groups[key] = Group(failures[path])
             seen.signatures += [signature] if signature else []
         groups[key].paths.append(path)
-        groups[key].places |= places[path]
+        groups[key].tables |= tables[path]
     return sorted(groups.values(), key=lambda g: (Severity.of_facts(g.facts).rank, g.title))
 
 
-def facts_in(out: Path, records: Sequence[Record]) -> dict[str, Facts]:
-    found: dict[str, Facts] = {}
-    for path in {path for record in records for path in record["failures"]}:
+def facts_in(out: Path, records: Sequence[Record]) -> dict[str, FailureFacts]:
+    found: dict[str, FailureFacts] = {}
+    for path in {path for record in records for path in record.failures}:
         try:
             found[path] = load_facts(out / path)
         except UsageError as error:
-            found[path] = {"title": str(error)}
+            found[path] = FailureFacts(place="", title=str(error))
     return found
 
 
-def signature_in(facts: Facts) -> Signature | None:
+def signature_of(stored: StoredSignature | None) -> Signature | None:
     """Older folders have none."""
     try:
-        return Signature.from_json(facts["signature"])
-    except (KeyError, TypeError, ValueError, AttributeError):
+        return Signature.from_json(stored or {})
+    except (KeyError, TypeError, ValueError):
         return None
+
+
+@dataclass
+class BaseCause:
+    """Outcomes against the base that look like one bug. The smallest program stands for them."""
+
+    first: BaseOutcome
+    records: list[Record] = field(default_factory=list)
+    ops: dict[str, None] = field(default_factory=dict)
+    checks: int = 0
+
+    @property
+    def severity(self) -> Severity:
+        is_special = self.first.symptom == "special"
+        return (
+            Severity.SPECIAL
+            if is_special
+            else Severity.of_verdict(self.first.verdict, self.first.message)
+        )
+
+    @property
+    def title(self) -> str:
+        first = self.first
+        if first.known:
+            titles = self.records[0].known_titles
+            return "; ".join(f"{id}: {titles[id]}" if id in titles else id for id in first.known)
+        what = what_happens(first.verdict, first.symptom, first.message)
+        return f"{abridged(list(self.ops), 4)} {what}"
+
+    def row(self) -> list[str]:
+        tables = ", ".join(grid.in_order(record.table for record in self.records))
+        return [self.severity, tables, counted(self.checks, "check"), first_line(self.title, 140)]
+
+
+def base_causes(records: Iterable[Record]) -> dict[BaseKind, list[BaseCause]]:
+    """They are not shrunk, so a known issue's name, a message or the operators must tell."""
+    outcomes = [(outcome, record) for record in records for outcome in record.base_outcomes]
+    alike: dict[tuple[object, ...], list[BaseCause]] = {}
+    for outcome, record in sorted(outcomes, key=lambda pair: (len(pair[0].ops), pair[0].ops)):
+        is_silent = outcome.symptom or outcome.verdict in ("crash", "timeout")
+        manner = outcome.symptom if is_silent else wording_of(outcome.message, outcome.ops)
+        key = outcome.kind, record.backend, outcome.known or (outcome.verdict, manner)
+        # All wrong values look alike: a program joins a smaller one whose operators it has.
+        by_ops = is_silent and not outcome.known
+        own = alike.setdefault(key, [])
+        cause = next((c for c in own if not by_ops or {*c.first.ops} <= {*outcome.ops}), None)
+        if cause is None:
+            own.append(cause := BaseCause(outcome))
+        if not any({*name.split(" + ")} <= {*outcome.ops} for name in cause.ops):
+            cause.ops[" + ".join(outcome.ops)] = None
+        cause.records.append(record)
+        cause.checks += outcome.checks
+    causes = [cause for own in alike.values() for cause in own]
+    causes.sort(key=lambda cause: (cause.severity.rank, -cause.checks, cause.title))
+    return {kind: [c for c in causes if c.first.kind == kind] for kind in get_args(BaseKind)}

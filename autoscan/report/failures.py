@@ -2,54 +2,56 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import re
 import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from autoscan import limits
 from autoscan.errors import UsageError
+from autoscan.findings.folders import shown_path
+from autoscan.folders import file_at
+from autoscan.records import FailureFacts, Record, StoredRun, load_facts
+from autoscan.records.failures import FILE_NAME
+from autoscan.records.privacy import shell_word, without_home
 from autoscan.report.grid import row_name
-from autoscan.report.reading import Run
-from autoscan.report.results import Record
 
 # Before the folder, the failure's own command names autoscan or the pytest item; after it, options.
 _REPLAY_LINE = re.compile(r"^Replay: ((?:autoscan replay|pytest .* --scan-reproduce) .*)$", re.M)
-_is_file = os.path.isfile  # unlike Path.is_file, it raises for no path of another machine
 
 
 @dataclass(frozen=True)
 class FiledFailure:
     folder: Path
-    facts: dict[str, Any]  # failure.json
-    replay: str
+    facts: FailureFacts
+    # The words of its replay command before and after the folder.
+    before: list[str]
+    after: list[str]
 
-    def fact(self, key: str) -> str:
-        return str(self.facts.get(key) or "")
-
-    def listed(self, key: str) -> list[str]:
-        return list(map(str, value)) if isinstance(value := self.facts.get(key), list) else []
+    @property
+    def replay(self) -> str:
+        return " ".join(map(shell_word, [*self.before, shown_path(self.folder), *self.after]))
 
     def is_borrowed_by(self, record: Record) -> bool:
         """It is another operator's. A campaign files one folder for all that share its cause."""
-        ops = self.listed("ops")
-        return bool(ops) and self.fact("test") != record["test"] and row_name(record) not in ops
+        ops = self.facts.ops
+        return bool(ops) and self.facts.test != record.test and row_name(record) not in ops
 
     def replay_around_folder(self) -> tuple[list[str], list[str]]:
-        """The words before and after it, for a command that runs from any working folder."""
-        before, after = _around_folder(shlex.split(self.replay))
+        """For a command that runs from any working folder."""
+        before, after = list(self.before), list(self.after)
         is_pytest = before[0] == "pytest"
-        if is_pytest and _is_file(self.fact("item").partition("::")[0]):
-            before[1] = self.fact("item")
-        if _is_file(config := self.fact("config")):
+        if is_pytest and file_at(self.facts.item.partition("::")[0]):
+            before[1] = self.facts.item
+        if (config := self.facts.config) and file_at(config):
             option = "--scan-config" if is_pytest else "--config"
             at = after.index(option) if option in after else len(after)
             after[at : at + 2] = [option, config]
-        return before, after
+        return [*map(without_home, before)], [*map(without_home, after)]
 
 
 class FailureStore:
@@ -60,7 +62,7 @@ class FailureStore:
         self.filed: dict[str, FiledFailure] = {}  # by path in the merged results.json
         self.warnings: list[str] = []
 
-    def adopt(self, runs: list[Run]) -> list[Record]:
+    def adopt(self, runs: list[StoredRun]) -> list[Record]:
         """The runs' records, with `failures` that lead to the copies."""
         # Folders that are already in place keep their names.
         runs = sorted(runs, key=lambda run: run.folder.resolve() != self._out.resolve())
@@ -68,7 +70,7 @@ class FailureStore:
 
     def _adopted(self, record: Record, root: Path) -> Record:
         paths = []
-        for given in record["failures"]:
+        for given in record.failures:
             try:
                 source = _inside(root, given)
                 if source not in self._paths:
@@ -76,7 +78,7 @@ class FailureStore:
                 paths.append(self._paths[source])
             except UsageError as error:
                 self.warnings.append(f"Left out the failure {given[:200]!r} of {root}: {error}")
-        return record | {"failures": paths} if record["failures"] else record
+        return replace(record, failures=paths)
 
     def _copy(self, source: Path) -> str:
         facts = _facts_in(source)
@@ -84,6 +86,8 @@ class FailureStore:
         identity = _identity(source, files, facts)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", source.name)[:80]
         if self._identities.setdefault(name, identity) != identity:
+            name = f"{name}-{identity[:8]}"
+        if _is_foreign(self._out / "failures" / name):
             name = f"{name}-{identity[:8]}"
         path = f"failures/{name}"
         if path not in self.filed:
@@ -93,14 +97,18 @@ class FailureStore:
                 for file in files:
                     (folder / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(source / file, folder / file)
-            self.filed[path] = FiledFailure(folder, facts, _redirect_replay(folder))
+            self.filed[path] = _filed(folder, facts)
         return path
 
 
-def facts_by_path(run: Run) -> dict[str, dict[str, Any]]:
+def _is_foreign(folder: Path) -> bool:
+    return folder.exists() and not (folder / FILE_NAME).is_file()
+
+
+def facts_by_path(run: StoredRun) -> dict[str, FailureFacts]:
     """The failure.json of each of its folders that can be read."""
     facts = {}
-    for given in (path for record in run.records for path in record["failures"]):
+    for given in (path for record in run.records for path in record.failures):
         with contextlib.suppress(UsageError):
             facts[given] = _facts_in(_inside(run.folder, given))
     return facts
@@ -132,18 +140,12 @@ def own_file(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _facts_in(folder: Path) -> dict[str, Any]:
-    text = limits.read_text(own_file(folder, "failure.json"))
-    try:
-        if isinstance(facts := json.loads(text), dict):
-            return facts
-    except (ValueError, RecursionError):
-        pass
-    raise UsageError("its failure.json is damaged.")
+def _facts_in(folder: Path) -> FailureFacts:
+    return load_facts(own_file(folder, FILE_NAME).parent)
 
 
-def _identity(folder: Path, files: list[Path], facts: dict[str, Any]) -> str:
-    digest = hashlib.sha256(ascii([facts.get("place"), facts.get("verdict")]).encode())
+def _identity(folder: Path, files: list[Path], facts: FailureFacts) -> str:
+    digest = hashlib.sha256(ascii([facts.place, facts.verdict]).encode())
     for file in files:
         if file.suffix in (".onnx", ".pb"):
             with (folder / file).open("rb") as stream:
@@ -159,23 +161,17 @@ def text_in(folder: Path, name: str) -> str:
         return ""
 
 
-def _around_folder(words: list[str]) -> tuple[list[str], list[str]]:
-    position = 2 if words[0] == "autoscan" else words.index("--scan-reproduce") + 1
-    return words[:position], words[position + 1 :]
-
-
-def _redirect_replay(folder: Path) -> str:
-    """The command that replays the copy, which also replaces the one in its report.txt."""
-    path = folder.absolute()
-    shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+def _filed(folder: Path, facts: FailureFacts) -> FiledFailure:
+    """This also points the command in its report.txt at the copy."""
     screen = text_in(folder, "report.txt")
     found = _REPLAY_LINE.search(screen)
     try:
-        before, after = _around_folder(shlex.split(found[1]) if found else [])
+        words = shlex.split(found[1]) if found else []
+        at = 2 if words[0] == "autoscan" else words.index("--scan-reproduce") + 1
+        filed = FiledFailure(folder, facts, words[:at], words[at + 1 :])
     except (ValueError, IndexError):
-        before, after = ["autoscan", "replay"], []
-    command = shlex.join([*before, f"./{shown}" if shown[0] == "-" else shown, *after])
+        filed = FiledFailure(folder, facts, ["autoscan", "replay"], [])
     if found:
-        text = screen[: found.start(1)] + command + screen[found.end(1) :]
+        text = screen[: found.start(1)] + filed.replay + screen[found.end(1) :]
         (folder / "report.txt").write_text(text, "utf-8", errors="replace")
-    return command
+    return filed

@@ -1,15 +1,17 @@
 """Where a record lies among operators × places, and what it says about that cell."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from autoscan.places import DataLayoutType, PrecisionType, TargetType
-from autoscan.report.results import Record
+from autoscan.records import Record
 
+EXPLAINED = ("known", "preexisting", "undecided")
+_UNRUN = ("unsupported", "fallback", "compiled")
 # A cell with several items shows the first of these that any of them has.
-STATES = ("failed", "checked", "known", "unsupported", "fallback", "compiled", "not run")
-_BY_STATUS = {"failed": "failed", "passed": "checked", "xfailed": "known"}
+STATES = ("failed", "checked", *EXPLAINED, *_UNRUN, "not run")
+_BY_STATUS = {"failed": "failed", "passed": "checked"}
 MAX_PLACE_COLUMNS = 5
 _RANKS = {
     name: rank
@@ -45,28 +47,29 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 def row_name(record: Record) -> str:
     """A test of one operator goes by it; any other by its own name."""
-    if subject := record.get("subject"):
-        return str(subject)
-    if len(record["ops"]) == 1:
-        return str(record["ops"][0])
-    parts = record["test"].partition("[")[0].split("::")
-    return str(parts[-2] if len(parts) > 2 else parts[-1]).removeprefix("Test")
+    if record.subject:
+        return record.subject
+    if len(record.ops) == 1:
+        return record.ops[0]
+    parts = record.test.partition("[")[0].split("::")
+    return (parts[-2] if len(parts) > 2 else parts[-1]).removeprefix("Test")
 
 
 def state_of(record: Record) -> str:
-    if record["status"] in _BY_STATUS:
-        return _BY_STATUS[record["status"]]
-    return next((state for state in STATES[3:] if record["checks"].get(state)), "not run")
+    if record.status in _BY_STATUS:
+        return _BY_STATUS[record.status]
+    states, otherwise = (EXPLAINED, "known") if record.status == "xfailed" else (_UNRUN, "not run")
+    return next((state for state in states if record.checks.get(state)), otherwise)
 
 
 def matrix(records: Sequence[Record]) -> tuple[list[str], dict[str, tuple[str, ...]]]:
     """The places or targets where anything ran, and each operator's word for each of them."""
-    places = {record["place"] for record in records if state_of(record) != "not run"}
+    places = {record.place for record in records if state_of(record) != "not run"}
     by_place = len(places) <= MAX_PLACE_COLUMNS
     column_of: Callable[[str], str] = str if by_place else lambda place: axes_of(place).table
     cells: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for record in records:
-        cells[row_name(record)][column_of(record["place"])].add(state_of(record))
+        cells[row_name(record)][column_of(record.place)].add(state_of(record))
     columns = in_order(map(column_of, places))
     return columns, {name: tuple(_word(cells[name][c]) for c in columns) for name in sorted(cells)}
 
@@ -91,9 +94,9 @@ def coverage(records: Sequence[Record]) -> list[list[str]]:
     states: dict[str, Counter[str]] = defaultdict(Counter)
     places: dict[str, dict[str, bool]] = defaultdict(lambda: defaultdict(bool))
     for record in records:
-        table = axes_of(record["place"]).table
+        table = record.table
         states[table][state_of(record)] += 1
-        places[table][record["place"]] |= bool(record["checks"].get("match"))
+        places[table][record.place] |= bool(record.checks.get("match"))
     shown = [state for state in STATES if any(count[state] for count in states.values())]
     rows = [["items on", *shown, "places with a match"]]
     for table in in_order(states):
@@ -105,7 +108,7 @@ def coverage(records: Sequence[Record]) -> list[list[str]]:
 def axes_matched(records: Sequence[Record]) -> dict[str, str]:
     """For each target, the precisions, layouts and thread counts that had a match."""
     matched = defaultdict(list)
-    for place in in_order(r["place"] for r in records if r["checks"].get("match")):
+    for place in in_order(r.place for r in records if r.checks.get("match")):
         matched[axes_of(place).table].append(axes_of(place)[1:])
     return {
         table: "; ".join(" ".join(in_order(axis)) for axis in zip(*axes, strict=True))
@@ -113,19 +116,22 @@ def axes_matched(records: Sequence[Record]) -> dict[str, str]:
     }
 
 
-def features(records: Iterable[Record]) -> tuple[set[str], set[str]]:
-    """Those that matched on some place, and those that were wanted and matched on none."""
-    covered: set[str] = set()
-    missed: set[str] = set()
-    for record in records:
-        covered.update(record.get("covered", ()))
-        missed.update(record.get("not_covered", ()))
-    return covered, missed - covered
+class FeatureShares(NamedTuple):
+    matched: set[str]
+    failed: set[str]  # programs had them, and none of those matched
+    not_tried: set[str]
 
 
-def total(records: Iterable[Record], key: str) -> Counter[str]:
-    """The sum of the records' `checks` or `known`."""
-    counts: Counter[str] = Counter()
-    for record in records:
-        counts.update(record.get(key, {}))
-    return counts
+def features(records: Sequence[Record]) -> FeatureShares:
+    """One match on any of their places counts."""
+    matched = {name for record in records for name in record.covered}
+    failed = {name for record in records for name in record.failed_features} - matched
+    missed = {name for record in records for name in record.not_covered}
+    return FeatureShares(matched, failed, missed - matched - failed)
+
+
+def total(counts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    summed: Counter[str] = Counter()
+    for each in counts:
+        summed.update(each)
+    return summed

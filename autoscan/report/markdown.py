@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 from autoscan.report import grid
 from autoscan.report.outcome import Report
-from autoscan.report.terminal import LEGEND, totals
+from autoscan.report.terminal import LEGEND, base_lists, totals
 from autoscan.text import escaped, fenced, first_line, markdown_table, printable
 
 _MAX_ROWS, _MAX_REPLAYS, _MAX_CELL = 50, 20, 4000
+HEADING = "# autoscan: "
 
 
 def markdown(report: Report) -> str:
-    blocks = [f"# autoscan: {escaped(report.conclusion[1])}", escaped(report.settings())]
-    blocks += [escaped(report.against())] if report.baseline else []
+    blocks = [f"{HEADING}{escaped(report.conclusion[1])}", escaped(report.settings())]
+    blocks += [escaped(report.against())] if report.against() else []
     notices = [*report.holes, *report.warnings][:_MAX_ROWS]
     blocks += [f"> **Note:** {escaped(notice)}" for notice in notices]
     if report.records:
@@ -21,6 +22,9 @@ def markdown(report: Report) -> str:
     for title, rows in report.tables().items():
         if rows:
             blocks += [f"## {title} ({len(rows):,})", _table([["Operator", "Place", ""], *rows])]
+    for title, (rows, _) in base_lists(report.records).items():
+        if rows:
+            blocks += [f"## {title} ({len(rows):,})", _table([["Severity", "On", "", ""], *rows])]
     if replays := [
         printable(failure.replay) for failure in list(report.failures.values())[:_MAX_REPLAYS]
     ]:

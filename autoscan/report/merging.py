@@ -2,55 +2,51 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
+from msgspec.structs import replace
+
+from autoscan.records import Record, RunSettings
+from autoscan.records.results import Status
 from autoscan.report import grid
-from autoscan.report.reading import STATUSES
-from autoscan.report.results import Record
 
 _MAX_LISTED = 16
-# These differ between two runs that found the same.
-_INCIDENTAL = ("seconds", "timing")
+_ADDED = (
+    *("programs", "matched_programs", "compared_checks"),
+    *("checks", "known", "fired", "not_applicable", "elements", "support"),
+)
+_JOINED = ("ops", "failures", "signatures", "notes", "remarks", "passes", "base_outcomes")
 
 
 def merged(records: Iterable[Record]) -> list[Record]:
     """One record for each test and place, in an order that no sharding affects."""
     items: dict[tuple[str, str], list[Record]] = defaultdict(list)
     for record in records:
-        same = items[record["test"], record["place"]]
-        if not any(_findings(record) == _findings(other) for other in same):
+        same = items[record.key]
+        # Two runs that found the same still differ in their times.
+        if not any(replace(record, seconds=r.seconds, timing=r.timing) == r for r in same):
             same.append(record)
     return [_combined(items[key]) for key in sorted(items)]
-
-
-def _findings(record: Record) -> Record:
-    return {key: value for key, value in record.items() if key not in _INCIDENTAL}
 
 
 def _combined(records: list[Record]) -> Record:
     """Runs of one item, as with several seeds. A pass in one never hides a failure in another."""
     if len(records) == 1:
         return records[0]
-    record = dict(min(records, key=lambda each: STATUSES.index(each["status"])))
-    for key in {key for each in records for key in each}:
-        values = [each[key] for each in records if key in each]
-        if key in ("programs", "matched_programs"):
-            record[key] = sum(values)
-        elif key in ("checks", "known", "not_applicable", "elements"):
-            record[key] = dict(grid.total(records, key))
-        elif key in ("ops", "failures", "notes", "remarks", "covered"):
-            record[key] = list(dict.fromkeys(text for value in values for text in value))
-        elif key == "known_titles":
-            record[key] = {id: title for value in values for id, title in value.items()}
-        elif key == "support":
-            record[key] = _summed(values)
-        elif key == "signatures":
-            record[key] = list({repr(each): each for value in values for each in value}.values())
-    if missed := grid.features(records)[1]:
-        record["not_covered"] = sorted(missed)
-    else:
-        record.pop("not_covered", None)
-    return record
+    features = grid.features(records)
+    return replace(
+        min(records, key=lambda each: get_args(Status).index(each.status)),
+        **{name: _summed([getattr(each, name) for each in records]) for name in _ADDED},
+        **{
+            name: list({repr(v): v for each in records for v in getattr(each, name)}.values())
+            for name in _JOINED
+        },
+        required=any(each.required for each in records),
+        known_titles={id: title for each in records for id, title in each.known_titles.items()},
+        covered=sorted(features.matched),
+        not_covered=sorted(features.failed | features.not_tried),
+        failed_features=sorted(features.failed),
+    )
 
 
 def _summed(values: list[Any]) -> Any:
@@ -61,15 +57,15 @@ def _summed(values: list[Any]) -> Any:
     return {key: _summed([value[key] for value in values if key in value]) for key in keys}
 
 
-def holes(parts: Sequence[dict[str, Any]]) -> list[str]:
+def holes(parts: Sequence[RunSettings]) -> list[str]:
     """A sentence for each set of shards that lacks some, and for each run that was cut short."""
     seen: dict[tuple[str, int], set[int]] = defaultdict(set)
     sentences = []
     for part in parts:
-        places = " ".join(sorted(part.get("places", ()))) or "all places"
-        index, count = part.get("shard") or (1, 1)
+        places = " ".join(sorted(part.places)) or "all places"
+        index, count = part.shard or (1, 1)
         seen[places, count].add(index)
-        if part.get("unfinished"):
+        if part.unfinished:
             name = f"Shard {index}/{count}" if count > 1 else "A run"
             sentences.append(f"{name} on {places} did not finish.")
     for (places, count), indices in sorted(seen.items()):

@@ -1,23 +1,29 @@
 """The support table: what each device was seen to run, by operator, opset and type."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from autoscan.records import Record
 from autoscan.report import grid
-from autoscan.report.results import Record
 from autoscan.text import escaped, markdown_table
 
 COLUMNS = (
     *("Operator", "Support", "Programs"),
     *("Opsets", "Types", "Attributes", "Refusals", "Known bugs"),
 )
+HEADING, _EMPTY = "# Operator support", "These runs recorded none."
 LEGEND = (
     "Each number in brackets counts programs. Opsets, types and attributes are those of the "
     "programs that matched the reference; what is not listed was not seen to work. The types are "
     "those of the first operand and the first result."
 )
-_OUTCOMES = {"matched": "matched", "known": "known", "refusals": "refused", "failed": "failed"}
+_OUTCOMES = {
+    "matched": "matched",
+    **{each: each for each in grid.EXPLAINED},
+    "refusals": "refused",
+    "failed": "failed",
+}
 _MAX_REFUSALS = 4
 Aspects = defaultdict[str, Counter[str]]
 
@@ -28,15 +34,16 @@ class SupportTable(NamedTuple):
     rows: list[list[str]]  # plain text, under COLUMNS
 
 
-def support_tables(records: Iterable[Record]) -> list[SupportTable]:
+def support_tables(records: Sequence[Record]) -> list[SupportTable]:
     """Runs with different versions of a backend get a table each."""
+    backends = {r.table: r.backend for r in records if r.backend}  # older campaigns name none
     found: dict[tuple[str, str], dict[str, Aspects]] = defaultdict(dict)
     for record in records:
-        support = record.get("support", {})
-        if record.get("unclaimed") and "subject" in record:
-            support = {record["subject"]: {"unclaimed": {record["unclaimed"]: 1}}}
+        support = record.support
+        if record.unclaimed and record.subject:
+            support = {record.subject: {"unclaimed": {record.unclaimed: 1}}}
         for op, aspects in support.items():
-            ops = found[grid.axes_of(record["place"]).table, record.get("backend", "")]
+            ops = found[record.table, record.backend or backends.get(record.table, "")]
             for aspect, counts in aspects.items():
                 ops.setdefault(op, defaultdict(Counter))[aspect].update(counts)
     order = grid.in_order(device for device, _ in found)
@@ -68,16 +75,21 @@ def _word(programs: Counter[str]) -> str:
         return "failing"
     if not programs["matched"]:
         return "no"
-    return "partly" if programs["known"] or programs["refusals"] else "yes"
+    return "partly" if programs.total() > programs["matched"] else "yes"
 
 
 def _counts(counts: Mapping[str, int], separator: str = ", ") -> str:
     return separator.join(f"{name} ({count})" for name, count in counts.items())
 
 
-def support_markdown(records: Iterable[Record]) -> str:
+def is_support_markdown(head: bytes) -> bool:
+    starts = (f"{HEADING}\n\n{text[:40]}".encode() for text in (LEGEND, _EMPTY))
+    return head.startswith(tuple(starts))
+
+
+def support_markdown(records: Sequence[Record]) -> str:
     tables = support_tables(records)
-    blocks = ["# Operator support", LEGEND if tables else "These runs recorded none."]
+    blocks = [HEADING, LEGEND if tables else _EMPTY]
     for device, backend, rows in tables:
         words = Counter(row[1] for row in rows)
         heading = device if backend in ("", device) else f"{device}: {backend}"

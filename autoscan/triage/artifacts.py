@@ -2,12 +2,13 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
@@ -21,12 +22,14 @@ from autoscan.findings.folders import (
     write_report,
 )
 from autoscan.findings.labels import Severity
+from autoscan.findings.publishing import names_spelled_out, publishable
 from autoscan.findings.screen import describe
 from autoscan.generate.features import Feature
 from autoscan.programs.models import digest_of, operators_in
-from autoscan.text import first_line
+from autoscan.records.failures import BaseResult, FailureFacts, StoredCulprit
+from autoscan.text import first_line, printable_lines
 from autoscan.triage.isolate import isolate
-from autoscan.triage.issue import issue_for, title_of
+from autoscan.triage.issue import context_lines, issue_for, title_of
 from autoscan.triage.pipeline import Finding
 from autoscan.triage.shrink_draws import stored_draws
 from autoscan.triage.signature import Signature
@@ -44,13 +47,17 @@ def file_failure(
     item: str = "",
     note: str = "",
     final_out: Path | None = None,
+    base: str = "",
+    private: Sequence[str] = (),
 ) -> Failure:
     """Isolates it, and writes its folder.
 
     `item` is the pytest item, if the failure cannot happen without the test's own code. `note`
     is one more line for the screen. `final_out` is where `out` will be, if the folder is moved.
+    `base` names the build of `Check.base`. `private` tells what the check still has of a user's
+    own model: "weights", "data" or both.
     """
-    check, place = finding.check, finding.check.place
+    check, place = publishable(finding.check), finding.check.place
     found = isolate(engine, check, may_run=not (finding.flaky or finding.is_duplicate))
     if check.verdict is Verdict.CRASH or check.symptom == "shape":
         engine.pool.restart(place)  # the tries may have damaged its heap
@@ -58,52 +65,73 @@ def file_failure(
     culprit, ops = found.culprit, "+".join(operators_in(check.case.model))
     summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"
     reproduce = stored_draws(finding.chosen) if finding.chosen else b""
-    facts = facts_of(check) | _context_of(engine, finding, test, seed, item, reproduce)
-    facts |= {
-        "title": title_of(found),
-        "summary": "flaky " * finding.flaky + summary,
-        "note": note,
-        "fails": found.where,
-        "needs": found.needs,
-        "not_needed": found.not_needed,
-        "culprit": culprit and {"kind": culprit.kind, "name": culprit.name},
-        "repro": found.script.reads,
-    }
-    remarks = [note, *found.lines()]
+    facts = msgspec.structs.replace(
+        _facts(engine, finding, test, seed, item, reproduce, base),
+        title=title_of(found),
+        summary="flaky " * finding.flaky + summary,
+        note=note,
+        fails=found.where,
+        needs=found.needs,
+        not_needed=found.not_needed,
+        culprit=culprit and StoredCulprit(culprit.kind, culprit.name),
+        repro=found.script.reads,
+        holds=list(private),
+    )
+    remarks = [names_spelled_out(note, check.case.model), *found.lines(), *context_lines(facts)]
     if finding.flaky or not finding.shrunk:
         flaky = "Flaky: it passed when it was run again."
         remarks.append(flaky if finding.flaky else "It was not shrunk.")
     command = replay_command((final_out or out) / name, place, engine.config.path, item)
     screen = describe(check, str(engine.pool.info(place)))
-    text = "\n".join([screen, *filter(None, remarks), f"Replay: {command}"])
+    text = _with_command("\n".join([screen, *filter(None, remarks)]), command)
     files = {
         "repro.py": found.script.text,
-        "issue.md": issue_for(engine, found, facts["versions"], finding.flaky),
+        "issue.md": issue_for(
+            engine, replace(found, check=replace(found.check, base=check.base)), facts
+        ),
         "kernels.txt": culprit.source if culprit else "",
     }
     with _saving(out, name, screen) as partial:
         write_data(partial, check, engine.config.tables[place.table])
-        write_report(partial, facts, f"{text}\n\n{check.detail}", files)
+        write_report(partial, facts, f"{text}\n\n{printable_lines(check.detail)}", files)
     return Failure(out / name, text, facts)
 
 
 def file_source_failure(
-    engine: Engine, check: Check, out: Path, test: str, seed: int, item: str, reproduce: bytes
+    engine: Engine,
+    check: Check,
+    out: Path,
+    test: str,
+    seed: int,
+    item: str,
+    reproduce: bytes,
+    base: str = "",
 ) -> Failure:
     """Of a program that is no ONNX model. Its source is the model's doc string."""
     place, info, source = check.place, engine.pool.info(check.place), check.case.model.doc_string
     signature = Signature.of(check, info.name)
     signature = replace(signature, features=frozenset({Feature(test, "")}))
-    finding = Finding(check, signature, Severity.of_verdict(check.verdict), shrunk=True)
-    facts = facts_of(check) | _context_of(engine, finding, test, seed, item, reproduce)
-    facts["title"] = f"{test.rpartition('.py::')[2]}: {first_line(check.message)}"
+    finding = Finding(
+        check, signature, Severity.of_verdict(check.verdict, check.message), shrunk=True
+    )
+    facts = _facts(engine, finding, test, seed, item, reproduce, base)
+    facts.title = f"{test.rpartition('.py::')[2]}: {first_line(check.message)}"
     message = "\n".join(check.message.splitlines()[: None if check.built else _MAX_MESSAGE_LINES])
     screen = f"{check.verdict} on {place} ({info})\n\n{source}\n\n{message}"
     folder = out / (name := _folder_name(f"{test}\n{screen}"))
-    text = f"{screen}\nReplay: {replay_command(folder, place, engine.config.path, item)}"
+    text = _with_command(
+        "\n".join([screen, *context_lines(facts)]),
+        replay_command(folder, place, engine.config.path, item),
+    )
     with _saving(out, name, screen) as partial:
-        write_report(partial, facts, f"{text}\n\n{check.detail}", {})
+        write_report(partial, facts, f"{text}\n\n{printable_lines(check.detail)}", {})
     return Failure(folder, text, facts)
+
+
+def _with_command(screen: str, command: str) -> str:
+    """Only our own line may begin with "Replay:", whatever a backend's message holds."""
+    lines = printable_lines(screen).replace("\nReplay:", "\n Replay:")
+    return f"{lines}\nReplay: {command}"
 
 
 @contextmanager
@@ -121,22 +149,25 @@ def _folder_name(identity: str) -> str:
     return f"failures/{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
 
 
-def _context_of(
-    engine: Engine, finding: Finding, test: str, seed: int, item: str, reproduce: bytes
-) -> dict[str, Any]:
-    """The part of failure.json that tells what triage made of it, and where it was found."""
-    info = engine.pool.info(finding.check.place)
+def _facts(
+    engine: Engine, finding: Finding, test: str, seed: int, item: str, reproduce: bytes, base: str
+) -> FailureFacts:
+    """With what triage made of it, and where it was found."""
+    check, config = finding.check, engine.config
+    info, old = engine.pool.info(check.place), check.base
     versions = {name: metadata.version(name) for name in ("autoscan-matrix", "onnx", "numpy")}
-    return {
-        "severity": str(finding.severity),
-        "signature": finding.signature.to_json(),
-        "flaky": finding.flaky,
-        "shrunk": finding.shrunk,
-        "test": test,
-        "item": item,
-        "seed": seed,
-        "reproduce": base64.b64encode(reproduce).decode(),
-        "use_known": engine.use_known,
-        "config": engine.config.path,
-        "versions": {info.name: info.version} | versions,
-    }
+    return msgspec.structs.replace(
+        facts_of(check, config.tables[check.place.table]),
+        severity=str(finding.severity),
+        signature=finding.signature.to_json(),
+        flaky=finding.flaky,
+        shrunk=finding.shrunk,
+        test=test,
+        item=item,
+        seed=seed,
+        reproduce=base64.b64encode(reproduce).decode(),
+        use_known=engine.use_known,
+        config=config.path and str(config.path),
+        versions={info.name: info.version} | versions,
+        base=old and BaseResult(base or "unnamed", str(old.verdict), first_line(old.message, 400)),
+    )

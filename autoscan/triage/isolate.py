@@ -1,6 +1,7 @@
 """The plainest way to fail: what a failure needs, and what it does not."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,9 +11,10 @@ from autoscan.backends.protocol import BuildOptions, PlainCall
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check, Verdict
 from autoscan.places import DataLayoutType, Place
+from autoscan.records.privacy import private_options
 from autoscan.triage.assertion import assertion_for
 from autoscan.triage.culprit import Culprit, failing_frame, failing_kernels, pass_to_blame
-from autoscan.triage.script import Script, body_of, replay_script, script_for
+from autoscan.triage.script import Script, body_of, replay_script, script_for, with_expressions
 from autoscan.triage.signature import names_in, symptom_of, wording_of
 from autoscan.workers.pool import Pool
 from autoscan.workers.process import RequestFailed
@@ -73,6 +75,7 @@ def isolate(engine: Engine, check: Check, *, may_run: bool = True) -> Isolation:
     if call:
         found.call, found.where = call, call.where
         found.needs += [call.needs] if call.needs else []
+        call = _without_private_options(engine, found, call, may_try)
         found.script = script_for(check, call, assertion, engine.config.tables[place.table])
     elif not is_portable:
         found.needs.append("the test's own pass objects")
@@ -84,6 +87,26 @@ def isolate(engine: Engine, check: Check, *, may_run: bool = True) -> Isolation:
         if check.symptom and may_try:
             found.culprit = failing_kernels(engine, found.check, bool(call and call.is_bare))
     return found
+
+
+def _without_private_options(
+    engine: Engine, found: Isolation, call: PlainCall, may_try: bool
+) -> PlainCall:
+    """An option that the failure does not need gets a placeholder. A needed secret is not shown."""
+    check, secrets = found.check, {}
+    for option in private_options(engine.config.tables[check.place.table].settings["options"]):
+        blank = with_expressions(call, {option.value: repr(f"<option {option.name}>")})
+        if blank == call:
+            continue
+        with _patience(engine, check):
+            is_spare = may_try and attempt(engine.pool, check, blank).check
+        if is_spare:
+            call = blank
+        elif option.looks_secret:
+            variable = "AUTOSCAN_OPTION_" + re.sub(r"\W", "_", option.name).upper()
+            secrets[option.value] = f"os.environ[{variable!r}]"
+            found.needs.append(f"the option {option.name}, which its script reads from ${variable}")
+    return with_expressions(call, secrets) if secrets else call
 
 
 def _why_no_script(check: Check, assertion: str | None) -> str | None:

@@ -4,19 +4,20 @@ import copy
 import platform
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from autoscan.cpu import cpu_name
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.screen import shown_values
+from autoscan.findings.screen import shown_message, shown_model, shown_values
 from autoscan.oracle import compare
 from autoscan.oracle.graph import all_nodes
-from autoscan.programs.models import operators_in, subgraphs, to_text
+from autoscan.programs.models import operators_in, subgraphs
+from autoscan.records import FailureFacts
 from autoscan.text import escaped, fenced, first_line
 from autoscan.triage.isolate import Isolation
 from autoscan.triage.scrub import backend_frames, scrubbed
@@ -25,6 +26,8 @@ from autoscan.values import tensors_in
 _SPEC = "https://onnx.ai/onnx/operators"
 _MAX_SCRIPT_LINES, _MAX_KERNEL_LINES, _MAX_MESSAGE_LINES, _MAX_FRAMES = 80, 60, 12, 8
 _MAX_LINKS, _MAX_ELEMENTS = 6, 20_000  # onnx.reference has loops in Python
+_MAX_BYTES = 65_000  # GitHub takes 65,536 characters
+_TOO_LONG = "A part that is too long for an issue is left out here. The attached folder has it."
 _WRONG = {
     "value": "gives wrong values",
     "special": "gives a wrong NaN, infinity or sign of zero",
@@ -40,10 +43,34 @@ def title_of(found: Isolation) -> str:
     check, culprit = found.check, found.culprit
     ops = operators_in(check.case.model)
     subject = " + ".join(ops) if len(ops) <= 3 else f"A graph of {len(ops)} operators"
-    silent = {Verdict.CRASH: "crashes the process", Verdict.TIMEOUT: "hangs"}
-    what = _WRONG.get(check.symptom or "") or silent.get(check.verdict)
     after = f" after {culprit.name}" if culprit and culprit.kind == "pass" else ""
-    return f"{subject} {what or 'fails'}{after}" + ("" if what else f": {_gist(check.message)}")
+    message = "\n".join(shown_message(check, 1))
+    return first_line(
+        f"{subject} {what_happens(check.verdict, check.symptom, message, after)}", 250
+    )
+
+
+def what_happens(verdict: str, symptom: str | None, message: str, after: str = "") -> str:
+    silent: dict[str, str] = {Verdict.CRASH: "crashes the process", Verdict.TIMEOUT: "hangs"}
+    what = _WRONG.get(symptom or "") or silent.get(verdict)
+    return f"{what}{after}" if what else f"fails{after}: {_gist(message)}"
+
+
+def context_lines(facts: FailureFacts) -> list[str]:
+    """What a reader must know before the details."""
+    lines = []
+    if (base := facts.base) and base.verdict == Verdict.MATCH:
+        lines.append(f"This is a regression: the base, {base.name}, gives the expected result.")
+    elif base:
+        lines.append(
+            f"This is new: on the base, {base.name}, the same check ends in {base.verdict}."
+        )
+    if facts.holds:
+        lines.append(
+            f"This report and its folder hold {' and '.join(facts.holds)} of the model that "
+            "was checked. Publish them only if that may be public."
+        )
+    return lines
 
 
 def _gist(message: str) -> str:
@@ -55,38 +82,54 @@ def _gist(message: str) -> str:
     return first_line(scrubbed(line), 120)
 
 
-def issue_for(engine: Engine, found: Isolation, versions: Mapping[str, str], flaky: bool) -> str:
+def issue_for(engine: Engine, found: Isolation, facts: FailureFacts) -> str:
     check, script = found.check, found.script
-    parts = [f"# {escaped(title_of(found))}"]
+    parts = [f"# {escaped(facts.title)}", *map(escaped, context_lines(facts))]
     parts += [escaped(line.replace(": see kernels.txt", "")) for line in found.lines()]
-    if flaky or check.varies:
+    if facts.flaky or check.varies:
         parts.append(escaped(check.varies or "It is flaky: it passed when it was run again."))
     parts.append("## To reproduce")
-    if script.reads != "nothing" or script.text.count("\n") > _MAX_SCRIPT_LINES:
-        parts.append(fenced(to_text(check.case.model)))
-    if script.text.count("\n") > _MAX_SCRIPT_LINES:
+    is_long = script.text.count("\n") > _MAX_SCRIPT_LINES or len(script.text) > _MAX_BYTES // 2
+    if script.reads != "nothing" or is_long:
+        parts.append(fenced(shown_model(check.case.model)))
+    if is_long:
         parts.append("Run the attached `repro.py`.")
     else:
         parts.append(fenced(script.text, "python"))
     parts += ["It reads the files of the attached folder."] * (script.reads != "nothing")
     parts += ["## Expected and actual results", *_results(check)]
+    if check.base and facts.base:
+        said = shown_message(check.base, _MAX_MESSAGE_LINES) or [_agreement(check.base)]
+        parts += [f"On the base, {escaped(facts.base.name)}:", fenced("\n".join(said))]
     if found.culprit and (kernels := found.culprit.source.splitlines()):
         more = ["# …"] * (len(kernels) > _MAX_KERNEL_LINES)
         code = fenced("\n".join(kernels[:_MAX_KERNEL_LINES] + more), "python")
         parts += ["<details><summary>Generated code</summary>", code, "</details>"]
     if references := [*_links(check.case.model), *_other_references(engine, check)]:
         parts += ["## References", "\n".join(f"- {line}" for line in references)]
-    names = ", ".join(f"{name} {version}" for name, version in versions.items() if version != "0")
+    names = ", ".join(
+        f"{name} {version}" for name, version in facts.versions.items() if version != "0"
+    )
     system = f"Python {platform.python_version()}, {platform.platform()}"
-    parts += ["## Environment", "\n".join(f"- {escaped(x)}" for x in (names, system, _cpu()))]
+    parts += ["## Environment", "\n".join(f"- {escaped(x)}" for x in (names, system, cpu_name()))]
     table = engine.config.tables[check.place.table]
-    return scrubbed("\n\n".join(parts) + "\n", [table.folder, *table.import_first])
+    parts = [scrubbed(part, [table.folder, *table.import_first]) for part in parts]
+    while len((text := "\n\n".join(parts) + "\n").encode()) > _MAX_BYTES:
+        parts[parts.index(max(parts, key=len))] = _TOO_LONG
+    return text
+
+
+def _agreement(check: Check) -> str:
+    error = (
+        f", with a worst error of {check.comparison.worst_error:.2g}" if check.comparison else ""
+    )
+    return f"{check.verdict}{error}"
 
 
 def _results(check: Check) -> Iterator[str]:
     if values := shown_values(check):
         yield fenced("\n".join(values))
-    message = [line[:400] for line in check.message.splitlines()[:_MAX_MESSAGE_LINES]]
+    message = shown_message(check, _MAX_MESSAGE_LINES)
     if not check.symptom:
         yield "Expected: it runs, since the model is valid. Actual:"
         message[:0] = map(str, backend_frames(check.detail)[-_MAX_FRAMES:])
@@ -130,9 +173,3 @@ def _other_references(engine: Engine, check: Check) -> Iterator[str]:
         second = engine.second_reference.outputs(check.case, check.inputs)
         said = "has no result that could be trusted" if second is None else opinion(second)
         yield f"{engine.second_reference.DESCRIPTION} {said}"
-
-
-def _cpu() -> str:
-    path = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", path.read_text() if path.exists() else "")
-    return named[1] if named else platform.machine()

@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 import onnx
 
+from autoscan.findings.publishing import with_printable_names
 from autoscan.findings.screen import exceptions_in
 from autoscan.values import Array, Value
 
@@ -17,10 +18,20 @@ def model_source(model: onnx.ModelProto) -> str | None:
     if model.ByteSize() > _MAX_MODEL_BYTES:
         return None
     text = model_text(model)
-    if text and "'''" not in text and "\\" not in text and text.isascii():
+    if (
+        text
+        and "'''" not in text
+        and "\\" not in text
+        and text.isascii()
+        and _is_harmless(model, text)
+    ):
         return f"onnx.parser.parse_model('''\n{text}''')"
     encoded = base64.b64encode(_plain(model).SerializeToString()).decode()
     return f'onnx.load_from_string(base64.b64decode(\n    "{encoded}"))'
+
+
+def _is_harmless(model: onnx.ModelProto, text: str) -> bool:
+    return text.replace("\n", "").isprintable() and with_printable_names(model) is model
 
 
 def model_text(model: onnx.ModelProto) -> str | None:

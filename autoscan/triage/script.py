@@ -1,8 +1,11 @@
 """A failure's repro.py."""
 
+import ast
 import re
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from autoscan.backends.protocol import PlainCall
@@ -27,6 +30,7 @@ _FORK = """\
 if os.fork():  # the child crashes, and this process reports it
     sys.exit(os.wait()[1] != 0)
 faulthandler.enable()"""
+_TOOLS = 'os.environ.get("AUTOSCAN_HOME", os.path.expanduser("~/.local/share/autoscan"))'
 _MODULES = ("base64", "faulthandler", "os", "sys")
 
 
@@ -56,6 +60,11 @@ def _runs(check: Check, call: PlainCall) -> bool:
 
 
 def script_for(check: Check, call: PlainCall, assertion: str, table: Table) -> Script:
+    if folders := list(map(str, table.import_first)):
+        call = replace(call, imports=f"import sys\nsys.path[:0] = {folders!r}\n{call.imports}")
+    # So that it finds the tools and the home of whoever runs it.
+    homes = {str(tools_home()): _TOOLS, str(Path.home()): 'os.path.expanduser("~")'}
+    call = with_expressions(call, homes)
     model = model_source(check.case.model) or 'onnx.load(HERE / "model.onnx")'
     data = [f"model = {model}"]
     if _runs(check, call):
@@ -75,13 +84,7 @@ def script_for(check: Check, call: PlainCall, assertion: str, table: Table) -> S
     imports += ["from pathlib import Path"] * files
     imports += ["import numpy as np"] * ("np." in body) + ["import onnx"]
     imports += ["from numpy import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", body))
-    if folders := list(map(str, table.import_first)):
-        imports = [
-            "import sys",
-            f"sys.path[:0] = {folders!r}",
-            *(i for i in imports if i != "import sys"),
-        ]
-    own = [line for line in _without_tools_home(call.imports).splitlines() if line not in imports]
+    own = [line for line in call.imports.splitlines() if line not in imports]
     return Script("\n".join([*imports, *own]) + f"\n\n{body}\n", "folder" if files else "nothing")
 
 
@@ -92,14 +95,23 @@ def _loading(index: int, value: Value) -> str:
     return f"onnx.numpy_helper.to_array(onnx.load_tensor{path}).copy()"
 
 
-def _without_tools_home(source: str) -> str:
-    """So that it finds the tools of whoever runs it."""
-    home = str(tools_home())
-    if home not in source:
+def with_expressions(call: PlainCall, expressions: Mapping[str, str]) -> PlainCall:
+    """Wherever a string of the call holds one of the keys, that Python stands for it."""
+    longest_first = "|".join(map(re.escape, sorted(expressions, key=len, reverse=True)))
+    keys = re.compile(rf"(?<![\w.])({longest_first})(?!\w)")
+
+    def edited(source: str) -> str:
+        constants = (n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant))
+        for text in {each for each in constants if isinstance(each, str) and keys.search(each)}:
+            parts = (expressions.get(part, repr(part)) for part in keys.split(text) if part)
+            source = source.replace(repr(text), " + ".join(parts))
         return source
-    literal = rf"'[^'\n]*{re.escape(home)}[^'\n]*'"
-    source = re.sub(literal, lambda found: f"expandvars({found[0]})", source)
-    return (
-        "from os import environ\nfrom os.path import expanduser, expandvars\n"
-        'environ.setdefault("AUTOSCAN_HOME", expanduser("~/.local/share/autoscan"))\n'
-    ) + source.replace(home, "${AUTOSCAN_HOME}")
+
+    new = replace(
+        call,
+        imports=edited(call.imports),
+        build=edited(call.build),
+        run=call.run and edited(call.run),
+    )
+    uses_os = new != call and any("os." in each for each in expressions.values())
+    return replace(new, imports=f"import os\n{new.imports}") if uses_os else new

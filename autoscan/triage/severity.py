@@ -27,7 +27,7 @@ def _severity(check: Check, features: Iterable[Feature]) -> Severity:
     if check.verdict is Verdict.ERROR and check.rewritten is not None:
         return Severity.WRONG  # the optimiser raised nothing, and gave a broken model
     if check.verdict is not Verdict.MISMATCH:
-        return Severity.of_verdict(check.verdict)
+        return Severity.of_verdict(check.verdict, check.message)
     if check.symptom == "ops":
         return Severity.REFUSAL
     is_special = check.symptom == "special" or any(

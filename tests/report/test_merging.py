@@ -8,7 +8,7 @@ from report_support import X86, item, records_in, write_failure, write_run
 from support import device, relu_test
 
 from autoscan.cli import main
-from autoscan.report.results import ResultsFile
+from autoscan.records import Record, ResultsFile, RunSettings
 
 
 def test_four_shards_merge_to_the_results_of_one_run(project, capsys):
@@ -62,8 +62,8 @@ def test_a_missing_shard_fails_until_it_is_added(report, tmp_path):
 
 
 def test_a_run_that_was_cut_short_is_incomplete(report, tmp_path):
-    with ResultsFile(tmp_path / "run", {"shard": [1, 1]}) as results:
-        results.add(item("Abs"))
+    with ResultsFile(tmp_path / "run", RunSettings(shard=(1, 1))) as results:
+        results.add(Record.from_json(item("Abs")))
         killed_now = report("run")
     assert (killed_now.status, "did not finish" in killed_now.out) == (1, True)
     assert report("run").status == 0
@@ -182,15 +182,15 @@ def document(**changes):
         ("[" * 100_000, "not JSON"),
         ("[]", "must be an object"),
         ('{"format": 2, "results": []}', "has format 2"),
-        ('{"format": 1}', '"results" must be a list'),
-        ('{"format": 1, "results": [3]}', "result 1 must be an object"),
-        ('{"format": 1, "results": [{"test": "t"}]}', "lacks the key 'place'"),
-        ('{"format": 1, "results": [], "run": {"shard": [3, 2]}}', "'shard' must be"),
-        (document(status="fine"), "in result 2, 'status' must be one of"),
-        (document(checks={"match": "3"}), "'checks' must be"),
-        (document(programs=-1), "'programs' must be"),
-        (document(failures=[None]), "'failures' must be"),
-        (document(timing={"compile_seconds": float("nan")}), "'timing' must be"),
+        ('{"format": 1}', "missing required field `results`"),
+        ('{"format": 1, "results": [3]}', "in result 1: Expected `object`"),
+        ('{"format": 1, "results": [{"test": "t"}]}', "missing required field `place`"),
+        ('{"format": 1, "results": [], "run": {"shard": [3, 2]}}', "`shard` must be"),
+        (document(status="fine"), "in result 2: Invalid enum value 'fine' - at `$.status`"),
+        (document(checks={"match": "3"}), "$.checks"),
+        (document(programs=-1), "$.programs"),
+        (document(failures=[None]), "$.failures"),
+        (document(timing={"compile_seconds": float("nan")}), "$.timing"),
     ],
     ids=lambda text: text[:20],
 )

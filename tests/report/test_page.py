@@ -198,7 +198,7 @@ def test_the_replay_command_runs_from_the_folder_of_a_moved_page(browser, projec
     browser.click(".replay .copy")
     monkeypatch.chdir(moved)
     words = shlex.split(browser.clipboard())
-    assert words[-2:] == ["--config", str(project.path / "places.toml")]
+    assert words[-2:] == ["--config", "~/places.toml"]  # the project is the home folder
     assert main(words[1:]) == 1
 
 
@@ -350,7 +350,7 @@ def test_a_model_shows_its_error_along_the_layers(browser, report, tmp_path):
     assert browser.texts(".model dd")[0] == "at <i>2 (Gemm)"
 
     damaged = report(write_run(tmp_path / "bad", item("net", layers=[{"name": 1}], **more)))
-    assert damaged.status == 2 and "'layers' must be a list of nodes" in damaged.error
+    assert damaged.status == 2 and "$.layers[0]" in damaged.error
 
 
 def test_a_device_shows_its_support_table(browser, report, tmp_path):

@@ -2,7 +2,7 @@ import itertools
 import re
 
 from markdown_it import MarkdownIt
-from report_support import HOSTILE, item, write_failure, write_run
+from report_support import HOSTILE, item, record, write_failure, write_run
 
 from autoscan.report.terminal import summary
 from autoscan.text import printable
@@ -21,7 +21,7 @@ def test_the_whole_suite_fits_a_screen_and_names_every_operator():
             return "failed"
         return "unsupported" if number % 10 == 0 and not place.startswith("host") else "checked"
 
-    lines = summary([item(f"Operator{n}", state(n, p), p) for n in range(190) for p in places])
+    lines = summary([record(f"Operator{n}", state(n, p), p) for n in range(190) for p in places])
     text = "\n".join(lines)
     assert len(lines) < 55
     assert max(map(len, lines)) <= 120

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from report_support import record
 from support import CASES, case_of, device
 
 from autoscan import Place
@@ -57,9 +58,9 @@ def test_an_optimisers_bug_names_it_and_passes_without_it(engine, tmp_path):
     place = replace(HOST, threads=4)
     failure = filed(engine, *real_case("layernorm_fusion_keepdims0"), place, tmp_path)
     facts = failure.facts
-    assert facts["culprit"]["name"] == "LayerNormFusionL1 and SimplifiedLayerNormFusion"
-    assert (facts["needs"], facts["not_needed"]) == (["graph optimisations"], ["several threads"])
-    assert (facts["severity"], facts["fails"]) == ("wrong", "in a default session")
+    assert facts.culprit.name == "LayerNormFusionL1 and SimplifiedLayerNormFusion"
+    assert (facts.needs, facts.not_needed) == (["graph optimisations"], ["several threads"])
+    assert (facts.severity, facts.fails) == ("wrong", "in a default session")
     done = run_alone(failure, tmp_path)
     assert done.returncode == 1 and "Not equal to tolerance" in done.stderr
     cure = 'disabled_optimizers=["LayerNormFusionL1", "SimplifiedLayerNormFusion"], providers='
@@ -70,8 +71,8 @@ def test_an_exception_of_the_importer_needs_nothing_else(engine, tmp_path):
     case, inputs = case_of("g (float[2, 2] x) => (int32[2, 2] y) { y = EyeLike<dtype = 6>(x) }")
     failure = filed(engine, case, inputs, Place.parse("x86-fp32-nhwc-t4"), tmp_path)
     assert "It fails in the importer, on any target. It does not need the layout" in failure.text
-    assert failure.facts["severity"] == "refusal"
-    assert failure.facts["culprit"]["name"].startswith("tvm/relax/frontend/onnx/onnx_frontend.py:")
+    assert failure.facts.severity == "refusal"
+    assert failure.facts.culprit.name.startswith("tvm/relax/frontend/onnx/onnx_frontend.py:")
     done = run_alone(failure, tmp_path)
     assert done.returncode == 1 and "dtype mismatch" in done.stderr
     issue = (failure.folder / "issue.md").read_text()
@@ -84,9 +85,9 @@ def test_an_exception_of_the_importer_needs_nothing_else(engine, tmp_path):
 
 def test_a_wrong_result_of_tvm_names_its_kernel(engine, tmp_path):
     failure = filed(engine, *real_case("relu_nan"), X86, tmp_path)
-    assert failure.facts["fails"] == "with tvm.compile on the CPU"
-    assert failure.facts["culprit"] == {"kind": "kernel", "name": "relu"}
-    assert failure.facts["severity"] == "special"
+    assert failure.facts.fails == "with tvm.compile on the CPU"
+    assert (failure.facts.culprit.kind, failure.facts.culprit.name) == ("kernel", "relu")
+    assert failure.facts.severity == "special"
     assert "def relu(" in (failure.folder / "kernels.txt").read_text()
 
 
@@ -94,14 +95,14 @@ def test_a_failure_that_needs_our_schedule_says_so(engine, tmp_path):
     (issue,) = (each for each in engine.known.issues if each.id == "tvm-vector-bool-intermediate")
     model, inputs = issue.load_reproducer()
     failure = filed(engine, Case(model), inputs, X86, tmp_path)
-    assert "autoscan's schedule" in failure.facts["needs"]
+    assert "autoscan's schedule" in failure.facts.needs
     assert "schedule_cpu(mod" in (failure.folder / "repro.py").read_text()
 
 
 @pytest.mark.parametrize(("fault", "severity"), [("last", "wrong"), ("abort", "crash")])
 def test_a_script_exits_with_1_until_the_bug_is_fixed(engine_with, tmp_path, fault, severity):
     failure = filed(engine_with(device("bad", fault)), *case_of(RELU), BAD, tmp_path)
-    assert failure.facts["severity"] == severity
+    assert failure.facts.severity == severity
     assert run_alone(failure, tmp_path).returncode == 1
     assert not run_alone(failure, tmp_path, lambda t: t.replace(repr(fault), "'none'")).returncode
 
@@ -164,7 +165,7 @@ def test_failures_are_listed_by_cause_and_the_worst_first(engine_with, tmp_path)
     for name, x in [("loud", 1), ("bad", 1), ("dead", 1), ("bad", 2), ("loud", 2)]:
         place = replace(BAD, variant=name)
         failure = filed(engine, *case_of(RELU, x=x), place, tmp_path)
-        records.append({"place": place.id, "failures": [failure.relative_path]})
+        records.append(record("Relu", "failed", place.id, failures=[failure.relative_path]))
     _, heading, *rows, _ = terminal.failures(records, tmp_path)
     assert heading == "Failures by cause (3):"
     assert [row.split()[0] for row in rows] == ["wrong", "crash", "refusal"]

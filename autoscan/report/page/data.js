@@ -14,7 +14,7 @@ const causes = Map.groupBy(failures, (failure) => failure.cause);
 const knownTitles = new Map(data.known);
 
 function unpackItem([row, place, test, state, programs, checks, facts, more = {}]) {
-  const { known = {}, covered = "0", missed = "0", own = [], borrowed = [], was, model } = more;
+  const { known = {}, matched = "0", failed = "0", fired = {}, own = [], borrowed = [], was, model } = more;
   return {
     row: rows[row],
     place: places[place],
@@ -24,8 +24,9 @@ function unpackItem([row, place, test, state, programs, checks, facts, more = {}
     checks,
     facts,
     known,
-    covered,
-    missed,
+    matched,
+    failed,
+    fired,
     failures: [...own, ...borrowed].map((position) => failures[position]),
     ownFailures: own.length,
     was: was && unpackItem(was),
@@ -66,7 +67,7 @@ function featuresOf(row, among) {
     const digits = bits.toString(2);
     return row.features.filter((_, position) => digits[digits.length - 1 - position] === "1");
   };
-  const covered = union("covered");
-  const missed = picked(union("missed") & ~covered).map(textAt);
+  const covered = union("matched");
+  const missed = picked(~covered & ((1n << BigInt(row.features.length)) - 1n)).map(textAt);
   return { missed, total: picked(covered).length + missed.length };
 }

@@ -1,6 +1,13 @@
 // A failure: what it needs, its pictures, and all that it takes to file it.
 
-const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+/** As `shell_word` does it in Python. */
+function quoted(word) {
+  if (word.startsWith("~/")) return `~/${quoted(word.slice(2))}`;
+  if (/^[\w@%+=:,./-]+$/.test(word)) return word;
+  if (!/\p{C}/u.test(word)) return `'${word.replaceAll("'", `'"'"'`)}'`;
+  return `$'${[...new TextEncoder().encode(word)].map((byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("")}'`;
+}
+
 const isLocal = location.protocol === "file:" && !location.host;
 
 /** A local page knows where it lies, so the command runs from any folder, even after a move. */

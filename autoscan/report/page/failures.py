@@ -34,19 +34,27 @@ def packed_failures(report: Report, texts: Texts) -> dict[str, dict[str, Any]]:
 
 
 def _summary(failure: FiledFailure) -> dict[str, Any]:
-    keys = ("verdict", "message", "place", "fails", "note")
-    culprit, folder = failure.facts.get("culprit"), failure.folder
-    subject = " + ".join(failure.listed("ops")) or failure.fact("verdict")
+    facts, folder = failure.facts, failure.folder
+    subject, culprit, base = " + ".join(facts.ops) or facts.verdict, facts.culprit, facts.base
+    lines = {
+        "verdict": facts.verdict,
+        "message": facts.message,
+        "place": facts.place,
+        "fails": facts.fails,
+        "note": facts.note,
+        "culprit": f"{culprit.name} ({culprit.kind})" if culprit else "",
+        "base": f"{base.name}: {base.verdict} {base.message}".strip() if base else "",
+        "holds": " and ".join(facts.holds),
+    }
     return {
         "id": folder.name,
-        "title": first_line(failure.fact("title") or f"{subject}: {failure.fact('message')}"),
-        "severity": Severity.of_facts(failure.facts),
-        **{key: failure.fact(key)[:_MAX_LINE] for key in keys},
-        **{key: failure.listed(key) for key in ("ops", "needs", "not_needed")},
-        "culprit": f"{culprit.get('name')} ({culprit.get('kind')})"
-        if isinstance(culprit, dict)
-        else "",
-        "marks": [key for key in ("flaky", "varies") if failure.facts.get(key)],
+        "title": first_line(facts.title or f"{subject}: {facts.message}"),
+        "severity": Severity.of_facts(facts),
+        **{key: text[:_MAX_LINE] for key, text in lines.items()},
+        "ops": facts.ops,
+        "needs": facts.needs,
+        "not_needed": facts.not_needed,
+        "marks": ["flaky"] * facts.flaky + ["varies"] * facts.varies,
         "files": [n for n in _FILES if (folder / n).is_file() and not (folder / n).is_symlink()],
         "replay": failure.replay_around_folder(),
     }

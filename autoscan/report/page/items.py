@@ -4,41 +4,40 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from autoscan.findings.known import load_known_issues
+from autoscan.records import Record
 from autoscan.report import grid
 from autoscan.report.baseline import duration
+from autoscan.report.causes import base_causes
 from autoscan.report.models import steepest_falls, unchecked_groups
 from autoscan.report.outcome import Report
 from autoscan.report.page.texts import Texts
-from autoscan.report.results import Record
 
 _ABSENT = "absent"  # the state of an item that only the baseline has
 _MAX_TEXT = 6000
-_NODE_KEYS = ("name", "op", "position")
 # By a list's title: the word that marks its items. A cell shows the first that it has.
 _CHANGE_WORDS = {
     "New failures": "new",
     "No longer checked": "lost",
     "Checked less": "less",
+    "Features that no longer match": "unmatched",
     "Failed as before": "old",
+    "Features not tried this time": "untried",
     "Now excused": "excused",
     "Fixed": "fixed",
     "Timing changes": "timing",
 }
-Key = tuple[str, str]
-
-
-def _key(record: Record) -> Key:
-    return record["test"], record["place"]
 
 
 def packed_items(report: Report, paths: Sequence[str], texts: Texts) -> dict[str, Any]:
     """`paths` has the failures in the order of the page's data."""
     lists = report.lists() if report.baseline else {}
-    changed = {_key(record): record for entries in lists.values() for record, _ in entries}
-    present = {_key(record): record for record in report.records}
+    changed = {record.key: record for entries in lists.values() for record, _ in entries}
+    present = {record.key: record for record in report.records}
     records = present | {key: record for key, record in changed.items() if key not in present}
-    earlier = {_key(r): r for r in report.baseline.records} if report.baseline else {}
+    earlier = {r.key: r for r in report.baseline.records} if report.baseline else {}
     packer = _Packer(report, list(records.values()), paths, texts)
     items = []
     for key, record in records.items():
@@ -48,12 +47,12 @@ def packed_items(report: Report, paths: Sequence[str], texts: Texts) -> dict[str
         items.append(packer.item(record, more) if key in present else packer.absent(record, more))
     positions = {key: position for position, key in enumerate(records)}
     new_paths = (
-        {_key(c.record): c.new_paths for c in report.changes.new_failures} if report.changes else {}
+        {c.record.key: c.new_paths for c in report.changes.new_failures} if report.changes else {}
     )
 
     def change(word: str, record: Record, what: str) -> list[Any]:
-        fresh = new_paths[_key(record)] if word == "new" else ()
-        return [positions[_key(record)], texts.add(what), [packer.failures[p] for p in fresh]]
+        fresh = new_paths[record.key] if word == "new" else ()
+        return [positions[record.key], texts.add(what), [packer.failures[p] for p in fresh]]
 
     return {
         "states": [*grid.STATES, _ABSENT],
@@ -64,6 +63,17 @@ def packed_items(report: Report, paths: Sequence[str], texts: Texts) -> dict[str
             [title, word, [change(word, *entry) for entry in lists[title]]]
             for title, word in _CHANGE_WORDS.items()
             if lists.get(title)
+        ],
+        "base": [
+            [
+                kind,
+                each.severity,
+                each.title,
+                each.checks,
+                sorted({positions[r.key] for r in each.records}),
+            ]
+            for kind, own in base_causes(report.records).items()
+            for each in own
         ],
         "known": _known_titles([*earlier.values(), *report.records]),
     }
@@ -79,11 +89,11 @@ class _Packer:
         named: dict[str, set[str]] = defaultdict(set)
         for record in records:
             named[grid.row_name(record)].update(
-                record.get("covered", ()), record.get("not_covered", ())
+                record.failed_features, record.covered, record.not_covered
             )
         self.features = {row: _positions(sorted(names)) for row, names in named.items()}
         self.rows = _positions(sorted(named, key=str.lower))
-        self.places = _positions(grid.in_order(record["place"] for record in records))
+        self.places = _positions(grid.in_order(record.place for record in records))
         self.failures = _positions(paths)
 
     def item(self, record: Record, more: dict[str, Any]) -> list[Any]:
@@ -95,32 +105,31 @@ class _Packer:
     def earlier_item(self, old: Record, record: Record) -> list[Any]:
         """Its folders are not copied, so their messages stand for them."""
         assert self._report.baseline
-        failures = [
-            (str(facts.get("verdict")), str(facts.get("message")))
-            for facts in self._report.baseline.facts_of(old)
-        ]
-        more = {"known": old.get("known", {})}
+        failures = [(facts.verdict, facts.message) for facts in self._report.baseline.facts_of(old)]
+        more = {"known": old.known}
         return [*self._names(record), *self._outcome(old, failures + _facts(old)), more]
 
     def details(self, record: Record) -> dict[str, Any]:
         """What most items lack."""
-        more: dict[str, Any] = {"known": record["known"]} if record.get("known") else {}
+        more: dict[str, Any] = {"known": record.known} if record.known else {}
         features = self.features[grid.row_name(record)]
-        for name, key in (("covered", "covered"), ("missed", "not_covered")):
-            if record.get(key):  # as one bit for each of the row's features
-                more[name] = f"{sum(1 << features[each] for each in set(record[key])):x}"
-        for path in sorted(record["failures"], key=self.failures.__getitem__):
+        for name, own in (("matched", record.covered), ("failed", record.failed_features)):
+            if own:  # as one bit for each of the row's features
+                more[name] = f"{sum(1 << features[each] for each in set(own)):x}"
+        if record.fired:
+            more["fired"] = record.fired
+        for path in sorted(record.failures, key=self.failures.__getitem__):
             name = "borrowed" if self._report.failures[path].is_borrowed_by(record) else "own"
             more.setdefault(name, []).append(self.failures[path])
-        return more | {"model": _model(record)} if "nodes" in record else more
+        return more | {"model": _model(record)} if record.nodes else more
 
     def _names(self, record: Record) -> list[int]:
-        row, place = self.rows[grid.row_name(record)], self.places[record["place"]]
-        return [row, place, self._texts.add(record["test"])]
+        row, place = self.rows[grid.row_name(record)], self.places[record.place]
+        return [row, place, self._texts.add(record.test)]
 
     def _outcome(self, record: Record, facts: list[tuple[str, str]]) -> list[Any]:
         lines = [self._texts.add(text[:_MAX_TEXT]) for pair in facts for text in pair]
-        return [self._texts.add(grid.state_of(record)), record["programs"], record["checks"], lines]
+        return [self._texts.add(grid.state_of(record)), record.programs, record.checks, lines]
 
 
 def _positions(names: Sequence[str]) -> dict[str, int]:
@@ -128,23 +137,23 @@ def _positions(names: Sequence[str]) -> dict[str, int]:
 
 
 def _model(record: Record) -> dict[str, Any]:
-    layers = record.get("layers", [])
-    wrong = [*record.get("wrong_nodes", ())[-1:], *record.get("wrong_segments", ())]
+    assert record.nodes
+    wrong = {node.position: node for node in (*record.wrong_nodes[-1:], *record.wrong_segments)}
     return {
-        "compared": record["nodes"].get("compared", 0),
-        "total": record["nodes"].get("total", 0),
-        "snr": record.get("output_snr_db"),
-        "layers": [{key: layer[key] for key in (*_NODE_KEYS, "snr_db")} for layer in layers],
-        "falls": sorted(steepest_falls(layers).items()),
-        "wrong": [*{n["position"]: {key: n[key] for key in _NODE_KEYS} for n in wrong}.values()],
+        "compared": record.nodes.compared,
+        "total": record.nodes.total,
+        "snr": record.output_snr_db,
+        "layers": msgspec.to_builtins(record.layers),
+        "falls": sorted(steepest_falls(msgspec.to_builtins(record.layers)).items()),
+        "wrong": [{"name": n.name, "op": n.op, "position": at} for at, n in wrong.items()],
         "unchecked": unchecked_groups(record),
     }
 
 
 def _known_titles(records: Sequence[Record]) -> list[tuple[str, str]]:
     """Older runs have none, and get those of the packaged issues."""
-    titles = {id: title for r in records for id, title in r.get("known_titles", {}).items()}
-    if untitled := grid.total(records, "known").keys() - titles.keys():
+    titles = {id: title for r in records for id, title in r.known_titles.items()}
+    if untitled := {id for record in records for id in record.known} - titles.keys():
         titles |= {
             each.id: each.caption for each in load_known_issues().issues if each.id in untitled
         }
@@ -153,20 +162,18 @@ def _known_titles(records: Sequence[Record]) -> list[tuple[str, str]]:
 
 def _facts(record: Record) -> list[tuple[str, str]]:
     """Labelled lines for an item's details."""
-    reasons, timing = record.get("reasons", {}), record.get("timing", {})
-    is_repeated = record["status"] != "failed" and (reasons or record.get("known"))
-    facts = [] if is_repeated else [("reason", record.get("reason"))]
-    facts += [*reasons.items(), *(("note", note) for note in record.get("notes", ()))]
+    is_repeated = record.status != "failed" and (record.reasons or record.known)
+    facts = [] if is_repeated else [("reason", record.reason)]
+    facts += [*record.reasons.items(), *(("note", note) for note in record.notes)]
     facts += [
-        ("elements", ", ".join(f"{n:,} {k}" for k, n in record.get("elements", {}).items() if n)),
-        ("nothing to act on", ", ".join(record.get("not_applicable", ()))),
+        ("elements", ", ".join(f"{n:,} {k}" for k, n in record.elements.items() if n)),
+        ("nothing to act on", ", ".join(record.not_applicable)),
     ]
-    for key, label in (("compile_seconds", "compile"), ("median_run_seconds", "median run")):
-        if timing.get(key) is not None:
-            facts.append(
-                (label, duration(timing[key]) + " (emulated)" * bool(timing.get("emulated")))
-            )
-    for key, value in record.get("evidence", {}).items():
+    if timing := record.timing:
+        times = {"compile": timing.compile_seconds, "median run": timing.median_run_seconds}
+        mark = " (emulated)" * timing.emulated
+        facts += [(name, duration(each) + mark) for name, each in times.items() if each is not None]
+    for key, value in record.evidence.items():
         text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
         facts.append((key.replace("_", " "), text[:200]))
-    return [(label, str(text)) for label, text in facts if text]
+    return [(label, text) for label, text in facts if text]
