@@ -39,6 +39,7 @@ class _Counts(msgspec.Struct):
     known_titles: dict[str, str] = {}
     fired: dict[str, Count] = {}
     compared_checks: Count = 0
+    backend: str = ""
 
 
 @dataclass
@@ -142,7 +143,7 @@ class Result:
                 for key, outcome in theirs.items():
                     self._count_outcome(key, outcome)
             elif name == "details":
-                self.details = Details.from_json(theirs.to_json() | ours.to_json())
+                self.details = Details.from_json(ours.to_json() | theirs.to_json())
             elif name in ("required", "base", "passes", "complaint"):
                 setattr(self, name, ours or theirs)
             elif isinstance(ours, Counter | int | list) and name != "min_matches":
@@ -165,6 +166,7 @@ class Result:
             known_titles=self.known_titles,
             fired=self.fired,
             compared_checks=self.compared_checks,
+            backend=self.extra.get("backend") or self.details.backend,
         )
         return dict(msgspec.to_builtins(counts))
 
@@ -186,6 +188,7 @@ class Result:
             features_failed=set(counts.failed),
             known_titles=counts.known_titles,
             fired=Counter(counts.fired),
+            details=Details(backend=counts.backend),
             compared_checks=counts.compared_checks or counts.checks.get(Verdict.MATCH, 0),
         )
 
