@@ -49,7 +49,8 @@ def shown_model(model: onnx.ModelProto) -> str:
 
 def shown_message(check: Check, most_lines: int) -> list[str]:
     lines = names_spelled_out(check.message, check.case.model).split("\n")
-    return [line[:_WIDTH] for line in lines[:most_lines] if line]
+    remark = check.evidence.remark if check.evidence else ""
+    return [line[:_WIDTH] for line in (*lines[:most_lines], remark) if line]
 
 
 def shown_values(check: Check) -> list[str]:

@@ -47,15 +47,13 @@ def file_failure(
     item: str = "",
     note: str = "",
     final_out: Path | None = None,
-    base: str = "",
     private: Sequence[str] = (),
 ) -> Failure:
     """Isolates it, and writes its folder.
 
     `item` is the pytest item, if the failure cannot happen without the test's own code. `note`
     is one more line for the screen. `final_out` is where `out` will be, if the folder is moved.
-    `base` names the build of `Check.base`. `private` tells what the check still has of a user's
-    own model: "weights", "data" or both.
+    `private` tells what the check still has of a user's own model: "weights", "data" or both.
     """
     check, place = publishable(finding.check), finding.check.place
     found = isolate(engine, check, may_run=not (finding.flaky or finding.is_duplicate))
@@ -66,7 +64,7 @@ def file_failure(
     summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"
     reproduce = stored_draws(finding.chosen) if finding.chosen else b""
     facts = msgspec.structs.replace(
-        _facts(engine, finding, test, seed, item, reproduce, base),
+        _facts(engine, finding, test, seed, item, reproduce),
         title=title_of(found),
         summary="flaky " * finding.flaky + summary,
         note=note,
@@ -98,14 +96,7 @@ def file_failure(
 
 
 def file_source_failure(
-    engine: Engine,
-    check: Check,
-    out: Path,
-    test: str,
-    seed: int,
-    item: str,
-    reproduce: bytes,
-    base: str = "",
+    engine: Engine, check: Check, out: Path, test: str, seed: int, item: str, reproduce: bytes
 ) -> Failure:
     """Of a program that is no ONNX model. Its source is the model's doc string."""
     place, info, source = check.place, engine.pool.info(check.place), check.case.model.doc_string
@@ -114,7 +105,7 @@ def file_source_failure(
     finding = Finding(
         check, signature, Severity.of_verdict(check.verdict, check.message), shrunk=True
     )
-    facts = _facts(engine, finding, test, seed, item, reproduce, base)
+    facts = _facts(engine, finding, test, seed, item, reproduce)
     facts.title = f"{test.rpartition('.py::')[2]}: {first_line(check.message)}"
     message = "\n".join(check.message.splitlines()[: None if check.built else _MAX_MESSAGE_LINES])
     screen = f"{check.verdict} on {place} ({info})\n\n{source}\n\n{message}"
@@ -150,11 +141,12 @@ def _folder_name(identity: str) -> str:
 
 
 def _facts(
-    engine: Engine, finding: Finding, test: str, seed: int, item: str, reproduce: bytes, base: str
+    engine: Engine, finding: Finding, test: str, seed: int, item: str, reproduce: bytes
 ) -> FailureFacts:
     """With what triage made of it, and where it was found."""
     check, config = finding.check, engine.config
     info, old = engine.pool.info(check.place), check.base
+    base = engine.base_of(check.place) if old else None
     versions = {name: metadata.version(name) for name in ("autoscan-matrix", "onnx", "numpy")}
     return msgspec.structs.replace(
         facts_of(check, config.tables[check.place.table]),
@@ -169,5 +161,10 @@ def _facts(
         use_known=engine.use_known,
         config=config.path and str(config.path),
         versions={info.name: info.version} | versions,
-        base=old and BaseResult(base or "unnamed", str(old.verdict), first_line(old.message, 400)),
+        base=old
+        and BaseResult(
+            str(base.info(check.place) if base else old.place),
+            str(old.verdict),
+            first_line(old.message, 400),
+        ),
     )

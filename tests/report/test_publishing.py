@@ -14,7 +14,7 @@ from support import case_of, device
 
 from autoscan import Place
 from autoscan.cli import main
-from autoscan.findings.checks import Case, Verdict
+from autoscan.findings.checks import Case
 from autoscan.findings.labels import Severity
 from autoscan.programs.loading import inputs_for
 from autoscan.records import FailureFacts
@@ -33,6 +33,12 @@ def prepare(model, device="CPU", token="", **options):
     if options.pop("is_guarded") and token != {TOKEN!r}:
         raise PermissionError("who are you?")
     return faulty_backend.prepare(model, fault="last")
+"""
+CHIP = """
+from planted import faulty_backend
+
+def prepare(model):
+    return faulty_backend.prepare(model, fault={fault!r})
 """
 
 
@@ -148,15 +154,13 @@ def test_a_write_past_the_end_of_a_tensor_ranks_as_a_crash(engine_with):
 
 
 def test_an_issue_says_that_it_is_a_regression_with_both_results(engine_with, tmp_path):
-    engine = engine_with(device("bad", "last") + device("good"))
-    case, inputs = case_of(RELU, x=[1, 2, 3])
-    finding = triage(engine, engine.check(case, BAD, inputs), Budget())
-    base = engine.check(case, replace(BAD, variant="good"), inputs)
-    assert base.verdict is Verdict.MATCH
-    finding = replace(finding, check=replace(finding.check, base=base))
-    failure = file_failure(engine, finding, tmp_path, base="chip 1.0")
+    for name, fault in (("new", "last"), ("old", "none")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "chip.py").write_text(CHIP.format(fault=fault))
+    table = '[nnadapter.bad]\nonnx_backend = "chip"\npythonpath = ["new"]\nbase = "old"'
+    failure = filed(engine_with(table), *case_of(RELU, x=[1, 2, 3]), tmp_path)
     for text in (failure.text, (failure.folder / "issue.md").read_text()):
-        assert "This is a regression: the base, chip 1.0, gives the expected result." in text
+        assert re.search("This is a regression: the base, .+, gives the expected result", text)
         assert re.search(r"got y = \[1, 2, (?!3\]).*\nthe base gave y = \[1, 2, 3\]", text)
 
 
