@@ -19,6 +19,7 @@ from autoscan.backends.tvm.library import why_no_linker
 from autoscan.backends.tvm.lowering import Lowered, import_model, lower
 from autoscan.backends.tvm.packing import PACKINGS
 from autoscan.backends.tvm.refusals import recognising_refusals
+from autoscan.backends.tvm.releases import why_other_release
 from autoscan.places import DataLayoutType, Place, TargetType
 from autoscan.programs.models import has_empty_leaf
 
@@ -58,12 +59,14 @@ class TvmBackend(Backend):
     # What a failure needs that only `repro_source` shows.
     own_steps = "autoscan's schedule and runtime for that target"
     checks_passes = True
+    lowers_itself = True  # with our own choice of passes, and our schedule
 
     @classmethod
     def preload(cls) -> None:
         if sys.platform == "linux":
             # Taken now, so that it describes the TVM that was loaded even if that is rebuilt later.
             llvm_identity()
+        why_other_release()
 
     def library(self) -> str:
         return "tvm"
@@ -74,7 +77,7 @@ class TvmBackend(Backend):
     def why_unavailable(self, place: Place) -> str | None:
         if not tvm.runtime.enabled("llvm"):
             return f"the TVM in {tvm.__path__[0]} was built without LLVM: rebuild it with USE_LLVM"
-        return None
+        return why_other_release() if self.lowers_itself else None
 
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         mod = import_model(model)  # a fiftieth of a compile, and the source of most exceptions
@@ -111,12 +114,14 @@ class TvmBackend(Backend):
     def generated_kernels(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions | None
     ) -> dict[str, str]:
+        if why_other_release():
+            return {}
         mod = import_model(model)
         try:
             result_types.require_declared(mod, model)
         except RuntimeError:
             return {}
-        if options is None:
+        if options is None or not self.lowers_itself:
             mod = graph.apply_passes(mod, ["LegalizeOps"], tvm.target.Target("llvm"))
         else:
             mod = self.lower(model, place, options).mod

@@ -17,7 +17,7 @@ from autoscan.backends.tvm.refusals import report_overrun
 # All ones is a NaN in every float type, but as an integer it is the plausible -1.
 FLOAT_POISON, INTEGER_POISON = 0xFF, 0xA5
 # A write past a tensor's end would damage the heap unseen, and kill some later program.
-GUARD = b"\x5a" * 4096
+GUARD = np.full(4096, 0x5A, np.uint8)
 LARGEST_GUARDED_BYTES = 1 << 22  # a guard keeps its storage from being freed during the run
 GUARDS_IN_USE: list[Any] = []
 
@@ -36,7 +36,7 @@ def poison_allocations() -> None:
         tensor = allocate(*arguments)
         dtype = tensor.dtype
         size = (math.prod(tensor.shape) * dtype.bits + 7) // 8
-        if size and tensor.device == cpu:
+        if size and tensor.device == cpu and hasattr(tensor, "data_ptr"):  # from TVM 0.26 on
             ctypes.memset(tensor.data_ptr(), poison_for(dtype), size)
         elif size:
             poison = np.full(size, poison_for(dtype), np.uint8)
@@ -58,8 +58,7 @@ def guard_allocations() -> None:
         if dtype != byte or not 0 <= size <= LARGEST_GUARDED_BYTES:
             return allocate(vm, shape, device, dtype, *scope)
         storage = allocate(vm, tvm_ffi.Shape([size + len(GUARD)]), device, dtype, *scope)
-        GUARDS_IN_USE.append(guard := place(storage, size, guard_shape, byte))
-        ctypes.memmove(guard.data_ptr(), GUARD, len(GUARD))
+        GUARDS_IN_USE.append(place(storage, size, guard_shape, byte).copyfrom(GUARD))
         return storage
 
     tvm.register_global_func("vm.builtin.alloc_storage", allocate_guarded, override=True)
@@ -98,6 +97,6 @@ def to_numpy(value: Any) -> Any:
 def call(vm: Any, device: Any, model: onnx.ModelProto, inputs: Mapping[str, Any]) -> list[Any]:
     GUARDS_IN_USE.clear()
     result = vm["main"](*(tvm.runtime.tensor(inputs[name], device) for name in input_names(model)))
-    if any(ctypes.string_at(guard.data_ptr(), len(GUARD)) != GUARD for guard in GUARDS_IN_USE):
+    if any(guard.numpy().tobytes() != GUARD.tobytes() for guard in GUARDS_IN_USE):
         report_overrun("A kernel wrote past the end of a tensor.")
     return [to_numpy(result)] if len(model.graph.output) == 1 else to_numpy(result)

@@ -36,6 +36,7 @@ class StockBackend(TvmBackend):
     """No pass, schedule or option is ours. Tensors are still poisoned and guarded as it runs."""
 
     home = None
+    lowers_itself = False
     own_steps = "autoscan's guarded and poisoned memory"
 
     def why_unavailable(self, place: Place) -> str | None:
