@@ -68,8 +68,8 @@ def score(out: Path) -> bool:
             for name in check.known:
                 folders[name].append(path)
             if not check.known:
-                ops = "+".join(saved.facts["ops"])
-                what = f"{saved.facts['severity']}, {check.verdict}"
+                ops = "+".join(saved.facts.ops)
+                what = f"{saved.facts.severity}, {check.verdict}"
                 undescribed.append(f"{path}: {what} in {ops} on {saved.place}")
         live, cases = live_issues(engine, places), live_cases(engine, places)
 

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from autoscan.errors import UsageError, is_out_of_space
-from autoscan.report.results import DEFAULT_OUT, invalidate
+from autoscan.records.output import DEFAULT_OUT, invalidate
 
 COMMANDS = (
     "setup",

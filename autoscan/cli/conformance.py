@@ -13,8 +13,8 @@ from autoscan.engine.result import Result
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import Verdict
 from autoscan.places import Place, Selection
+from autoscan.records import Details, ResultsFile, RunSettings
 from autoscan.report import terminal
-from autoscan.report.results import ResultsFile
 from autoscan.runners.conformance import NodeTest, check_node_test, node_tests
 from autoscan.text import aligned
 from autoscan.triage.artifacts import file_failure
@@ -33,13 +33,15 @@ def run(arguments: argparse.Namespace) -> int:
     results: list[Result] = []
     not_run: list[Result] = []
     with engine_for(arguments) as engine, Progress() as progress:
-        places = places_for_a_model(Selection(engine.config, arguments.place))
+        selection = Selection(engine.config, arguments.place)
+        places = places_for_a_model(selection)
         progress.say("loading the node tests")
         tests = _selected(node_tests(), arguments)
-        facts = {"command": "conformance", "onnx": onnx.__version__}
-        with ResultsFile(arguments.out, facts) as file:
+        settings = RunSettings(command="conformance", onnx=onnx.__version__)
+        with ResultsFile(arguments.out, settings) as file:
             for place in places:
-                if reason := engine.why_cannot_run(whole := Result("onnx", place)):
+                whole = Result("onnx", place, required=selection.names(place.table))
+                if reason := engine.why_cannot_run(whole):
                     print(f"{place} cannot run: {reason}")
                     file.add(whole.record())
                     not_run.append(whole)
@@ -47,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
                 for done, test in enumerate(tests):
                     progress.say(f"{place}: {done // 100 * 100} of {len(tests)} tests done")
                     results.append(_run_test(engine, test, place, arguments))
+                    results[-1].required = whole.required
                     file.add(results[-1].record())
     remarks = dict.fromkeys(remark for result in results for remark in result.remarks)
     if results:
@@ -76,7 +79,7 @@ def _selected(tests: list[NodeTest], arguments: argparse.Namespace) -> list[Node
 def _run_test(
     engine: Engine, test: NodeTest, place: Place, arguments: argparse.Namespace
 ) -> Result:
-    result = Result(f"onnx::{test.name}", place, extra={"subject": test.operator})
+    result = Result(f"onnx::{test.name}", place, details=Details(subject=test.operator))
     check = check_node_test(engine, test, place)
     result.add_program([check])
     if check.failed:
@@ -85,7 +88,7 @@ def _run_test(
     elif check.verdict is Verdict.DISPUTED:
         result.unavailable = f"disputed: {check.message}"  # no fault of the backend: a skip
     elif check.verdict is Verdict.KNOWN:
-        result.extra["known_failure"] = "wrong result" if check.symptom else "no result"
+        result.details.known_failure = "wrong result" if check.symptom else "no result"
     engine.annotate(result)
     return result
 
@@ -94,7 +97,7 @@ def _by_operator(results: list[Result]) -> list[str]:
     places = list(dict.fromkeys(result.place for result in results))
     counts: dict[str, dict[Place, Counter[Verdict]]] = defaultdict(lambda: defaultdict(Counter))
     for result in results:
-        counts[result.extra["subject"]][result.place] += result.checks
+        counts[result.details.subject][result.place] += result.checks
 
     def cell(verdicts: Counter[Verdict]) -> str:
         others = (f"{n} {verdict}" for verdict, n in verdicts.items() if verdict != Verdict.MATCH)

@@ -32,7 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
     config = config_for(saved, arguments.config and arguments.config.expanduser())
     use_known = not arguments.no_known and saved.facts.use_known
     places = _places(config, arguments.place, saved.place)
-    results = [Result(f"replay {arguments.folder}", place) for place in places]
+    name, is_named = f"replay {arguments.folder}", Selection(config, arguments.place).names
+    results = [Result(name, place, required=is_named(place.table)) for place in places]
     if saved.place in places and (changed := _changed_settings(saved, config)):
         print(
             printable(

@@ -6,7 +6,7 @@ name or a backend's message may hold.
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypedDict
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -14,16 +14,7 @@ _MAX_NUMBER = 2**53  # the page's JavaScript is exact up to here
 Count = Annotated[int, msgspec.Meta(ge=0, lt=_MAX_NUMBER)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, lt=_MAX_NUMBER)]
 Decibels = Annotated[float, msgspec.Meta(gt=-_MAX_NUMBER, lt=_MAX_NUMBER)]
-
-
-class StoredSignature(TypedDict, total=False):
-    """As `Signature.to_json` gives it."""
-
-    backend: str
-    verdict: str
-    symptom: str
-    origin: str
-    features: list[list[Any]]
+StoredSignature = dict[str, Any]  # as `Signature.to_json` gives it
 
 
 class Stored(msgspec.Struct, kw_only=True):

@@ -75,7 +75,7 @@ def signature_of(stored: StoredSignature | None) -> Signature | None:
     """Older folders have none."""
     try:
         return Signature.from_json(stored or {})
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, AttributeError):
         return None
 
 

@@ -13,7 +13,8 @@ from autoscan.report import grid
 from autoscan.text import abridged, aligned, counted, first_line, printable
 
 _MAX_ROWS, _MAX_REMARKS, _MAX_CAUSES, _WIDTH = 24, 12, 30, 120
-_MAX_PASSES, _SELDOM = 30, 5  # a pass that changed fewer programs has hardly been tested
+_MAX_PASSES = 40  # with more left out, the run was not one of passes
+_SELDOM = 5  # a pass that changed fewer programs has hardly been tested
 # By kind: the title, and the rows shown. Old bugs are many, and seldom the reader's concern.
 _BASE_LISTS = {
     "undecided": ("Undecided, since the base's own results vary", 15),
@@ -128,7 +129,12 @@ def _passes(records: Sequence[Record]) -> list[str]:
             f"Passes and rules of {backend}: {len(counts) - len(never)} of {len(counts)} fired"
         )
         for label, names in ((f"Fewer than {_SELDOM} times", seldom), ("Never", never)):
-            text = f"{label}: {abridged(names, _MAX_PASSES)}" if names else ""
+            listed = (
+                ", ".join(names)
+                if len(names) <= _MAX_PASSES
+                else f"{len(names)} (results.json names them)"
+            )
+            text = f"{label}: {listed}" if names else ""
             lines += textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="    ")
     return lines
 

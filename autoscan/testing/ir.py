@@ -47,7 +47,7 @@ class _IrTest(AutoScanTest):
 
     def _ir_scan(self) -> IrScan:
         item, config = self._running(), CxxConfig(self.place)
-        item.result.extra["subject"] = f"IR: {type(self).__name__.removeprefix('Test')}"
+        item.result.details.subject = f"IR: {type(self).__name__.removeprefix('Test')}"
 
         def excuse(given: Ir, check: Check) -> str | None:
             needed = REASON_BY_VERDICT.get(check.verdict)
