@@ -2,15 +2,14 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from autoscan.accept.conditions import narrowest_condition
-from autoscan.accept.cropping import cropped
+from autoscan.accept.conditions import simplest_condition
 from autoscan.accept.entries import STRAY_MEMORY, gap_keys, issue_keys, reproducers
 from autoscan.accept.experiments import Experiments, Observation
 from autoscan.accept.file import AcceptedFile, Entry
@@ -20,17 +19,19 @@ from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.error_limits import DEFAULT_LIMITS
 from autoscan.findings.known import Issue, KnownIssues, Rule
 from autoscan.findings.labels import Severity
-from autoscan.findings.predicates import NodeView
 from autoscan.places import Place
 from autoscan.programs.custom import find_custom
-from autoscan.triage.canonicalize import canonical_form
-from autoscan.triage.pipeline import PATIENCE_SECONDS
+from autoscan.programs.views import NodeView
+from autoscan.triage.canonicalize import canonicalize
+from autoscan.triage.reduce import PATIENCE_SECONDS, Reducer, SafetyStop, Steps, reduce
 from autoscan.triage.reduce_nodes import fewest_nodes
 from autoscan.triage.severity import severity_of
-from autoscan.triage.shrink_values import shrink_values
+from autoscan.triage.shrink_values import crop_tensors, simplify_values
 from autoscan.triage.signature import Signature
 
-_MOST_CAUSES, _CUTTING_SECONDS, _SMALL = 12, 60.0, 64
+_MOST_CAUSES = 12  # in one program
+_SMALL = 64  # elements of a reproducer that can be read at a glance
+_STEPS = 100  # for each way of reducing a failure. One attempt that hangs takes them all.
 _NO_OTHER_GAP = "Nothing else is lacking, so a refusal is lost coverage"
 
 
@@ -53,7 +54,8 @@ class Acceptor:
         # The same, with those whose tests may fail though they passed: an entry is gone, or they
         # now go round a hang, and so run other programs.
         self.changed: set[tuple[str, str]] = set()
-        self._experiments = Experiments(engine)
+        self.was_stopped = False  # by the clock, while a failure was reduced
+        self._experiments, self._stop = Experiments(engine), SafetyStop()
 
     def accept(self, check: Check, subject: str = "") -> None:
         """Each cause that its program meets, one behind the other."""
@@ -65,7 +67,9 @@ class Acceptor:
                 return
             usual = 0 if left.verdict is Verdict.TIMEOUT else time.monotonic() - started
             with self._experimenting(usual, varies=bool(check.varies)):
+                self._stop = SafetyStop.after(4 * _STEPS)
                 self._accept_first_cause(left, subject)
+                self.was_stopped |= self._stop.has_struck
         raise CannotAccept(f"it still fails after {_MOST_CAUSES} causes")
 
     def accept_refusals(self, op: str, place: Place) -> None:
@@ -80,12 +84,10 @@ class Acceptor:
 
     def close_gaps(self, place: Place) -> bool:
         """Makes sure that its table has a list of gaps. False if it had one."""
-        names = place.table, self.engine.pool.info(place).name
-        has_list = any(gap.backend in names for gap in self.engine.known.gaps)
-        if has_list or self.engine.config.tables[place.table].gaps is not None:
+        if self.engine.matcher.lists_gaps(place):
             return False
         keys = {"title": _NO_OTHER_GAP, "backend": place.table, "message": "(?!)"}
-        self._add(Entry.of("gap", keys))
+        self._add(Entry.of("gap", keys, self.file.path))
         return True
 
     def adopt(self, entry: Entry, severity: Severity) -> None:
@@ -126,10 +128,10 @@ class Acceptor:
             raise CannotAccept("only its test knows which operators must be left")
         if whole.case.earlier:
             raise CannotAccept("it needs earlier runs, and a reproducer is one run")
-        small = fewest_nodes(
-            self.engine, whole, time.monotonic() + _CUTTING_SECONDS, lambda _: None
-        )
-        failure = Observation(small := cropped(self.engine, small))
+        small = fewest_nodes(self.engine, whole, Steps(10 * _STEPS, self._stop))
+        if not Observation(small).is_by_chance:  # a smaller sample may pass by luck
+            small = self._reduced(small, crop_tensors)
+        failure = Observation(small)
         node = _culprit(failure.view.nodes, subject)
         if node.proto.domain and not (
             node.packaged_schema or find_custom(node.proto.domain, node.op)
@@ -138,19 +140,19 @@ class Acceptor:
         works = (small.place.table, node.op) in self.working
         variants = self._experiments.around(failure, node.op, is_known_to_work=works)
         seen = self._experiments.of(node.op, small)
-        when = narrowest_condition(failure, node, variants, seen, is_known_to_work=works)
-        is_gap = small.verdict in GAPS
-        rule = Entry.of("gap", {"title": "-", "backend": "-", "ops": [node.op], "when": when}).rule
+        when, path = simplest_condition(failure, node, variants, seen), self.file.path
+        keys = {"title": "-", "backend": "-", "ops": [node.op], "when": when}
+        rule = Entry.of("gap", keys, path).rule
         alike = [failure] + [
             each
             for each in seen
-            if each is not failure and each.outcome == failure.outcome and _holds(rule, each)
+            if each is not failure and each.outcome == failure.outcome
+            if any(self.engine.matcher.matches([rule], each.view, each.check.place))
         ]
-        if is_gap:
-            entry, severity = (
-                Entry.of("gap", gap_keys(small, node.op, when, alike)),
-                Severity.REFUSAL,
-            )
+        if small.verdict in GAPS:
+            works |= any(each.passes for each in seen)
+            keys = gap_keys(small, node.op, when, alike, ever_works=works)
+            entry, severity = Entry.of("gap", keys, path), Severity.REFUSAL
         else:
             faces = STRAY_MEMORY if _reads_stray_memory(self.engine, failure, variants) else {}
             entry = self._issue(whole, node.op, when, alike, faces)
@@ -174,10 +176,13 @@ class Acceptor:
         for check in (*smaller, own.check, *(each.check for each in drawn), whole):
             if not all(isinstance(value, np.ndarray) for value in check.inputs.values()):
                 continue  # a reproducer's inputs are tensors
-            for form in _plainest_first(engine, check):
+            for form in self._plainest_first(check):
                 keys = issue_keys(form, op, when, alike, str(engine.pool.info(form.place))) | faces
                 for reproducer in reproducers(form):
-                    if self._is_checked(entry := Entry.of("issue", keys | reproducer), form.place):
+                    if isinstance(reproducer, bytes):
+                        reproducer = {"reproducer": self.file.store_reproducer(reproducer)}
+                    entry = Entry.of("issue", keys | reproducer, self.file.path)
+                    if self._is_checked(entry, form.place):
                         return entry
         raise CannotAccept("its reproducer does not fail in the same way each time")
 
@@ -191,8 +196,16 @@ class Acceptor:
     def _severity(self, check: Check) -> Severity:
         if check.verdict is not Verdict.MISMATCH:
             return Severity.of_verdict(check.verdict)
-        plain = canonical_form(self.engine, check, math.inf)
+        plain = self._reduced(check, canonicalize)
         return severity_of(plain, Signature.of(plain, ""))
+
+    def _plainest_first(self, check: Check) -> Iterator[Check]:
+        if check.symptom and Observation(check).size > _SMALL // 8:
+            yield self._reduced(check, simplify_values)
+        yield check
+
+    def _reduced(self, check: Check, by: Callable[[Reducer], None]) -> Check:
+        return reduce(self.engine, check, [by], Steps(_STEPS, self._stop))
 
 
 def _reads_stray_memory(engine: Engine, failure: Observation, variants: list[Observation]) -> bool:
@@ -205,20 +218,9 @@ def _reads_stray_memory(engine: Engine, failure: Observation, variants: list[Obs
     return is_wild and ANOTHER_WRONG in engine.with_variation(replace(check, varies="")).varies
 
 
-def _plainest_first(engine: Engine, check: Check) -> Iterator[Check]:
-    if check.symptom and Observation(check).size > _SMALL // 8:
-        yield shrink_values(engine, check, time.monotonic() + 1)
-    yield check
-
-
 def _culprit(nodes: Collection[NodeView], subject: str) -> NodeView:
     """Each of several nodes is needed, so any will do to hang the condition on."""
     return max(reversed(list(nodes)), key=lambda node: (node.op == subject, not node.is_idle))
-
-
-def _holds(rule: Rule, observation: Observation) -> bool:
-    place = observation.check.place
-    return any(rule.covers_node(node, place) for node in observation.view.nodes)
 
 
 def _identity(rule: Rule) -> tuple[object, ...]:

@@ -1,25 +1,29 @@
-"""The narrowest `when` that experiments show: true of a failure, and of no program that passed.
+"""The simplest `when` that tells a failure from what works, and that will hold on other programs.
 
-It is learnt as FOIL learns a rule: terms are added one at a time, each the most informative.
+Terms are added one at a time. A few programs pass by luck, as a wrong axis of length 1 does, and
+to exclude the last of those would take terms that have nothing to do with the cause.
 """
 
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from autoscan.accept.experiments import Observation
 from autoscan.accept.measures import EXACT, Measure, measures_of, neighbours_of, predicate
-from autoscan.findings.predicates import NodeView
+from autoscan.findings.checks import Verdict
+from autoscan.programs.views import NodeView
 from autoscan.values import Array
 
-# A variant shows what this failure needs. Another program that fails alike may have its own cause.
-_VARIANT_WEIGHT = 3.0
-_SURE_SAMPLE = 2  # times the size of one that failed
-_TELLING_SAMPLE = 64  # a smaller one fails only for a gross error
+_MOST_TERMS = 4
+# A term must exclude this share of all that passes, unless what it leaves would pass this often.
+_NOTABLE = 0.2
+# A term that so many failures meet by chance as seldom as this is no accident, among some 300.
+_BY_CHANCE = 0.003
+_SURE_SAMPLE = 2  # times the size of a random result that failed
 _OF_THE_DATA = re.compile("size|shape|largest|smallest|has_|constant")
 _GUARDED, _RAISED = object(), object()
 Row = tuple[Observation, NodeView]
@@ -27,76 +31,132 @@ Row = tuple[Observation, NodeView]
 
 @dataclass(frozen=True, eq=False)
 class _Term:
-    parts: tuple[str, ...]  # its guards, then itself
+    guards: tuple[str, ...]
+    text: str  # of a comparison with a limit: the measure alone
     holds: Array  # for each row
     weight: float
+    sign: int = 0  # 1 for a lower limit, -1 for an upper one
+    values: Array | None = None  # of the measure, times the sign
+    is_whole: bool = False  # they are integers
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return *self.guards, self.text
 
 
-def narrowest_condition(
+@dataclass(frozen=True)
+class _Evidence:
+    """One entry for each row. The first is the failure itself."""
+
+    passes: Array
+    is_variant: Array  # it differs from the failure in one feature
+
+    def weights(self, rows: Array) -> Array:
+        """The variants together count as much as all others: they show what is the cause."""
+        groups = (rows & self.is_variant, rows & ~self.is_variant)
+        return np.asarray(sum(group / max(group.sum(), 3) for group in groups))
+
+    def merit(self, term: _Term, left: Array) -> float:
+        passing, failing = self.weights(self.passes) * left, left & ~self.passes
+        excluded = passing[~term.holds].sum() / passing.sum()
+        # A variant that fails alike has the same cause. Another program may have its own.
+        lost_variants = (failing & self.is_variant & ~term.holds).sum()
+        kept = term.holds[failing & ~self.is_variant].mean()
+        trust = 1.0 if self.supports(term, left) else 0.3
+        return float(excluded * 0.5**lost_variants * kept**3 * term.weight * trust)
+
+    def supports(self, term: _Term, left: Array) -> bool:
+        """A variant without it passes, or too many failures share it for an accident."""
+        drawn = left & ~self.is_variant
+        chance = term.holds[drawn].mean() ** (drawn & ~self.passes & term.holds).sum()
+        cured = left & self.passes & self.is_variant & ~term.holds
+        return bool(cured.any() or chance < _BY_CHANCE)
+
+    def is_enough(self, left: Array, term: _Term) -> bool:
+        """Without this further term, `left` holds few passing programs, and of no one kind."""
+        passing, drawn = self.weights(self.passes), left & ~self.is_variant
+        is_notable = passing[left & ~term.holds].sum() >= _NOTABLE * passing.sum()
+        costs_nothing = term.holds[left & ~self.passes].all()
+        return self.passes[drawn].mean() <= _NOTABLE and not (is_notable and costs_nothing)
+
+
+def simplest_condition(
     failure: Observation,
     node: NodeView,
     variants: Sequence[Observation],
     others: Sequence[Observation],
-    *,
-    is_known_to_work: bool,
 ) -> str:
-    """Empty if nothing of the operator was seen to work."""
+    """Empty if nothing tells it from what works."""
     rows: list[Row] = [(failure, node)]
     for each in dict.fromkeys([*variants, *others]):
         if each is not failure and (each.passes or each.outcome == failure.outcome):
             nodes = each.nodes(node.op)
             rows += [(each, other) for other in nodes if each.passes or len(nodes) == 1]
     measures = measures_of(node)
+    measures += map(Measure, neighbours_of(node))
     if failure.is_by_chance:  # a small sample passes whatever its distribution, and others by luck
         least = _SURE_SAMPLE * node.outputs[0].size
         rows = [row for row in rows if not row[0].passes or row[1].outputs[0].size >= least]
         measures = [measure for measure in measures if not _OF_THE_DATA.search(measure.text)]
     passes = np.array([each.passes for each, _ in rows])
-    fails = ~passes * np.array([_VARIANT_WEIGHT if each in variants else 1.0 for each, _ in rows])
+    evidence = _Evidence(passes, np.array([each in variants for each, _ in rows]))
     terms = [term for measure in measures for term in _terms(measure, rows, ~passes)]
-    chosen = []
-    if len(failure.view.nodes) > 1 and passes.any():
-        beside = [Measure(text) for text in neighbours_of(node)]
-        terms += [term for measure in beside for term in _terms(measure, rows, ~passes)]
     if failure.is_slight:
-        # Which data shows an inexact formula is chance. The issue's `max_error` keeps it narrow.
+        # Which data shows an inexact formula is chance. The issue's limits keep it narrow.
         terms = [term for term in terms if term.holds[~passes].all()]
-    left = np.ones(len(rows), bool)
-    while (passes & left).any():
-        best = max(terms, key=lambda term: _gain(term, left, passes, fails), default=None)
-        if best is None or not (passes & left & ~best.holds).any():
+    # An error is held to its message too, which is better than a guess.
+    chosen = _chosen(terms, evidence, may_guess=failure.check.verdict is not Verdict.ERROR)
+    for index, term in enumerate(chosen):
+        rest = _rows_of([other for other in chosen if other is not term], passes)
+        chosen[index] = _widened(term, rest & passes)
+    return " and ".join(dict.fromkeys(part for term in chosen for part in term.parts))
+
+
+def _chosen(terms: list[_Term], evidence: _Evidence, *, may_guess: bool) -> list[_Term]:
+    chosen: list[_Term] = []
+    passes = evidence.passes
+    while len(chosen) < _MOST_TERMS and ((left := _rows_of(chosen, passes)) & passes).any():
+        useful = [
+            term
+            for term in terms
+            if (left & passes & ~term.holds).any() and (may_guess or evidence.supports(term, left))
+        ]
+        best = max(useful, key=lambda term: evidence.merit(term, left), default=None)
+        if best is None or evidence.is_enough(left, best):
             break
         chosen.append(best)
-        left &= best.holds
-    for term in list(chosen):
+    for term in list(chosen):  # a later one may have done its work
         rest = [other for other in chosen if other is not term]
-        if not (passes & ~left & np.all([np.ones_like(left), *(t.holds for t in rest)], 0)).any():
+        if evidence.is_enough(_rows_of(rest, passes), term):
             chosen = rest
-    parts = [part for term in chosen for part in term.parts]
-    if not parts and (is_known_to_work or passes.any()):
-        parts = _range_seen(rows, passes)
-        if failure.is_by_chance:
-            parts = [f"outputs[0].size >= {min(node.outputs[0].size, _TELLING_SAMPLE)}"]
-    return " and ".join(dict.fromkeys(parts))
+    return chosen
 
 
-def _range_seen(rows: list[Row], passes: Array) -> list[str]:
-    """Where nothing tells a failure from a pass, it is held to the sizes at which it was seen."""
-    sizes = [node.outputs[0].size for (_, node), ok in zip(rows, passes, strict=True) if not ok]
-    return [f"{min(sizes)} <= outputs[0].size <= {max(sizes)}"]
+def _rows_of(terms: Sequence[_Term], like: Array) -> Array:
+    return np.asarray(np.all([np.ones_like(like), *(term.holds for term in terms)], axis=0))
 
 
-def _gain(term: _Term, left: Array, passes: Array, fails: Array) -> tuple[float, float]:
-    def purity(rows: Array) -> float:
-        return math.log(fails[rows].sum() / (fails[rows].sum() + passes[rows].sum()))
+def _widened(term: _Term, passing: Array) -> _Term:
+    """A limit moves out to the nearest program that passes: the next failure may lie between."""
+    if term.values is None:
+        return term
+    values, least = term.values, float(term.values[term.holds].min())
+    nearest = float(values[passing & (values < least)].max(initial=-math.inf))
+    limit = least
+    if math.isfinite(nearest):
+        limit = nearest + 1 if term.is_whole else _roundest_above(nearest, least)
+    number = int(term.sign * limit) if term.is_whole else term.sign * limit + 0.0
+    text = f"{term.text} {'>=' if term.sign > 0 else '<='} {number!r}"
+    return replace(term, text=text, holds=values >= limit)
 
-    kept = left & term.holds
-    if not (passes & left & ~kept).any():
-        return -math.inf, 0.0
-    # A term that the failure needs keeps nearly all that fail alike.
-    share = fails[kept].sum() / fails[left].sum()
-    gain = purity(kept) - purity(left)
-    return (gain * share**2 * term.weight if gain > 0 else gain), term.weight
+
+def _roundest_above(low: float, high: float) -> float:
+    """Of few digits, above `low` and at most `high`."""
+    power = math.floor(math.log10(abs(low) or abs(high) / 10))
+    for step in (10.0**each for each in range(power, max(power - 6, -300), -1)):
+        if low < (number := float(f"{(math.floor(low / step) + 1) * step:.7g}")) <= high:
+            return number
+    return high
 
 
 def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
@@ -106,37 +166,35 @@ def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
     if own is _GUARDED or any(value is _RAISED for value in values):
         return
     guards = tuple(filter(None, measure.guard.split(" and ")))
-    failing = [value for value, failed in zip(values, fails, strict=True) if failed]
 
-    def term(expression: str, holds: Any, share: float = 1.0, *more: str) -> _Term:
+    def term(expression: str, holds: Any, share: float = 1.0) -> _Term:
         mask = np.array([value is not _GUARDED and bool(holds(value)) for value in values])
-        return _Term((*guards, *more, expression), mask, measure.weight * share)
+        return _Term(guards, expression, mask, measure.weight * share)
 
     if isinstance(own, bool):
-        yield term(
-            text if own else _opposite(text), lambda value: value == own, 1.0 if own else 0.9
-        )
+        yield term(text if own else _opposite(text), lambda v: v == own, 1.0 if own else 0.9)
     elif isinstance(own, int | float) and not math.isnan(own):
-        numbers = [value for value in values if isinstance(value, int | float)]
-        more = [f"{text} is not None"] * (None in values)
-        limits = {v for v in failing if isinstance(v, int | float) and math.isfinite(v)}
-        for sign, symbol in ((1, ">="), (-1, "<=")):
-            for limit in sorted({_rounded(v, sign) for v in limits if sign * v <= sign * own}):
-                holds = lambda v: isinstance(v, int | float) and sign * v >= sign * limit  # noqa: B023, E731
-                yield term(f"{text} {symbol} {limit!r}", holds, 0.95, *more)
+        numbers = np.array([v if isinstance(v, int | float) else np.nan for v in values], float)
+        safe = (*guards, *[f"{text} is not None"] * (None in values))
+        is_whole = isinstance(own, int) and np.nanmax(np.abs(numbers)) < 2**53
+        for sign in (1, -1):
+            signed = sign * numbers
+            limits = np.unique(signed[fails & (signed <= signed[0]) & np.isfinite(signed)])
+            for holds in (signed >= limit for limit in limits):
+                yield _Term(safe, text, holds, 0.95 * measure.weight, sign, signed, is_whole)
         if isinstance(own, int) or own in (0, 1):
-            yield term(
-                f"{text} == {own}", lambda value: value == own, 0.96 if abs(own) < 2 else 0.7
-            )
+            yield term(f"{text} == {own}", lambda v: v == own, 0.96 if abs(own) < 2 else 0.7)
         for plain in (0, 1):
             if own != plain and plain in numbers and None not in values:
-                yield term(f"{text} != {plain}", lambda value: value != plain, 0.9)  # noqa: B023
+                yield term(f"{text} != {plain}", lambda value: value != plain, 0.97)  # noqa: B023
     elif not isinstance(own, float) and "nan" not in repr(own) and "inf" not in repr(own):
         yield term(f"{text} == {own!r}", lambda value: value == own)
         if isinstance(own, str) and measure.weight > EXACT:
-            passing = [value for value, failed in zip(values, fails, strict=True) if not failed]
-            seen = {value for value in failing if isinstance(value, str)}
-            for names in (seen - set(map(str, passing)) | {own}, seen):
+            failing, passing = (
+                {v for v, each in zip(values, side, strict=True) if each and isinstance(v, str)}
+                for side in (fails, ~fails)
+            )
+            for names in (failing - passing | {own}, failing):
                 yield term(f"{text} in {sorted(names)!r}", names.__contains__, 0.95)
 
 
@@ -146,24 +204,13 @@ def _opposite(test: str) -> str:
     return test.replace(" in [", " not in [") if " in [" in test else f"not {test}"
 
 
-def _rounded(value: float, sign: int) -> float:
-    """A real limit has two digits, and still holds for the value."""
-    if isinstance(value, int) or not value:
-        return value
-    step = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
-    if not step or not math.isfinite(value / step):
-        return value
-    rounded = float(f"{sign * math.floor(sign * value / step) * step:.2g}")
-    return rounded if math.isfinite(rounded) and sign * rounded <= sign * value else value
-
-
 def _value(measure: Measure, row: Row) -> Any:
     observation, node = row
     if (key := (id(node), measure.text)) not in observation.measured:
-        place, op = observation.check.place, node.op
+        place = observation.check.place
         try:
-            is_guarded = measure.guard and not predicate(measure.guard, op).holds(node, place)
-            value = _GUARDED if is_guarded else predicate(measure.text, op).value(node, place)
+            is_guarded = measure.guard and not predicate(measure.guard).holds(node, place)
+            value = _GUARDED if is_guarded else predicate(measure.text).value(node, place)
         except (AttributeError, LookupError, TypeError, ValueError):  # it does not fit this node
             value = _RAISED
         observation.measured[key] = value

@@ -11,33 +11,39 @@ import numpy as np
 import onnx
 from google.protobuf import text_format
 
-from autoscan.accept.experiments import Observation, words_of
+from autoscan.accept.experiments import Observation
 from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.error_limits import ErrorLimits
+from autoscan.findings.error_limits import ErrorLimits, WrongValues
+from autoscan.findings.known import packed_reproducer
 from autoscan.programs.loading import tensor_type
 from autoscan.programs.models import runtime_inputs
 from autoscan.triage.isolate import Isolation
 from autoscan.triage.issue import title_of
 from autoscan.triage.literals import model_text, number_source
+from autoscan.triage.signature import outcome_of
 from autoscan.values import Array
 
 _MESSAGE_WORDS, _SHORT = 14, 400
-_MARGIN = 4  # over the largest error seen, since other data will show a larger one
-# The first that describes what is left, from the narrowest on.
-_KINDS_OF_VALUE = (0, "largest", "operand", "in_range", "huge", "any")
-_SMALL_ERROR = 0.02
+_MOST_INLINE = 8000  # characters of a reproducer; a larger one gets a file
+# Other data will show a larger error, the more so the more it is a matter of rounding.
+_MARGIN, _MARGIN_OF_ROUNDING, _ROUNDING = 2, 4, 0.01
+_GROSS = 0.25  # from this share on, an error is first described by the values that it gives
+_STEADY = 1.5  # the largest error of a bug such as a wrong factor, over its median
 # All the ways in which such a bug may show in the next run.
 STRAY_MEMORY: dict[str, Any] = {
     "kind": ["mismatch", "crash"],
     "symptoms": ["value", "special", "shape"],
-    "wrong_values": ["any"],
+    "wrong_values": ["stray"],
     "max_error": 0,
+    "max_relative_error": 0,
 }
 
 
-def gap_keys(check: Check, op: str, when: str, alike: Sequence[Observation]) -> dict[str, Any]:
+def gap_keys(
+    check: Check, op: str, when: str, alike: Sequence[Observation], *, ever_works: bool
+) -> dict[str, Any]:
     is_refusal = check.verdict is Verdict.UNSUPPORTED
-    lacks_it = is_refusal and not when
+    lacks_it = is_refusal and not when and not ever_works
     return {
         "title": f"It lacks {op}" if lacks_it else title_of(Isolation(check)),
         "backend": check.place.table,
@@ -73,7 +79,7 @@ def issue_keys(
 def _message(check: Check, alike: Sequence[Observation]) -> str:
     """The words that do not vary from program to program."""
     lines = [each.message.partition("\n")[0] for each in (check, *(o.check for o in alike))]
-    if not (words := words_of(check)[:_MESSAGE_WORDS]):
+    if not (words := outcome_of(check)[1][:_MESSAGE_WORDS]):
         return re.sub(r"\d+", r"\\d+", re.escape(lines[0][:60])) or "^"
     pattern = words[0]
     for before, word in itertools.pairwise(words):
@@ -88,46 +94,67 @@ def _between(first: str, second: str, line: str) -> re.Match[str] | None:
 
 
 def _error_limits(alike: Sequence[Observation]) -> dict[str, Any]:
+    """The narrowest that admit all that was seen."""
     wrongs = [each.wrong for each in alike if each.wrong and each.wrong.got.size]
     if not wrongs:
         return {}
-    if alike[0].is_by_chance:  # it is wrong as a whole, and its next values are others
-        return {"wrong_values": ["any"]}
     got = np.concatenate([wrong.got for wrong in wrongs])
-    values: list[Any] = [math.nan] * bool(np.isnan(got).any())
-    values += [math.inf] * bool(np.isinf(got).any())
+    special: list[Any] = [math.nan] * bool(np.isnan(got).any())
+    special += [math.inf] * bool(np.isinf(got).any())
+    zero = [0] * any(wrong.are_blank.any() for wrong in wrongs)
+    key, size, spread = _size_of_errors(wrongs)
+    margin = _MARGIN_OF_ROUNDING if size < _ROUNDING else _MARGIN
+    by_size = {"wrong_values": special + zero, key: float(f"{margin * size:.2g}")}
+    if alike[0].is_by_chance:  # it is wrong as a whole, and its next values are others
+        largest = max(float(np.nan_to_num(w.errors, posinf=0).max()) for w in wrongs)
+        return {"wrong_values": special + zero, "max_error": math.ceil(_MARGIN * largest + 1)}
 
-    def left(limits: ErrorLimits) -> Iterator[Array]:
-        return (~limits.admit(wrong, None) for wrong in wrongs)
+    def by_values(*values: Any) -> dict[str, Any]:
+        return {"wrong_values": list(dict.fromkeys([*special, *zero, *values]))}
 
-    masks = list(left(ErrorLimits(tuple(values))))
-    if not any(mask.any() for mask in masks):
-        return {"wrong_values": values}
-    with np.errstate(all="ignore"):
-        errors = [
-            np.abs(w.got - w.expected)[m] / w.scale for w, m in zip(wrongs, masks, strict=True)
-        ]
-    if 0 < (error := float(np.concatenate(errors).max())) < _SMALL_ERROR:
-        return {"wrong_values": values, "max_error": float(f"{_MARGIN * error:.0e}")}
-    kinds: list[tuple[Any, ...]] = [(kind,) for kind in _KINDS_OF_VALUE]
-    kinds[-1:-1] = [("in_range", "largest"), ("in_range", "huge")]
-    if len(sizes := np.unique(np.abs(got[np.isfinite(got)]))) == 1 and len(wrongs) > 2:
-        kinds.insert(2, (float(sizes[0]),))  # as from a clamp
-    enough = (k for k in kinds if not any(m.any() for m in left(ErrorLimits((*values, *k)))))
-    if (found := next(enough)) == ("any",) and math.isfinite(error):
-        return {"wrong_values": values, "max_error": float(f"{_MARGIN * error:.0e}")}
-    return {"wrong_values": ["any"] if found == ("any",) else [*values, *found]}
+    def admits_all(keys: dict[str, Any]) -> bool:
+        limits = ErrorLimits(**keys)
+        return all(limits.admit(wrong, None).all() for wrong in wrongs)
+
+    sizes = np.unique(np.abs(got[np.isfinite(got)]))
+    choices = [
+        by_values(),
+        *[by_values(float(each)) for each in sizes if len(sizes) == 1 and len(wrongs) > 2],
+        *[by_size] * (size < _GROSS),
+        *map(by_values, (0, "largest", "operand")),
+        *[by_size] * (spread < _STEADY and len(wrongs) > 2 and math.isfinite(size)),
+        *(by_values("in_range", *more) for more in ((), ("largest",), ("huge",))),
+        *[by_size] * math.isfinite(size),
+    ]
+    return next(filter(admits_all, choices), {"wrong_values": ["any"]})
 
 
-def reproducers(check: Check) -> Iterator[dict[str, Any]]:
-    """Ways to write it, the shortest first. The caller tries whether each still fails."""
+def _size_of_errors(wrongs: Sequence[WrongValues]) -> tuple[str, float, float]:
+    """The key by whose measure they vary least, their largest, and that over their median."""
+    found = []
+    for key, measure in (("max_relative_error", "relative_errors"), ("max_error", "errors")):
+        sizes = [getattr(wrong, measure)[np.isfinite(wrong.got)] for wrong in wrongs]
+        largest = [float(each.max()) for each in sizes if each.any()] or [math.inf]
+        spread = max(largest) / float(np.median(largest))
+        found.append((key, max(largest), math.inf if math.isnan(spread) else spread))
+    return min(found, key=lambda each: each[2])
+
+
+def reproducers(check: Check) -> Iterator[dict[str, Any] | bytes]:
+    """Ways to write it, the shortest first, and last as a file. Not each need still fail."""
     model = check.case.model
-    inputs = {info.name: _values(info, check.inputs[info.name]) for info in runtime_inputs(model)}
+    arrays = {info.name: np.asarray(check.inputs[info.name]) for info in runtime_inputs(model)}
+    inputs = {
+        info.name: _values(info, arrays[info.name])
+        for info in runtime_inputs(model)
+        if arrays[info.name].size <= _MOST_INLINE or len(np.unique(arrays[info.name])) == 1
+    }
     few = {name: values for name, values in inputs.items() if len(repr(values)) <= _SHORT}
-    for text in filter(None, [model_text(model), _protobuf_text(model)]):
-        yield {"reproducer": text, "inputs": few}
-        if few.keys() != inputs.keys():
-            yield {"reproducer": text, "inputs": inputs}
+    texts = [model_text(model), _protobuf_text(model)] if model.ByteSize() <= _MOST_INLINE else []
+    for text, given in itertools.product(filter(None, texts), [few, inputs][: 1 + (few != inputs)]):
+        if len(text) + len(repr(given)) <= _MOST_INLINE:
+            yield {"reproducer": text, "inputs": given}
+    yield packed_reproducer(model, arrays)
 
 
 def _protobuf_text(model: onnx.ModelProto) -> str:

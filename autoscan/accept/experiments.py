@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,37 +14,30 @@ from autoscan.engine.claims import ClaimedSample
 from autoscan.engine.core import Engine
 from autoscan.errors import InternalError
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.error_limits import WrongValues
-from autoscan.findings.predicates import GraphView, NodeView
+from autoscan.findings.error_limits import WrongValues, has_wrong_values
 from autoscan.generate.novelty import random_programs, seed_from
 from autoscan.generate.trials import Recipe
+from autoscan.known.traces import view_of
 from autoscan.ops import Spec, find_spec
 from autoscan.ops.choices import Draw
 from autoscan.places import DataLayoutType, Place
 from autoscan.programs.domains import operator_of
+from autoscan.programs.edits import EditableProgram, leaves_of
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import InvalidProgram, digest_of
 from autoscan.programs.schemas import schema_of, versions_of
-from autoscan.triage.canonicalize import (
-    Program,
-    plainer_edits,
-    with_node,
-    with_other_constness,
-)
-from autoscan.triage.features import is_setting, leaves_of
-from autoscan.triage.signature import symptom_of
-from autoscan.values import Array, is_float
+from autoscan.programs.views import NodeView
+from autoscan.triage.canonicalize import editable, plainer_edits
+from autoscan.triage.features import is_setting
+from autoscan.triage.signature import outcome_of
+from autoscan.values import Array, Feeds, is_float
 
 # Drawn programs: on an operator's first place, on each further one, and if all end alike.
-_FIRST_DRAWS, _FURTHER_DRAWS, _ENOUGH_IF_ALIKE = 40, 12, 12
+_FIRST_DRAWS, _FURTHER_DRAWS, _ENOUGH_IF_ALIKE = 60, 16, 12
 _MOST_DRAWS, _MOST_HANGS, _MOST_ELEMENTS = 200, 2, 1 << 18
+_BISECTIONS = 10  # enough for two digits
 _SLIGHT = 1e-3  # of the data's scale: an inexact formula, rather than a wrong one
 _TYPES = tuple(map(np.dtype, ("float32", "float64", "float16", "int64", "int32")))
-
-
-def words_of(check: Check) -> list[str]:
-    """Its symptom, or the wording of its message, which may quote special values of the data."""
-    return [word for word in symptom_of(check).split() if word.lower() not in ("inf", "nan")]
 
 
 class Observation:
@@ -52,36 +45,20 @@ class Observation:
 
     def __init__(self, check: Check, *, is_drawn: bool = False) -> None:
         self.check, self.is_drawn = check, is_drawn
+        self.view = view_of(check)
         self.measured: dict[tuple[int, str], Any] = {}
-
-    @cached_property
-    def view(self) -> GraphView:
-        case, inputs, expected = self.check.case, self.check.inputs, self.check.expectation
-        if len(case.model.graph.node) > 1 or not expected or not expected.outputs:
-            return GraphView(case.model, case.reference.trace(inputs))
-        results = dict(zip(expected.names, expected.outputs, strict=True))
-        return GraphView(case.model, leaves_of(case.model, inputs) | results)
 
     def nodes(self, op: str) -> list[NodeView]:
         return [node for node in self.view.nodes if node.op == op]
 
     @cached_property
     def wrong(self) -> WrongValues | None:
-        has_values = self.check.symptom in ("value", "special", "shape")
-        return WrongValues(self.check, self.view) if has_values else None
-
-    @cached_property
-    def error(self) -> float:
-        """The largest, as a share of the data's scale."""
-        if not self.wrong:
-            return np.inf
-        with np.errstate(all="ignore"):
-            errors = np.abs(self.wrong.got - self.wrong.expected) / self.wrong.scale
-        return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0.0))
+        return WrongValues(self.check, self.view) if has_wrong_values(self.check) else None
 
     @property
     def is_slight(self) -> bool:
-        return self.check.symptom == "value" and 0 < self.error < _SLIGHT
+        is_a_value = self.wrong and self.check.symptom == "value"
+        return bool(self.wrong and is_a_value and 0 < self.wrong.errors.max(initial=0) < _SLIGHT)
 
     @property
     def is_by_chance(self) -> bool:
@@ -90,9 +67,9 @@ class Observation:
         return self.check.symptom == "value" and any(getattr(e, "law", None) for e in expected)
 
     @cached_property
-    def outcome(self) -> tuple[Verdict, str, bool]:
+    def outcome(self) -> tuple[object, bool]:
         """Equal for those that fail alike."""
-        return self.check.verdict, " ".join(words_of(self.check)), self.is_slight
+        return outcome_of(self.check), self.is_slight
 
     @property
     def passes(self) -> bool:
@@ -114,18 +91,35 @@ class Experiments:
 
     def around(self, failure: Observation, op: str, *, is_known_to_work: bool) -> list[Observation]:
         """Its variants. What else is known of the operator is then in `of`."""
-        check, variants = failure.check, []
+        check, variants = failure.check, list[Observation]()
         self.draw(op, check.place, check.case.options.passes, is_known_to_work=is_known_to_work)
         tried = {(digest_of(check.case.model, check.inputs), check.place)}
-        for case, place, inputs in self._variants(check):
-            if (key := (digest_of(case.model, inputs), place)) not in tried:
-                tried.add(key)
-                with contextlib.suppress(InternalError):  # the reference's, on an invalid variant
-                    variant = Observation(self._engine.judge(case, place, inputs))
-                    variant.nodes(op)  # a build that fails has not asked the reference yet
-                    variants.append(variant)
-                if _hangs(variants) >= _MOST_HANGS:
-                    break
+
+        def passes(case: Case, place: Place, inputs: Feeds) -> bool:
+            key = digest_of(case.model, inputs), place
+            if key in tried or _hangs(variants) >= _MOST_HANGS:
+                return False
+            tried.add(key)
+            variant = Observation(self._engine.judge(case, place, inputs))
+            len(variant.view.trace)  # a build that fails has not asked the reference yet
+            variants.append(variant)
+            return variant.passes
+
+        def passes_as(edited: EditableProgram) -> bool:
+            assert program
+            with contextlib.suppress(InvalidProgram, InternalError):  # the reference's, on a misfit
+                model, inputs = edited.model_and_inputs()
+                place = self._place_for(edited, program, check.place)
+                return passes(Case(model, check.case.options), place, inputs)
+            return False
+
+        for axes in ({"threads": 1}, {"layout": DataLayoutType.NCHW}):
+            if self._can_run(other := replace(check.place, **axes)):
+                passes(check.case, other, check.inputs)
+        if program := editable(check):
+            for edited in _edited(program):
+                passes_as(edited)
+            _bisect_magnitude(program, passes_as)
         self.of(op, check).extend([failure, *variants])
         return variants
 
@@ -162,7 +156,7 @@ class Experiments:
             return Instance(spec.draw_program(draw, precision, place.layout), precision, seed)
 
         recipe = Recipe(replace(place, precision=precision), table.special_values)
-        programs = random_programs(ClaimedSample(sample, table.claims), seed_from(spec.op), 0)
+        programs = random_programs(ClaimedSample(sample, engine.claims(place)), seed_from(spec.op))
         for number, chosen in enumerate(programs):
             trial = recipe.trial(chosen.instance)
             case = trial.case.rebuilt(replace(trial.case.options, passes=passes))
@@ -172,19 +166,9 @@ class Experiments:
                 checks.append(engine.judge(case, place, others[number % len(others)]))
             yield checks
 
-    def _variants(self, check: Check) -> Iterator[tuple[Case, Place, Any]]:
-        place, options = check.place, check.case.options
-        for axes in ({"threads": 1}, {"layout": DataLayoutType.NCHW}):
-            if self._can_run(other := replace(place, **axes)):
-                yield check.case, other, check.inputs
-        if check.case.stored or (program := Program.of(check)) is None:
-            return
-        for variant in _edited(program):
-            with contextlib.suppress(InvalidProgram):
-                model, inputs = variant.model_and_inputs()
-                yield Case(model, options), self._place_for(variant, program, place), inputs
-
-    def _place_for(self, variant: Program, original: Program, place: Place) -> Place:
+    def _place_for(
+        self, variant: EditableProgram, original: EditableProgram, place: Place
+    ) -> Place:
         """A place may compute in its own precision, whatever the model's types are."""
         before, after = ({a.dtype.name for a in _data(p).values()} for p in (original, variant))
         if not after - before:
@@ -202,10 +186,10 @@ def _hangs(observations: list[Observation]) -> int:
     return sum(each.check.verdict is Verdict.TIMEOUT for each in observations)
 
 
-def _edited(program: Program) -> Iterator[Program]:
+def _edited(program: EditableProgram) -> Iterator[EditableProgram]:
     """Each differs from it in one feature."""
     yield from (edit(program) for edit in plainer_edits(program))
-    yield from (with_other_constness(name, program) for name in _arrays(program))
+    yield from (program.with_other_constness(name) for name in program.arrays)
     ops = list(map(operator_of, program.nodes))
     for opset in sorted({max(version, 9) for op in ops for version in versions_of(op)}):
         if all(schema_of(op, opset) for op in ops):
@@ -214,16 +198,38 @@ def _edited(program: Program) -> Iterator[Program]:
         for position, attribute in enumerate(node.attribute):
             for value in _other_values(attribute):
                 other = onnx.helper.make_attribute(attribute.name, value)
-                yield with_node(program, index, lambda n: n.attribute[position].CopyFrom(other))  # noqa: B023
+                yield program.with_node(index, lambda n: n.attribute[position].CopyFrom(other))  # noqa: B023
     data = _data(program)
-    for name, array in _arrays(program).items():
+    for name, array in program.arrays.items():
         if name not in data and array.dtype.kind == "i":  # a setting, such as axes or steps
             for setting in (np.ones_like(array), np.zeros_like(array), np.asarray(np.sign(array))):
-                yield replace(program, leaves=program.leaves | {name: setting})
+                yield program.with_leaves({name: setting})
     if data:
         for changed in _other_data(data):
             if all(array.size <= _MOST_ELEMENTS for array in changed.values()):
-                yield replace(program, leaves=program.leaves | changed)
+                yield program.with_leaves(changed)
+
+
+def _bisect_magnitude(program: EditableProgram, passes: Callable[[EditableProgram], bool]) -> None:
+    """If it passes on data near 1, this closes in on the magnitude from which on it fails."""
+    free = _free(_data(program))
+
+    def passes_at(power: float) -> bool:
+        wide = {name: array.astype(np.float64) for name, array in free.items()}
+        nearer_1 = {name: np.sign(array) * np.abs(array) ** power for name, array in wide.items()}
+        leaves = {name: np.array(a).astype(free[name].dtype) for name, a in nearer_1.items()}
+        return passes(program.with_leaves(leaves))
+
+    low, high = 1 / 64, 1.0
+    for _ in range(_BISECTIONS if free and passes_at(low) else 0):
+        middle = (low + high) / 2
+        low, high = (middle, high) if passes_at(middle) else (low, middle)
+
+
+def _free(data: dict[str, Array]) -> dict[str, Array]:
+    """Integers of another type than the first operand's may be indices."""
+    first = next((array.dtype for array in data.values()), None)
+    return {name: a for name, a in data.items() if is_float(a.dtype) or a.dtype == first}
 
 
 def _other_values(attribute: onnx.AttributeProto) -> list[Any]:
@@ -244,16 +250,11 @@ def _other_data(data: dict[str, Array]) -> Iterator[dict[str, Array]]:
     for dtype in _TYPES:
         with np.errstate(all="ignore"):
             yield {name: a.astype(dtype) for name, a in data.items() if a.dtype == first.dtype}
-    # Other integers may be indices.
-    free = {n: a for n, a in data.items() if is_float(a.dtype) or a.dtype == first.dtype}
+    free = _free(data)
     for low, high in ((-3, 3), (0.1, 1), (1, 9)):
         yield {
             n: np.array(rng.uniform(low, high, a.shape)).astype(a.dtype) for n, a in free.items()
         }
-    for power in (0.75, 0.5, 0.25):  # to find from which magnitude on it fails
-        wide = {name: array.astype(np.float64) for name, array in free.items()}
-        nearer_1 = {name: np.sign(array) * np.abs(array) ** power for name, array in wide.items()}
-        yield {name: np.array(array).astype(free[name].dtype) for name, array in nearer_1.items()}
     for size in dict.fromkeys(size for array in data.values() for size in array.shape):
         for new in (size + 1, size - 1 or 5, size + 16) if size else (1, 3):
             shapes = {n: [new if old == size else old for old in a.shape] for n, a in data.items()}
@@ -263,13 +264,9 @@ def _other_data(data: dict[str, Array]) -> Iterator[dict[str, Array]]:
         yield {name: resized(array, shape_of(array.shape)) for name, array in highest.items()}
 
 
-def _arrays(program: Program) -> dict[str, Array]:
-    return {name: v for name, v in program.leaves.items() if isinstance(v, np.ndarray)}
-
-
-def _data(program: Program) -> dict[str, Array]:
+def _data(program: EditableProgram) -> dict[str, Array]:
     """The numbers that it computes on, in the order in which it reads them."""
-    arrays, data = _arrays(program), {}
+    arrays, data = program.arrays, {}
     for node in program.nodes:
         schema = schema_of(operator_of(node), program.opset)
         for position, name in enumerate(node.input):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from autoscan.findings.predicates import NodeView, Predicate
+from autoscan.findings.predicates import Predicate
 from autoscan.programs.schemas import Schema, schema_of, versions_of
+from autoscan.programs.views import NodeView
 from autoscan.triage.features import is_setting
 
 # Of two that tell the same programs apart, the plainer is the likelier cause.
@@ -24,9 +25,7 @@ class Measure:
     guard: str = ""  # without which it would raise
 
 
-@functools.cache
-def predicate(text: str, op: str) -> Predicate:
-    return Predicate(text)
+predicate = functools.cache(Predicate)
 
 
 def measures_of(node: NodeView) -> list[Measure]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from autoscan.findings.checks import GAPS
-from autoscan.report.results import Record
+from autoscan.records.results import Record
 
 _FAILURES_PER_JOB = 4  # fewer do not pay for a process's start
 
@@ -13,14 +13,14 @@ def shares_of(records: Sequence[Record], jobs: int) -> list[list[Record]]:
     """Of about equal work, or none. Operators whose programs hold others are left out."""
     by_operator = defaultdict(list)
     for record in records:
-        if "subject" in record:
-            by_operator[record["subject"]].append(record)
+        if record.subject:
+            by_operator[record.subject].append(record)
     groups = [
         group
         for operator, group in sorted(by_operator.items())
-        if _work(group) and all(set(record["ops"]) <= {operator} for record in group)
+        if _work(group) and all(set(record.ops) <= {operator} for record in group)
     ]
-    failures = sum(len(record["failures"]) for group in groups for record in group)
+    failures = sum(len(record.failures) for group in groups for record in group)
     count = min(jobs, len(groups), failures // _FAILURES_PER_JOB)
     if count < 2:
         return []
@@ -33,7 +33,7 @@ def shares_of(records: Sequence[Record], jobs: int) -> list[list[Record]]:
 def _work(records: Sequence[Record]) -> float:
     """An operator with many features has many programs to run again, and many bugs."""
     return sum(
-        (bool(r["failures"]) + 0.25 * bool(r["checks"].keys() & GAPS))
-        * (1 + len(r.get("covered", ())) + len(r.get("not_covered", ())))
+        (bool(r.failures) + 0.25 * bool(r.checks.keys() & GAPS))
+        * (1 + len(r.covered) + len(r.not_covered))
         for r in records
     )

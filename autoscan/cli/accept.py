@@ -1,18 +1,21 @@
 """Record a run's failures and refusals as known issues and gaps, which later runs here use."""
 
 import argparse
+import functools
 import os
 from pathlib import Path
 
 from autoscan.accept.acceptor import Acceptor
 from autoscan.accept.file import AcceptedFile, Entry
-from autoscan.accept.session import Session
+from autoscan.accept.session import FURTHER_SEEDS, Session
+from autoscan.cpu import core_count
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
 from autoscan.places import load_config
-from autoscan.report.reading import load_run
+from autoscan.records.runs import load_run
 from autoscan.report.terminal import listing
 from autoscan.text import counted, first_line, printable
+from autoscan.triage.reduce import STOPPED
 
 _MAX_LISTED = 100
 
@@ -33,10 +36,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-rerun", action="store_true", help="do not run the tests again to find hidden bugs"
     )
     parser.add_argument(
+        "--seeds",
+        type=int,
+        default=FURTHER_SEEDS,
+        metavar="N",
+        help="further seeds on which the failed tests run; by default %(default)s",
+    )
+    parser.add_argument(
         "-n",
         "--jobs",
         type=int,
-        default=len(os.sched_getaffinity(0)),
+        default=core_count(),
         metavar="N",
         help="processes; by default, one for each core",
     )
@@ -50,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     config = load_config(arguments.config)
     with Engine(config) as engine:
         acceptor = Acceptor(engine, AcceptedFile(config.accepted_file))
-        session = Session(acceptor, arguments.only, arguments.jobs, lambda s: print(s, flush=True))
+        say = functools.partial(print, flush=True)
+        session = Session(acceptor, arguments.only, arguments.jobs, arguments.seeds, say)
         if arguments.remove_fixed:
             fixed = list(session.remove_fixed(results))
             print(
@@ -72,9 +83,7 @@ def _lines(session: Session) -> list[str]:
     for each in (each for each in accepted if each.entry not in lacking):
         when = each.entry.rule.when
         lines.append(f"{'gap' if each.entry.is_gap else each.severity:8} {_headline(each.entry)}")
-        lines.append(
-            f"{'':8}   when {when.text}" if when else f"{'':8}   always: no program matched"
-        )
+        lines.append(f"{'':8}   when {when.text}" if when else f"{'':8}   in any program")
     for table in dict.fromkeys(entry.rule.backend for entry in lacking):
         ops = (op for entry in lacking if entry.rule.backend == table for op in entry.rule.ops)
         lines.append(f"{'gap':8} {table} lacks {', '.join(ops)}")
@@ -86,6 +95,7 @@ def _lines(session: Session) -> list[str]:
     return [
         *map(printable, lines),
         *listing("Not accepted", rows, _MAX_LISTED),
+        *[STOPPED] * session.acceptor.was_stopped,
         "",
         printable(ending),
     ]

@@ -77,7 +77,9 @@ def _reproduce(engine: Engine, issue: Issue, place: Place | None, at_home: bool)
         return _not_run(
             issue, issue.why_not_this_cpu() or "no place here has that backend and version"
         )
-    check = engine.matcher.reproduce(issue, place)
+    check = (engine.matcher.reproduce if issue.withdrawn else engine.matcher.insist)(issue, place)
+    if not issue.covers_failure(check) and issue.is_newer_than(engine.pool.info(place).version):
+        return _not_run(issue, f"it was seen in later releases than {engine.pool.info(place)}")
     if issue.place and not issue.covers_failure(check):
         # To pass with another precision, layout or thread count says nothing about the bug.
         wanted = replace(issue.place, target=check.place.target, variant=check.place.variant)

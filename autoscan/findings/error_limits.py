@@ -16,11 +16,12 @@ from autoscan.oracle import compare
 from autoscan.oracle.comparison import is_tensor, tensor_pairs
 from autoscan.oracle.precision import distance, is_real, is_text, magnitude, real
 from autoscan.places.claims import ML
+from autoscan.places.config import ALLOWANCES
 from autoscan.programs.views import GraphView, NodeView
 from autoscan.values import Array, tensors_in
 
 _SHARE_KEYS = ("max_error", "max_relative_error", "max_factor")
-LIMIT_KEYS = ("wrong_values", *_SHARE_KEYS, "operand_errors", "right_outputs")
+LIMIT_KEYS = ("wrong_values", *_SHARE_KEYS, "operand_errors", "liberty", "right_outputs")
 _WORDS = ("in_range", "operand", "shifted", "float8_digits", "largest", "huge", "unwritten")
 _WILD_WORDS = ("stray", "any")
 # What memory holds in every run alike: zeros, the program's own data, pointers and poison.
@@ -82,9 +83,7 @@ class WrongValues:
         """Those in an output that is all zeros, as if it had never been computed."""
 
         def is_blank(got: Array, right: Array) -> bool:
-            return (
-                not got.any() and np.count_nonzero(np.unique(magnitude(right))) >= _FEWEST_BLANKED
-            )
+            return not got.any() and len(set(magnitude(right)) - {0}) >= _FEWEST_BLANKED
 
         return self._by_output(is_blank) > 0
 
@@ -145,10 +144,10 @@ class WrongValues:
         parts = [np.full(mask.sum(), name == output) for name, mask in self.masks.items()]
         return _joined(parts) > 0
 
-    def follow_from(self, errors: Mapping[str, float]) -> Array:
-        """Those that lie within their bounds once these tensors are that inexact."""
+    def follow_from(self, errors: Mapping[str, float], allow: tuple[str, ...] = ()) -> Array:
+        """Those within their bounds once these tensors are that inexact, with these liberties."""
         case = self.check.case
-        blurred = case.reference.expect(self.check.inputs, errors=errors)
+        blurred = case.reference.expect(self.check.inputs, errors=errors, allow=allow)
         wrong = compare(replace(blurred, disputed=None), self.check.outputs).differences
         if any(difference.wrong is None for difference in wrong):
             return np.zeros(self.got.shape, bool)
@@ -175,6 +174,7 @@ class ErrorLimits:
     right_outputs: tuple[str, ...] = ()  # of the node, which the bug leaves alone
     max_relative_error: float = 0.0
     absolute_error: float = 0.0
+    liberty: str = ""  # a value of `allow`, under which the results are right
 
     def admit(self, wrong: WrongValues, node: NodeView | None) -> Array:
         with np.errstate(all="ignore"):
@@ -189,10 +189,11 @@ class ErrorLimits:
                 fits |= wrong.are(value)
             if self.operand_errors and node and not fits.all():
                 fits |= wrong.follow_from(self._errors_of(node))
+            if self.liberty and not fits.all():
+                fits |= wrong.follow_from({}, (self.liberty,))
         if {0, *_WILD_WORDS}.isdisjoint(self.wrong_values) and wrong.are_blank.any():
-            fits &= ~wrong.are_blank | (0 < self.max_error <= _NEGLIGIBLE) & (
-                wrong.errors <= self.max_error
-            )
+            is_negligible = wrong.errors <= self.max_error * (self.max_error <= _NEGLIGIBLE)
+            fits &= ~wrong.are_blank | is_negligible
         for name in self.right_outputs:
             if node and name in node.operands:
                 fits &= ~wrong.are_in(node.operands[name].name)
@@ -246,7 +247,10 @@ def read_limits(entry: Mapping[str, Any]) -> ErrorLimits | None:
         raise UsageError('right_outputs must be a list of names, such as ["Y"].')
     if entry.keys() & LIMIT_KEYS == {"right_outputs"}:
         values = list(DEFAULT_LIMITS.wrong_values)
-    return ErrorLimits(tuple(values), operand_errors=operands, right_outputs=tuple(right), **shares)
+    if (liberty := entry.get("liberty", "")) not in ("", *ALLOWANCES):
+        raise UsageError(f"liberty cannot be {liberty!r}. {suggest(liberty, ALLOWANCES)}")
+    limits = ErrorLimits(tuple(values), operand_errors=operands, liberty=liberty, **shares)
+    return replace(limits, right_outputs=tuple(right))
 
 
 def _wrong_tensors(check: Check) -> Iterator[tuple[str, Array, Array, Array]]:

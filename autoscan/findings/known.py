@@ -2,6 +2,7 @@
 
 import enum
 import re
+import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -11,25 +12,31 @@ from typing import Any, TypeVar
 
 import onnx
 from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from autoscan import limits
+from autoscan.cpu import cpu_features
 from autoscan.errors import UsageError, suggest
 from autoscan.findings.checks import FAILURES, GAPS, SYMPTOMS, Check, Verdict
 from autoscan.findings.error_limits import DEFAULT_LIMITS, LIMIT_KEYS, ErrorLimits, read_limits
 from autoscan.findings.labels import Severity, Standing
-from autoscan.findings.machines import cpu_features, is_before, release_of
+from autoscan.findings.machines import is_before, release_of
 from autoscan.findings.predicates import Predicate, formal_names
 from autoscan.places import Place
-from autoscan.places.config import ACCEPTED, read_toml
+from autoscan.places.config import ACCEPTED
 from autoscan.programs.loading import inputs_for, parse_model
 from autoscan.programs.schemas import operator_names, require_operator
 from autoscan.programs.views import NodeView
-from autoscan.values import Feeds
+from autoscan.values import Array, Feeds
 
 FORMAT = 1
+FILE_BYTES = limits.TEXT_MODEL_BYTES  # it holds models as text
 _WILD_ERROR, _WILD_VALUES = 1e6, {"any", "stray", "huge"}
 PACKAGED = Path(__file__).with_name("recorded")
+_INPUT = "input:"  # in a reproducer's file, begins the name of a weight that holds an input
 _Label = TypeVar("_Label", bound=enum.StrEnum)
 
 
@@ -90,6 +97,7 @@ class Rule:
 class Issue(Rule):
     id: str
     reproducer: str
+    folder: Path = Path()  # of its file
     inputs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Mapping[str, Any] = field(default_factory=dict)  # in place of the reference's
     place: Place | None = None  # where the reproducer fails
@@ -117,8 +125,8 @@ class Issue(Rule):
     @property
     def may_overrun(self) -> bool:
         """It crashes, or gives values that no computation on its data would."""
-        limits = self.limits or DEFAULT_LIMITS
-        is_wild = limits.max_error > _WILD_ERROR or _WILD_VALUES & {*limits.wrong_values}
+        own = self.limits or DEFAULT_LIMITS
+        is_wild = own.max_error > _WILD_ERROR or _WILD_VALUES & {*own.wrong_values}
         return Verdict.CRASH in self.kinds or bool(is_wild)
 
     def covers_backend(self, name: str, version: str, place: Place) -> bool:
@@ -135,15 +143,39 @@ class Issue(Rule):
         """Then that release need not have the bug, and is not fixed if it lacks it."""
         return (release := release_of(version)) is not None and is_before(release, self.versions)
 
+    @property
+    def reproducer_file(self) -> Path | None:
+        return self.folder / self.reproducer if self.reproducer.endswith(".onnx") else None
+
     def load_reproducer(self) -> tuple[onnx.ModelProto, Feeds]:
         try:
+            if self.reproducer_file:
+                return _unpacked(limits.read_bytes(self.reproducer_file, limits.MODEL_FILE_BYTES))
             if self.reproducer.startswith("ir_version:"):  # ONNX's text has no sparse tensors
                 model = text_format.Parse(self.reproducer, onnx.ModelProto())
             else:
                 model = parse_model(self.reproducer, "its reproducer")
             return model, inputs_for(model, self.inputs)
-        except (UsageError, text_format.ParseError) as error:
+        except (UsageError, text_format.ParseError, DecodeError) as error:
             raise UsageError(f"Known issue {self.id}: {error}") from None
+
+
+def packed_reproducer(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> bytes:
+    """The content of a reproducer's file."""
+    packed = onnx.ModelProto()
+    packed.CopyFrom(model)
+    packed.graph.initializer.extend(
+        numpy_helper.from_array(x, _INPUT + n) for n, x in inputs.items()
+    )
+    return bytes(packed.SerializeToString())
+
+
+def _unpacked(content: bytes) -> tuple[onnx.ModelProto, Feeds]:
+    model, inputs = onnx.ModelProto.FromString(content), {}
+    for weight in [each for each in model.graph.initializer if each.name.startswith(_INPUT)]:
+        inputs[weight.name.removeprefix(_INPUT)] = numpy_helper.to_array(weight)
+        model.graph.initializer.remove(weight)
+    return model, inputs_for(model, {}) | inputs
 
 
 @dataclass(frozen=True)
@@ -172,35 +204,40 @@ def _packaged() -> KnownIssues:
 
 
 def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
-    issues = {issue.id: issue for issue in known.issues}
-    gaps = list(known.gaps)
-    paths = {}
+    issues, gaps, paths = {issue.id: issue for issue in known.issues}, list(known.gaps), {}
     for path in files:
-        document = read_toml(path)
-        where = "the top"
-        try:
-            _require_keys(document, ("format",), ("issue", "gap"))
-            if document["format"] != FORMAT:
-                raise UsageError(
-                    f"this autoscan reads format {FORMAT}, not {document['format']!r}."
-                )
-            for number, entry in enumerate(_entries(document, "issue"), 1):
-                where = f"issue {entry.get('id', number)}"
-                issue = replace(_issue(entry), is_accepted=path.name == ACCEPTED)
-                _require_names(issue, path)
-                if issues.setdefault(issue.id, issue) is not issue:
-                    raise UsageError("another issue has this id.")
-                paths[issue.id] = path
-            for number, entry in enumerate(_entries(document, "gap"), 1):
-                where = f"gap {number}"
-                gaps.append(replace(_gap(entry), is_accepted=path.name == ACCEPTED))
-                _require_names(gaps[-1], path)
-        except UsageError as error:
-            raise UsageError(f"{path}, at {where}: {error}") from None
+        more = parse_known_issues(limits.read_text(path, FILE_BYTES), path)
+        gaps += more.gaps
+        for issue in more.issues:
+            if issues.setdefault(issue.id, issue) is not issue:
+                raise UsageError(f"{path}, at issue {issue.id}: another issue has this id.")
+            paths[issue.id] = path
     for name, path in paths.items():  # a root may stand in a later file
         if fault := _fault_of_root(issues[name], issues):
             raise UsageError(f"{path}, at issue {name}: {fault}")
     return KnownIssues(tuple(issues.values()), tuple(gaps))
+
+
+def parse_known_issues(text: str, path: Path) -> KnownIssues:
+    issues, gaps, where, is_accepted = [], [], "the top", path.name == ACCEPTED
+    try:
+        document = tomllib.loads(text)
+        _require_keys(document, ("format",), ("issue", "gap"))
+        if document["format"] != FORMAT:
+            raise UsageError(f"this autoscan reads format {FORMAT}, not {document['format']!r}.")
+        for number, entry in enumerate(_entries(document, "issue"), 1):
+            where = f"issue {entry.get('id', number)}"
+            issues.append(replace(_issue(entry), folder=path.parent, is_accepted=is_accepted))
+            _require_names(issues[-1], path)
+        for number, entry in enumerate(_entries(document, "gap"), 1):
+            where = f"gap {number}"
+            gaps.append(replace(_gap(entry), is_accepted=is_accepted))
+            _require_names(gaps[-1], path)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    except UsageError as error:
+        raise UsageError(f"{path}, at {where}: {error}") from None
+    return KnownIssues(tuple(issues), tuple(gaps))
 
 
 def _require_names(rule: Rule, path: Path) -> None:
@@ -237,8 +274,8 @@ def _issue(entry: dict[str, Any]) -> Issue:
     for key in ("inputs", "outputs"):
         if not isinstance(entry.get(key, {}), dict):
             raise UsageError(f"{key} must be a table of values by {key[:-1]} name.")
-    limits = read_limits(entry)
-    if named := limits and {*limits.operand_errors, *limits.right_outputs}:
+    stated = read_limits(entry)
+    if named := stated and {*stated.operand_errors, *stated.right_outputs}:
         formals = {"scalars", *formal_names(rule["ops"] or operator_names())}
         for name in named - formals:
             raise UsageError(f"there is no {name!r} among its tensors. {suggest(name, formals)}")
@@ -248,7 +285,7 @@ def _issue(entry: dict[str, Any]) -> Issue:
     return Issue(
         **rule,
         fixed_in=fixed_in,
-        limits=limits,
+        limits=stated,
         id=_text(entry, "id"),
         reproducer=_text(entry, "reproducer"),
         cause=_text(entry, "cause"),

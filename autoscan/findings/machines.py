@@ -1,8 +1,5 @@
 """On which releases of a backend, and on which CPUs, a known issue applies."""
 
-from functools import cache
-from pathlib import Path
-
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -19,11 +16,3 @@ def is_before(release: Version, versions: SpecifierSet) -> bool:
     """Whether it lies below their lower limit."""
     lowest = (each.version for each in versions if each.operator in (">=", ">", "==", "~="))
     return release not in versions and any(release <= Version(v.removesuffix(".*")) for v in lowest)
-
-
-@cache
-def cpu_features() -> frozenset[str]:
-    """By Linux's names, such as avx2 and avx512_vnni."""
-    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-    listed = (value for key, _, value in lines if key.strip() in ("flags", "Features"))
-    return frozenset(next(listed, "").split())

@@ -5,7 +5,6 @@ them exactly, so we drive Hypothesis's strategies and its shrinker directly.
 """
 
 import contextlib
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -148,9 +147,9 @@ def shrink(
     sample: Callable[[Draw], T],
     choices: ChoiceSequence,
     still_fails: Callable[[T], bool],
-    deadline: float,
+    is_over: Callable[[], bool] = lambda: False,
 ) -> Drawn[T] | None:
-    """The simplest draw that still fails by `deadline` (monotonic); None if `choices` doesn't."""
+    """The simplest draw that still fails, until `is_over`. None if `choices` does not fail."""
     origin = InterestingOrigin.from_exception(AssertionError())
 
     def test(data: ConjectureData) -> None:
@@ -160,7 +159,7 @@ def shrink(
         except Exception:  # `assume`, or a fault of the test, which must not cost us the failure
             data.mark_invalid()
         # Only after drawing: Hypothesis takes a run that ends early for a flaky strategy.
-        if runner.interesting_test_cases and time.monotonic() > deadline:
+        if runner.interesting_test_cases and is_over():
             raise RunIsComplete
         if still_fails(value):
             data.mark_interesting(origin)

@@ -36,6 +36,7 @@ class Matcher:
         self._known, self._config, self._pool, self._judge = known, config, pool, judge
         self._reproducers = Reproducers(config, pool, judge)
         self.reproduce, self.home_of = self._reproducers.reproduce, self._reproducers.home_of
+        self.insist = self._reproducers.insist
         # For the caller to take: fixed issues, and conditions that raised.
         self.remarks = self._reproducers.remarks
         self._of_place: dict[Place, tuple[KnownIssues, list[Rule]]] = {}

@@ -22,6 +22,8 @@ from autoscan.values import Feeds
 
 Judge = Callable[[Case, Place, Feeds], Check]
 _HANG_SECONDS = 10.0  # enough for a minimal reproducer
+# A bug may show in one run of twenty, or in one process of twenty. These miss it once in 150.
+_RUNS_OF_A_RARE_BUG = 100
 _HOME_TARGETS = (TargetType.X86, TargetType.Host)
 
 
@@ -45,7 +47,7 @@ class Reproducers:
         key = issue.id, place.table
         if key in self._is_live:
             return self._is_live[key]
-        check = self.reproduce(issue, place)
+        check = self.insist(issue, place)
         if not check.agrees and not issue.covers_failure(check):
             # Another bug or a gap hides it here. Folding constants may still meet it.
             check = self._reproduce_at_home(issue, place) or check
@@ -83,6 +85,17 @@ class Reproducers:
             if is_usable and self._pool.info(home).name == self._pool.info(away).name:
                 return self.reproduce(issue, home)
         return None
+
+    def insist(self, issue: Issue, near: Place, *, afresh: bool = False) -> Check:
+        """Its reproducer's first failure in many runs; with `afresh`, then in many processes."""
+        check = self.reproduce(issue, near)
+        for restarts in [False] * _RUNS_OF_A_RARE_BUG + [True] * _RUNS_OF_A_RARE_BUG * afresh:
+            if not check.agrees:
+                break
+            if restarts:
+                self._pool.restart(check.place)
+            check = self._judge(check.case, check.place, check.inputs)
+        return check
 
     def reproduce(self, issue: Issue, near: Place) -> Check:
         """Run its reproducer on the table of `near`, at the axes that the issue names."""

@@ -1,7 +1,6 @@
 """Checks of low-level IR on one place. The backend's worker compares; the rest is as for models."""
 
 import textwrap
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
@@ -22,6 +21,7 @@ from autoscan.ops.choices import Draw
 from autoscan.programs.ir import Ir
 from autoscan.runners.scan import Settings, decode_choices
 from autoscan.triage.artifacts import file_source_failure
+from autoscan.triage.reduce import STOPPED, SafetyStop, Steps, steps_in
 from autoscan.triage.signature import fails_alike
 
 Sample = Callable[[Draw], tuple[Ir, Any]]  # a piece of IR, and what is expected of it
@@ -48,8 +48,16 @@ class IrScan:
             return self._check(value[0], job, *value, True)
 
         def shrunk(check: Check, choices: ChoiceSequence) -> tuple[Check, ChoiceSequence]:
-            end = time.monotonic() + self.settings.shrink_seconds
-            best = drawing.shrink(sample, choices, lambda v: fails_alike(check_of(v), check), end)
+            count = steps_in(self.settings.shrink_seconds)
+            steps = Steps(count, SafetyStop.after(count))
+
+            def still_fails(value: tuple[Ir, Any]) -> bool:
+                steps.left -= 1
+                return fails_alike(check_of(value), check)
+
+            best = drawing.shrink(sample, choices, still_fails, steps.are_over)
+            if steps.stop.has_struck:
+                self.result.remarks[STOPPED] = None
             smaller = check_of(best.value) if best else check
             return (smaller, best.choices) if best and smaller.failed else (check, choices)
 

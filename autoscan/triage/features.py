@@ -14,6 +14,7 @@ import onnx
 from autoscan.generate.features import AT_RUN_TIME, CONSTANT, GIVEN, LONG_AXIS, Feature, Features
 from autoscan.ops.node import ORDINARY_DTYPES
 from autoscan.ops.patterns.near_misses import NEAR_MISS
+from autoscan.programs.edits import leaves_of
 from autoscan.programs.schemas import Parameter, versions_of
 from autoscan.programs.views import GraphView, NodeView, TensorView
 from autoscan.values import Feeds
@@ -28,10 +29,6 @@ _SIZED_TYPES = {dtype.name for dtype in ORDINARY_DTYPES} - {"bool", "object"}
 _DETAILS = {"> 1", "< 0", "a long axis", "unsigned", *_SIZED_TYPES}
 _ORDERED = ("Sub", "Div")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
-
-
-def leaves_of(model: onnx.ModelProto, inputs: Feeds) -> Feeds:
-    return {w.name: onnx.numpy_helper.to_array(w) for w in model.graph.initializer} | inputs
 
 
 def unusual_features(view: GraphView) -> Features:

@@ -13,31 +13,36 @@ from autoscan.findings.labels import Severity
 from autoscan.generate.features import Features
 from autoscan.generate.novelty import Chosen
 from autoscan.programs.models import operators_in
-from autoscan.triage.canonicalize import canonical_form
+from autoscan.triage.canonicalize import canonicalize
 from autoscan.triage.confirm import confirmed, is_steady
 from autoscan.triage.dedup import Seen
+from autoscan.triage.reduce import PATIENCE_SECONDS, STOPPED, SafetyStop, Steps, reduce, steps_in
 from autoscan.triage.reduce_nodes import fewest_nodes
 from autoscan.triage.severity import severity_of
 from autoscan.triage.shrink_draws import Draws, shrink_draws
-from autoscan.triage.shrink_values import shrink_values
+from autoscan.triage.shrink_values import simplify_values
 from autoscan.triage.signature import Signature
 
-# Until a program is taken to hang, where its table's whole timeout would be too long to wait.
-PATIENCE_SECONDS = 5.0
+__all__ = ["PATIENCE_SECONDS", "Budget", "Finding", "triage"]
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The seconds that each step may take. With 0 it is left out."""
+    """How many attempts each stage may make. With 0 it is left out."""
 
-    draws: float = 0.0
-    nodes: float = 0.0
-    values: float = 0.0
-    canonical: float = 3.0
-    deadline: float = math.inf  # for them all, by `time.monotonic`
+    draws: float = 0
+    nodes: float = 0
+    values: float = 0
+    canonical: float = 60  # a node has fewer features than this to take away
+    deadline: float = math.inf  # by `time.monotonic`, for a caller that has a clock of its own
 
-    def end_of(self, seconds: float) -> float:
-        return min(time.monotonic() + seconds, self.deadline)
+    @classmethod
+    def for_seconds(
+        cls, seconds: float, *, nodes: bool = True, deadline: float = math.inf
+    ) -> "Budget":
+        """What `--scan-shrink-seconds` stands for."""
+        steps = steps_in(seconds)
+        return cls(steps, steps if nodes else 0, steps / 2, deadline=deadline)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Finding:
     shrunk: bool = False
     chosen: Chosen | None = None  # the draws that give its program
     is_duplicate: bool = False  # it looks like another, so nothing more was tried on it
+    note: str = ""  # a line for the screen
 
 
 @overload
@@ -75,21 +81,22 @@ def triage(
     backend, chosen = engine.pool.info(check.place).name, draws.chosen if draws else None
     timeout = engine.config.tables[check.place.table].timeout
     longest = max(budget.draws, budget.nodes, budget.values)
-    too_slow = check.verdict is Verdict.TIMEOUT and timeout > longest
+    too_slow = check.verdict is Verdict.TIMEOUT and steps_in(timeout) > longest
+    stop = SafetyStop.after(longest + budget.canonical, budget.deadline)
 
     def tags() -> tuple[str, ...]:
         return chosen.instance.program.tags if chosen else ()
 
     @functools.cache
     def cut(whole: Check) -> Check:
-        return whole if too_slow else fewest_nodes(engine, whole, budget.end_of(budget.nodes), say)
+        return whole if too_slow else fewest_nodes(engine, whole, Steps(budget.nodes, stop), say)
 
     @functools.cache
     def canonical(small: Check) -> Check:
         with engine.pool.waiting_at_most(PATIENCE_SECONDS):
             if small.verdict is Verdict.TIMEOUT:
-                return fewest_nodes(engine, small, budget.end_of(budget.nodes), say)
-            return canonical_form(engine, small, budget.end_of(budget.canonical))
+                return fewest_nodes(engine, small, Steps(budget.nodes, stop), say)
+            return reduce(engine, small, [canonicalize], Steps(budget.canonical, stop))
 
     def needs_beside_others(small: Check) -> Features | None:
         """All wrong values look alike, so where an operator has several bugs, shrinking slips."""
@@ -105,7 +112,7 @@ def triage(
             return None
     say(f"{check.place}: {check.verdict}; running it again")
     started = time.monotonic()
-    again = check if too_slow else confirmed(engine, check, budget.deadline)
+    again = check if too_slow else confirmed(engine, check, stop)
     # A smaller program may be far slower, where the failure cut the work short.
     patience = 2 * PATIENCE_SECONDS + 10 * (time.monotonic() - started)
     flaky, check = again is None, again or check
@@ -118,21 +125,21 @@ def triage(
             whole, first, check = check, chosen, cut(check)
             if draws and budget.draws and not is_a_race:
                 needed = needs_beside_others(check)
-                end = budget.end_of(budget.draws)
+                steps = Steps(budget.draws, stop)
                 with engine.pool.waiting_at_most(patience):
-                    smaller, drawn = shrink_draws(engine, whole, draws, seen, end, needed)
+                    smaller, drawn = shrink_draws(engine, whole, draws, seen, steps, needed)
                 if _is_within(cut(drawn), check):
                     chosen, check = smaller, cut(drawn)
             if budget.values and not is_a_race:
-                check = shrink_values(engine, check, budget.end_of(budget.values))
+                check = reduce(engine, check, [simplify_values], Steps(budget.values, stop))
             if whole.varies and check is not whole:  # it may owe its failure to the other tries
-                alone = confirmed(engine, replace(check, history=()), budget.deadline)
+                alone = confirmed(engine, replace(check, history=()), stop)
                 chosen, check, shrunk = (chosen, alone, True) if alone else (first, whole, False)
         plain = check if is_fixed or is_a_race else canonical(check)
     signature = Signature.of(plain, backend, tags())
     seen.signatures.append(signature)
-    shrunk &= time.monotonic() < budget.deadline
-    return Finding(check, signature, severity_of(plain, signature), flaky, shrunk, chosen)
+    severity, note = severity_of(plain, signature), STOPPED if stop.has_struck else ""
+    return Finding(check, signature, severity, flaky, shrunk and not note, chosen, note=note)
 
 
 def _is_within(part: Check, other: Check) -> bool:

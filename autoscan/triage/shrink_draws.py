@@ -16,6 +16,7 @@ from autoscan.programs.instance import Instance
 from autoscan.programs.models import operators_in
 from autoscan.triage.dedup import Seen
 from autoscan.triage.features import risky_features, setting_features, tag_features
+from autoscan.triage.reduce import Reducer, Steps
 from autoscan.triage.signature import fails_alike
 
 # A smaller shape has other data, so shrinking tries more of it before giving up on one.
@@ -41,7 +42,7 @@ def shrink_draws(
     check: Check,
     draws: Draws,
     seen: Seen,
-    deadline: float,
+    steps: Steps,
     needed: Features | None = None,
 ) -> tuple[Chosen, Check]:
     """It must not drift to another cause: other operators, risky features, or one in `seen`.
@@ -49,11 +50,11 @@ def shrink_draws(
     With `needed`, it keeps those of its settings, and gains no setting and no tag.
     """
     chosen, place = draws.chosen, check.place
-    if not chosen.choices:
+    if not chosen.choices or steps.are_over():
         return chosen, check
     operators = {op.type for op in chosen.instance.program.ops}
     risks = risky_features(check.case.model, check.inputs)
-    is_early, backend = engine.fails_screening(check.case, place), engine.pool.info(place).name
+    reducer, backend = Reducer(engine, check, fails_alike, steps), engine.pool.info(place).name
     outcomes: dict[str, Check | None] = {}
 
     first = draws.trial(chosen.instance)
@@ -65,10 +66,9 @@ def shrink_draws(
             return None
         if needed is not None and not least <= _traits(trial, tags) <= most:
             return None
-        if is_early and not engine.fails_screening(trial.case, place):
+        if steps.are_over() or not reducer.attempt(trial.case, *trial.data_sets, screened=True):
             return None
-        *_, last = engine.checks(trial.case, place, trial.data_sets)
-        return last if fails_alike(last, check) and not seen.explains(last, backend, tags) else None
+        return None if seen.explains(reducer.best, backend, tags) else reducer.best
 
     def outcome(instance: Instance) -> Check | None:
         if not {op.type for op in instance.program.ops} <= operators:
@@ -84,7 +84,10 @@ def shrink_draws(
         outcomes[first.digest] = check
     seed = chosen.instance.seed
     best = drawing.shrink(
-        lambda draw: draws.sample(draw, seed), chosen.choices, lambda i: bool(outcome(i)), deadline
+        lambda draw: draws.sample(draw, seed),
+        chosen.choices,
+        lambda i: bool(outcome(i)),
+        steps.are_over,
     )
     if best and (smaller := outcome(best.value)):
         return Chosen.of(best), smaller

@@ -10,11 +10,12 @@ from typing import Any
 import onnx
 
 from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.predicates import GraphView
 from autoscan.generate.features import Feature, Features
 from autoscan.ops import find_spec
+from autoscan.programs.edits import leaves_of
 from autoscan.programs.models import operators_in
-from autoscan.triage.features import EMPTY, RARE_TYPE, leaves_of, tag_features, unusual_features
+from autoscan.programs.views import GraphView
+from autoscan.triage.features import EMPTY, RARE_TYPE, tag_features, unusual_features
 from autoscan.triage.scrub import backend_frames
 
 _SILENT = (Verdict.MISMATCH, Verdict.CRASH, Verdict.TIMEOUT)  # no message tells their causes apart
@@ -102,13 +103,20 @@ class Signature:
         return bool(ours & theirs & {EMPTY, RARE_TYPE})
 
 
-def fails_alike(candidate: Check, original: Check) -> bool:
-    """In the part of a signature that stays the same while a failure shrinks."""
-    return (
-        candidate.failed
-        and candidate.verdict is original.verdict
-        and symptom_of(candidate) == symptom_of(original)
-    )
+def fails_alike(candidate: Check, original: Check, *, is_a_part: bool = False) -> bool:
+    """The one test of "the same failure". What is known or preexisting does not fail.
+
+    Past the end of a part, a NaN may show as an ordinary wrong value, or the other way round.
+    """
+    if is_a_part and {candidate.symptom, original.symptom} <= {"value", "special"}:
+        return candidate.failed
+    return candidate.failed and outcome_of(candidate) == outcome_of(original)
+
+
+def outcome_of(check: Check) -> tuple[Verdict, tuple[str, ...]]:
+    """What stays the same while a failure shrinks. A message may quote the data's NaN."""
+    words = symptom_of(check).split()
+    return check.verdict, tuple(word for word in words if word.lower() not in ("inf", "nan"))
 
 
 def symptom_of(check: Check) -> str:

@@ -8,9 +8,10 @@ from support import case_of, device, results_in
 from autoscan import Place
 from autoscan.accept import shares
 from autoscan.accept.acceptor import Acceptor, CannotAccept
-from autoscan.accept.cropping import cropped
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.cli import main
+from autoscan.triage.reduce import Steps, reduce
+from autoscan.triage.shrink_values import crop_tensors
 
 PLACE = Place.parse("nnadapter.d-fp32-nchw-t1")
 NEG = "g (float[{0}] x) => (float[{0}] y) {{ y = Neg(x) }}"
@@ -32,6 +33,10 @@ g (float[9] x) => (float[9] y) { y = Softmax(x) }'''
 def check(engine, size):
     case, inputs = case_of(NEG.format(size))
     return engine.check(case, PLACE, inputs)
+
+
+def cropped(engine, failed):
+    return reduce(engine, failed, [crop_tensors], Steps(100))
 
 
 def accepted(engine, size):
@@ -88,7 +93,7 @@ def test_no_entry_is_written_whose_reproducer_passes(engine_with, monkeypatch):
 @pytest.mark.parametrize("text", ['a "b" \\d', "it's\n'''", "x\n[[gap]]\ny", "\x00\x7f é😀"])
 def test_any_text_survives_the_file(tmp_path, text):
     file = AcceptedFile(tmp_path / "a.toml")
-    file.entries.append(Entry.of("gap", {"title": text, "backend": "d"}))
+    file.entries.append(Entry.of("gap", {"title": text, "backend": "d"}, file.path))
     file.save()
     assert [entry.rule.title for entry in AcceptedFile(file.path).entries] == [text]
 
@@ -102,7 +107,9 @@ def test_a_wrong_call_writes_nothing(project, capsys):
 
 
 def test_two_writers_keep_each_others_changes(tmp_path):
-    a, b, c = (Entry.of("gap", {"title": name, "backend": "d"}) for name in "abc")
+    a, b, c = (
+        Entry.of("gap", {"title": name, "backend": "d"}, tmp_path / "a.toml") for name in "abc"
+    )
     first = AcceptedFile(tmp_path / "a.toml")
     first.entries.append(a)
     first.save()

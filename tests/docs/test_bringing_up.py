@@ -41,6 +41,9 @@ def test_the_page_ends_in_a_job_that_guards_the_backend(project, capsys, monkeyp
     assert "ranks above 4" in printed
     assert printed.index("\nwrong    toy-softmax") < printed.index("\ngap      nnadapter.toy")
     assert ".largest >= 6" in printed
+    assert re.findall(r"toy-softmax-\S+: .*\n +when (.*)", printed) == [
+        "attr('axis') not in [-1, inputs[0].rank - 1]"
+    ]
     support = Path("autoscan-report/support.md").read_text()
     assert re.search(r"\| Add \| partly \| .* float32 \(\d+\) .*no broadcasting", support)
     assert re.search(r"\| Relu \| partly \|.* toy-relu-value", support)

@@ -29,7 +29,7 @@ def trial(*rows, graph=RELU):
 
 def filed_and_replayed(engine, check):
     assert check.failed
-    finding = triage(engine, check, Budget(nodes=5, values=5))
+    finding = triage(engine, check, Budget(nodes=100, values=100))
     failure = file_failure(engine, finding, Path("out"))
     assert not finding.flaky
     saved = load_failure(failure.folder)
@@ -78,8 +78,8 @@ def test_a_folder_holds_the_earlier_run_that_it_needs(engine_for):
     assert (model, inputs["x"][0]) == (None, 99)
 
 
-def test_the_search_for_fewer_earlier_runs_ends_in_time(engine_for, monkeypatch):
-    monkeypatch.setattr("autoscan.triage.confirm._SECONDS_FOR_FEWER_RUNS", 0)
+def test_the_search_for_fewer_earlier_runs_is_bounded(engine_for, monkeypatch):
+    monkeypatch.setattr("autoscan.triage.confirm._STEPS_FOR_FEWER_RUNS", 0)
     engine = engine_for("poisoned")
     rows = [1, 2, 3, 4], [5, 6, 7, 8], [99, 0, 0, 0], [4, 3, 2, 1]
     (checks,) = engine.checks_of_each([trial(*rows)], ONE)

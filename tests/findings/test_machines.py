@@ -6,7 +6,7 @@ from support import case_of
 
 from autoscan import Place, UsageError
 from autoscan.cli import main
-from autoscan.findings import known, machines
+from autoscan.findings import known
 from autoscan.findings.known import load_known_issues
 
 HOST = Place.parse("host-uint8-nchw-t1")
@@ -51,7 +51,7 @@ def test_fixed_in_is_one_version(tmp_path):
 
 
 def test_full_range_products_are_known_exactly_where_they_saturate(engine):
-    features = machines.cpu_features()
+    features = known.cpu_features()
     saturates = "avx2" in features and not features & {"avx_vnni", "avx512_vnni"}
     case, inputs = case_of(PRODUCT, a=255, b=127)
     check = engine.check(case, HOST, inputs)

@@ -3,7 +3,8 @@ import math
 from support import case_of
 
 from autoscan import Place
-from autoscan.triage.canonicalize import canonical_form
+from autoscan.triage.canonicalize import canonicalize
+from autoscan.triage.reduce import Steps, reduce
 
 HOST = Place.parse("host-fp32-nchw-t1")
 GEMM = """g (double[2, 2] a, double[2] c) => (double[2, 2] y) <double[2, 2] b = {1, 2, 3, 4}> {
@@ -11,14 +12,14 @@ GEMM = """g (double[2, 2] a, double[2] c) => (double[2, 2] y) <double[2, 2] b = 
 }"""
 
 
-def plainest(engine, graph, still_fails, deadline=math.inf, **inputs):
+def plainest(engine, graph, still_fails, steps=math.inf, **inputs):
     case, feeds = case_of(graph, opset=13, **inputs)
     check = engine.check(case, HOST, feeds)
 
     def alike(variant, _):
         return not variant.failed and still_fails(variant)
 
-    return canonical_form(engine, check, deadline, alike)
+    return reduce(engine, check, [canonicalize], Steps(steps), alike)
 
 
 def attributes_of(check):
@@ -45,12 +46,12 @@ def test_a_type_and_a_value_that_it_needs_stay(engine):
     assert attributes_of(check) == []
 
 
-def test_nothing_is_tried_after_the_deadline(engine):
-    check = plainest(engine, GEMM, lambda variant: True, deadline=0)
+def test_nothing_is_tried_without_steps(engine):
+    check = plainest(engine, GEMM, lambda variant: True, steps=0)
     assert attributes_of(check) == ["alpha", "transA"]
 
 
 def test_a_variant_that_the_reference_cannot_run_is_passed_over(engine):
     (issue,) = (each for each in engine.known.issues if each.id == "ort-quantize-single-block")
     check = engine.matcher.reproduce(issue, HOST)
-    assert "block_size" in attributes_of(canonical_form(engine, check, math.inf))
+    assert "block_size" in attributes_of(reduce(engine, check, [canonicalize], Steps(60)))

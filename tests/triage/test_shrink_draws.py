@@ -12,6 +12,7 @@ from autoscan.ops import spec_of
 from autoscan.triage.dedup import Seen
 from autoscan.triage.features import risky_features
 from autoscan.triage.pipeline import Budget, triage
+from autoscan.triage.reduce import Steps
 from autoscan.triage.shrink_draws import Draws, shrink_draws
 from autoscan.triage.signature import Signature
 
@@ -28,7 +29,7 @@ def test_shrinking_brings_in_nothing_that_may_have_a_bug_of_its_own(engine_with)
         trial = recipe.trial(chosen.instance)
         found = engine.check(trial.case, PLACE, trial.data_sets[0])
         _, small = shrink_draws(
-            engine, found, Draws(chosen, sample, recipe.trial), Seen(), math.inf
+            engine, found, Draws(chosen, sample, recipe.trial), Seen(), Steps(math.inf)
         )
         assert small.failed and small is not found
         risks = [risky_features(each.case.model, each.inputs) for each in (small, found)]
@@ -52,7 +53,7 @@ def test_beside_another_wrong_result_shrinking_keeps_the_settings_that_a_failure
         swapped = ("ort-tree-transforms-swapped",)
         chosen, found = next(p for p in itertools.islice(checks, 200) if issues(p[1]) == swapped)
         other = Signature("onnxruntime", "mismatch", "shape", frozenset({Feature(op, "")}))
-        draws, budget = Draws(chosen, sample, recipe.trial), Budget(draws=60)
+        draws, budget = Draws(chosen, sample, recipe.trial), Budget(draws=1200)
         finding = triage(unaware, found, budget, Seen([other]), draws=draws)
     assert finding.check is not found
     assert issues(finding.check) == swapped
