@@ -14,10 +14,12 @@ from autoscan.places.config import ORT_ON_ARM
 from autoscan.programs.config import ProgramConfig
 from autoscan.runners.scan import Subject
 from autoscan.testing.base import AutoScanTest
-from autoscan.testing.predictors import Predictor
+from autoscan.testing.predictors import Predictor, for_target
 
 # Not 0, so that either scan can redraw a failure that the other one saved.
 _ALMOST_NEVER = 1e-12
+# A shorter run may miss what a pass looks for by chance.
+_ENOUGH_TO_FIRE = 15
 
 
 class FusePassAutoScanTest(AutoScanTest):
@@ -32,6 +34,8 @@ class FusePassAutoScanTest(AutoScanTest):
     exact_ops: ClassVar[bool] = False
     # The share of the programs that are near misses. By default 0.6 with a `pattern`, else 0.
     near_misses: ClassVar[float | None] = None
+    # Whether the item fails unless the backend says that each named pass changed some program.
+    must_fire: ClassVar[bool] = False
 
     def sample_program_configs(self, draw: Any) -> ProgramConfig:
         if self.pattern is None:
@@ -48,6 +52,13 @@ class FusePassAutoScanTest(AutoScanTest):
     ) -> None:
         passes = self.passes if passes is None else passes
         super().run_and_statis(quant, max_examples, reproduce, min_success_num, passes)
+        result = self._running().result
+        if self.must_fire and result.matched_programs >= _ENOUGH_TO_FIRE:
+            for each in for_target(passes, self.place.target):
+                name = getattr(each, "__name__", str(each)).partition("(")[0]
+                if name in result.passes and not result.fired[name]:
+                    result.complaint = f"{name} changed none of {result.programs} programs."
+            self._conclude()
 
     def _from_pattern(self, draw: Draw, *, near: bool) -> ProgramConfig:
         chosen = (
