@@ -13,6 +13,8 @@ from autoscan.values import Feeds, Value
 # With `report_ops` and `passes`, Evidence.facts has under this key the "onnx_ops" and "native_ops"
 # of the same build without those passes.
 CONTROL = "without_passes"
+# If a worker dies, each line of its output that starts so is added to the message.
+LAST_WORDS = "autoscan: "
 
 
 class Unsupported(Exception):

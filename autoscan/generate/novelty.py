@@ -50,32 +50,43 @@ def random_programs(
     sample: Sample,
     seed: int,
     flags: int = 0,
-    prefixes: Sequence[ChoiceSequence] = (),
     *,
     bold_share: float = 0.0,
     persistent: bool = False,
 ) -> Iterator[Chosen]:
     """Distinct ones, as they come. `flags` go into their data seeds.
 
-    Each draw starts with the next of `prefixes`. In `bold_share` of the draws, rare turns are
-    common. If `persistent`, it goes on with a strategy that rejects nearly every draw.
+    In `bold_share` of the draws, rare turns are common. If `persistent`, it goes on with a
+    strategy that rejects nearly every draw.
     """
     random, taken, misses = Random(seed), set(), 0
-    scarce, starts = ScarceDraws(random), itertools.cycle(prefixes or [()])
+    scarce = ScarceDraws(random)
     while misses < _PATIENCE and not scarce.is_hopeless:
-        if misses % _TRIES_OF_A_PREFIX == 0:
-            prefix = next(starts)
         data_seed = random.getrandbits(32)
         seeded = functools.partial(_with_seed, sample, data_seed | flags)
-        if persistent and not prefix:
+        if persistent:
             drawn = scarce.draw(seeded)
         else:
-            drawn = draw_random(seeded, random, bold=data_seed < bold_share * 2**32, prefix=prefix)
+            drawn = draw_random(seeded, random, bold=data_seed < bold_share * 2**32)
         misses += 1
         if drawn and (key := repr(drawn.choices)) not in taken:
             taken.add(key)
             misses = 0
             yield Chosen.of(drawn)
+
+
+def swept_programs(
+    sample: Sample, seed: int, prefixes: Sequence[ChoiceSequence], is_valid: Callable[[Chosen], bool]
+) -> Iterator[Chosen]:
+    """For each prefix, a valid program whose choices start with it, if a few tries find one."""
+    random = Random(seed)
+    for prefix in prefixes:
+        for _ in range(_TRIES_OF_A_PREFIX):
+            seeded = functools.partial(_with_seed, sample, random.getrandbits(32))
+            drawn = draw_random(seeded, random, prefix=prefix)
+            if drawn and is_valid(chosen := Chosen.of(drawn)):
+                yield chosen
+                break
 
 
 def _with_seed(sample: Sample, data_seed: int, draw: Draw) -> Instance:

@@ -21,7 +21,7 @@ ACCEPTED = "autoscan-accepted.toml"
 DEFAULTS = Path(__file__).with_name("defaults")
 INSTALLED = "installed"
 ORT_ON_ARM = "autoscan.backends.ort_arm:OrtArmBackend"
-ALLOWANCES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math")
+ALLOWANCES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math", "one_pass_variance")
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from autoscan.generate.novelty import (
     ordinary_first,
     random_programs,
     seed_from,
+    swept_programs,
 )
 from autoscan.generate.scarce import MAX_REJECTED
 from autoscan.generate.trials import AIMED, LARGE, Recipe, Trial
@@ -74,7 +75,7 @@ class Subject:
     spec: Spec | None = None  # that `sample` draws from, and that large programs come from
     plan: Plan | None = None  # it chooses the programs, in place of so many drawn ones
     seeking: int = 0  # more programs, for features not covered and passes that seldom fired
-    # If given, each draw starts with the next of these choices, and every distinct one runs.
+    # If given, one program starts with each of these choices.
     prefixes: Sequence[ChoiceSequence] = ()
 
 
@@ -211,9 +212,12 @@ class Scan:
     def _candidates(self, seed: int, flags: int) -> Iterator[Candidate]:
         result, prefixes = self.result, self.subject.prefixes
         is_large = bool(flags & LARGE)
-        drawn = random_programs(self._sample, seed, flags, prefixes, persistent=not is_large)
+        if prefixes:
+            drawn = swept_programs(self._sample, seed, prefixes, self._is_valid)
+        else:
+            drawn = random_programs(self._sample, seed, flags, persistent=not is_large)
         for chosen in drawn if is_large or prefixes else ordinary_first(drawn):
-            if self._is_valid(chosen):
+            if prefixes or self._is_valid(chosen):
                 yield Candidate(chosen, self._trial)
             elif result.checks[Verdict.INVALID] >= (
                 _MAX_INVALID + _INVALID_PER_PROGRAM * result.programs

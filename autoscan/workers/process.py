@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
+from autoscan.backends.protocol import LAST_WORDS
 from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Table
@@ -196,8 +197,10 @@ class Worker:
                     raise RequestFailed(Verdict.CRASH, result, self._log.tail() or detail)
                 answers.append(result if outcome == "ok" else _error(outcome, result, detail))
         except (EOFError, OSError):
-            cause = _cause_of_death(self.stop())
-            answers.append(RequestFailed(Verdict.CRASH, cause, self._log.tail()))
+            cause, output = _cause_of_death(self.stop()), self._log.tail()
+            said = (line for line in output.splitlines() if line.startswith(LAST_WORDS))
+            message = "\n".join([cause, *(line.removeprefix(LAST_WORDS) for line in said)])
+            answers.append(RequestFailed(Verdict.CRASH, message, output))
         except RequestFailed as failure:
             self.stop()
             answers.append(failure)
