@@ -16,6 +16,7 @@ from x86_support import inputs_for
 from autoscan.backends.protocol import BuildOptions
 from autoscan.places import Place, load_config
 from autoscan.workers.process import Forker, Worker
+from autoscan.workers.reach import Reach
 
 PLAIN = "opencl-fp32-nchw-t1"
 _PATCH = pytest.MonkeyPatch()
@@ -88,7 +89,7 @@ def devices(cache):
             if forker is None:
                 forker = Forker(table)
                 stack.callback(forker.close)
-            worker = Worker(forker, table)
+            worker = Worker(forker, table, Reach())
             stack.callback(worker.stop)
             worker.request("call", _use_cache, str(cache))
             return Device(worker)

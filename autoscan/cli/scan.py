@@ -18,6 +18,7 @@ _ALIASES = {
     "--seed": "--scan-seed",
     "--no-known": "--scan-no-known",
     "--base": "--scan-base",
+    "--changed": "--scan-changed",
     "--timing": "--scan-timing",
 }
 

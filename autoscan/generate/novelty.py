@@ -76,7 +76,10 @@ def random_programs(
 
 
 def swept_programs(
-    sample: Sample, seed: int, prefixes: Sequence[ChoiceSequence], is_valid: Callable[[Chosen], bool]
+    sample: Sample,
+    seed: int,
+    prefixes: Sequence[ChoiceSequence],
+    is_valid: Callable[[Chosen], bool],
 ) -> Iterator[Chosen]:
     """For each prefix, a valid program whose choices start with it, if a few tries find one."""
     random = Random(seed)

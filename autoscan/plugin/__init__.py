@@ -61,12 +61,15 @@ def scan_place(request: pytest.FixtureRequest) -> Any:
 
 def collection_of(config: pytest.Config) -> "Collection":
     if _COLLECTION not in config.stash:
+        from autoscan.plugin.changed import Changed
         from autoscan.plugin.collecting import Collection
         from autoscan.plugin.running import Runner
 
         collection = config.stash[_COLLECTION] = Collection(config)
         config.pluginmanager.register(collection, "autoscan-collection")
-        config.pluginmanager.register(Runner(config, collection), "autoscan-runner")
+        config.pluginmanager.register(runner := Runner(config, collection), "autoscan-runner")
+        if config.option.scan_changed:
+            config.pluginmanager.register(Changed(config, runner), "autoscan-changed")
     return config.stash[_COLLECTION]
 
 

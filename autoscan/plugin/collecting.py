@@ -30,6 +30,7 @@ class ScanClass(pytest.Class):
     depths: dict[Place, Depth]  # of the places that run by the standard profile's plan
     seconds: dict[Place, float]  # roughly
     collection: "Collection"
+    identity: str | None = None  # of its code, once that was needed
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         if not getattr(self.obj, "__test__", True):
@@ -78,6 +79,9 @@ class Collection:
     def require_valid_options(self) -> None:
         try:
             self.selection.require_possible_patterns()
+            has_base = any(table.base for table in self.config.tables.values())
+            if self._pytest.option.scan_changed and not has_base:
+                raise UsageError("--scan-changed needs a base: give --scan-base.")
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
 

@@ -40,6 +40,11 @@ def add_options(parser: pytest.Parser) -> None:
     )
     add("--scan-no-known", action="store_true", help="known issues fail too")
     add("--scan-base", metavar="BUILD", help=BASE_HELP)
+    add(
+        "--scan-changed",
+        action="store_true",
+        help="with a base: run only what the difference between the two builds can affect",
+    )
     add("--scan-timing", action="store_true", help="record compile and median run times")
     add("--scan-keep-going", action="store_true", help="report every distinct failure of an item")
     add(
@@ -64,6 +69,7 @@ def any_given(config: pytest.Config) -> bool:
         or option.scan_shard
         or option.scan_require_places
         or option.scan_out
+        or option.scan_changed
         or option.scan_base is not None
     )
 

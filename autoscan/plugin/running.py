@@ -1,7 +1,10 @@
 """Running an item: its engine, its outcome, and its record."""
 
+import inspect
 from collections.abc import Generator
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +18,8 @@ from autoscan.plugin.reporting import out_folder
 from autoscan.report.results import plain
 
 if TYPE_CHECKING:
+    from autoscan.changes.reach_map import ReachMap
+    from autoscan.changes.selection import Item as MappedItem
     from autoscan.engine.core import Engine
     from autoscan.engine.result import Result
     from autoscan.runners.scan import Settings
@@ -30,14 +35,20 @@ class Runner:
         self._collection = collection
         self._has_told_plan = False
         self._engines: dict[str, Engine] = {}
+        self._reach_maps: dict[str, ReachMap] = {}
+        # --scan-changed sets these: the tables that leave items out, and the rounds of the rest.
+        self.narrowed: set[str] = set()
+        self.rounds = 1
 
-    def _engine(self, own_backend: str) -> "Engine":
+    def engine_for(self, own_backend: str) -> "Engine":
         from autoscan.engine.core import Engine
 
         if own_backend not in self._engines:
             option, config = self._pytest.option, self._collection.config
             config = config.with_backend(own_backend) if own_backend else config
             engine = Engine(config, use_known=not option.scan_no_known, timed=option.scan_timing)
+            if not (own_backend or option.scan_timing):
+                engine.pool.trace()
             self._pytest.add_cleanup(engine.close)
             self._engines[own_backend] = engine
         return self._engines[own_backend]
@@ -78,6 +89,8 @@ class Runner:
             status, message = "failed", str(error)
         else:
             status, message = result.conclusion()
+            if status != "failed":  # a failure cuts the item short
+                self._record_reach(pyfuncitem, place)
         if status == "failed":
             pytest.fail(message, pytrace=False)
         if status == "skipped":
@@ -101,12 +114,13 @@ class Runner:
         is_fixed = not is_standard(self._pytest)
         count = programs or (table.smoke_programs if table else 1)
         count *= 1 if option.scan_examples else item.instance.profile_factor(place)
-        engine = self._engine(item.instance.own_backend())
+        engine = self.engine_for(item.instance.own_backend())
         address = f"{item.path}::{item.nodeid.partition('::')[2]}"
+        is_narrowed = place.table in self.narrowed
         item.instance.start_item(
             Item(
                 engine,
-                self.settings,
+                replace(self.settings, rounds=self.rounds if is_narrowed else 1),
                 result,
                 count,
                 is_fixed,
@@ -115,7 +129,7 @@ class Runner:
                 depth,
             )
         )
-        result.required = not reason and selection.names(place.table)
+        result.required = not (reason or is_narrowed) and selection.names(place.table)
         if table and not reason and (reason := engine.why_cannot_run(result)):
             if result.failed_checks:
                 pytest.fail(f"{place}: {result.unavailable}", pytrace=False)
@@ -124,8 +138,37 @@ class Runner:
         if reason:
             result.unavailable = reason
             pytest.skip(reason)
+        engine.pool.reach.calls.clear()
         info = engine.pool.info(place)
         result.extra |= {"backend": str(info), "backend_path": info.path}
+
+    def mapped(self, item: pytest.Item) -> "MappedItem | None":
+        """None if its programs depend on more than its code: on a model, or on a kernel."""
+        from autoscan.backends.cache import identity_of
+        from autoscan.changes.selection import Item as MappedItem
+
+        option, owner, place = self._pytest.option, scan_class_of(item), place_of(item)
+        assert place and isinstance(item, pytest.Function)
+        if item.instance.own_backend() or item.instance.is_model_test() or option.scan_reproduce:
+            return None
+        if owner.identity is None:
+            modules = (inspect.getmodule(each) for each in owner.obj.__mro__)
+            files = {owner.path, *(Path(f) for m in modules if (f := getattr(m, "__file__", None)))}
+            owner.identity = identity_of(files)
+        programs = option.scan_seed, option.scan_profile or DEFAULT_PROFILE, option.scan_examples
+        name = f"{owner.identity} {owner.name} {item.name} {programs} {owner.depths.get(place)}"
+        build = item.nodeid.replace(place.id, replace(place, threads=1).id)
+        return MappedItem(name, place, build)
+
+    def _record_reach(self, item: pytest.Item, place: Place) -> None:
+        from autoscan.changes.reach_map import ReachMap
+
+        if (mapped := self.mapped(item)) and not self._pytest.option.scan_timing:
+            engine = self.engine_for("")
+            if place.table not in self._reach_maps:
+                table = engine.config.tables[place.table]
+                self._reach_maps[place.table] = ReachMap(table, engine.pool.info(place).path)
+            self._reach_maps[place.table].write(mapped.name, engine.pool.reach.calls)
 
     def _result(self, item: pytest.Item, place: Place) -> "Result":
         from autoscan.engine.result import Result

@@ -18,9 +18,11 @@ import traceback
 from collections.abc import Mapping
 from importlib import metadata
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
 import onnx
+import psutil
 
 from autoscan.backends.blame import is_our_slip
 from autoscan.backends.extras import stand_in_for
@@ -40,6 +42,7 @@ from autoscan.values import Feeds
 from autoscan.workers import memory, reaper
 from autoscan.workers.builds import Builds, Built, Program
 from autoscan.workers.log import NEW_REQUEST
+from autoscan.workers.reach import Tracer
 from autoscan.workers.runs import RepeatableRun
 
 ENTRY_POINTS = "autoscan.backends"
@@ -86,6 +89,11 @@ class Server:
 
     def why_unavailable(self, place: Place) -> str | None:
         return self._backend.why_unavailable(place)
+
+    def native_libraries(self) -> list[str]:
+        """Those that this process has loaded. macOS does not tell."""
+        maps = getattr(psutil.Process(), "memory_maps", list)()
+        return [each.path for each in maps if ".so" in Path(each.path).suffixes]
 
     def is_emulated(self) -> bool:
         return self._backend.is_emulated()
@@ -157,15 +165,18 @@ def _failure(error: BaseException) -> tuple[str, str, str]:
     return outcome, message.strip(), "".join(traceback.format_exception(error))
 
 
-def _serve(connection: Connection, log: int, backend: type[Backend] | BaseException) -> NoReturn:
+def _serve(
+    connection: Connection, log: int, backend: type[Backend] | BaseException, tracer: Tracer
+) -> NoReturn:
     server: Any = None
     memory_mb = math.inf
 
-    def answer(request: bytes) -> tuple[str, Any, str]:
+    def answer(method: str, request: bytes) -> tuple[str, Any, str]:
         nonlocal server, memory_mb
-        method, arguments = pickle.loads(request)
+        arguments = pickle.loads(request)
         if method != "start":
-            return "ok", getattr(server, method)(*arguments), ""
+            with tracer.counting_calls():
+                return "ok", getattr(server, method)(*arguments), ""
         if isinstance(backend, BaseException):
             return _failure(backend)
         table: Table = arguments[0]
@@ -177,15 +188,17 @@ def _serve(connection: Connection, log: int, backend: type[Backend] | BaseExcept
     try:
         while True:
             # Each is answered at once, so that the engine knows which one killed us.
-            for request in connection.recv():
+            for count, (method, request) in enumerate(requests := connection.recv(), 1):
                 os.write(log, NEW_REQUEST)
                 try:
-                    reply = pickle.dumps(result := answer(request))
+                    reply = pickle.dumps(result := answer(method, request))
                 except Exception as error:
                     reply = pickle.dumps(result := _failure(error))
                 if excess := memory.over_limit(memory.peak_mb(), memory_mb):
                     reply = pickle.dumps(result := ("crash", excess, ""))
-                connection.send_bytes(reply)
+                # Also after a compile, since a run may crash.
+                is_due = count == len(requests) or method == "compile"
+                connection.send((reply, tracer.take() if is_due else None))
                 if result[0] == "crash":
                     break  # the engine reads our last output, and ends us
     except SystemExit as stop:
@@ -194,7 +207,7 @@ def _serve(connection: Connection, log: int, backend: type[Backend] | BaseExcept
         os._exit(1)
 
 
-def _fork(control: socket.socket, descriptors: list[int], backend: Any) -> int:
+def _fork(control: socket.socket, descriptors: list[int], backend: Any, tracer: Tracer) -> int:
     channel, log = descriptors
     if (pid := os.fork()) == 0:
         os.setpgid(0, 0)
@@ -205,7 +218,7 @@ def _fork(control: socket.socket, descriptors: list[int], backend: Any) -> int:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         faulthandler.enable(all_threads=False)
-        _serve(Connection(channel), log, backend)
+        _serve(Connection(channel), log, backend, tracer)
     os.setpgid(pid, pid)
     for descriptor in descriptors:
         os.close(descriptor)
@@ -227,6 +240,7 @@ def main(descriptor: int, name: str) -> None:
     reaper.continue_under_reaper(descriptor)
     reaper.adopt_orphans()
     backend: type[Backend] | BaseException
+    tracer = Tracer()
     gc.disable()  # a compiler's modules are many objects, and none of them is garbage
     try:
         backend = backend_class(name)
@@ -244,7 +258,7 @@ def main(descriptor: int, name: str) -> None:
             if not message:
                 return
             if descriptors:
-                spared.add(answer := _fork(control, descriptors, backend))
+                spared.add(answer := _fork(control, descriptors, backend, tracer))
             else:
                 spared.remove(int(message))
                 answer = _reap(int(message), spared)

@@ -1,8 +1,9 @@
 """One long-lived worker for each table in use, restarted when it dies."""
 
 import hashlib
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Case, EarlierRun, Verdict
 from autoscan.places import Config, Place, TargetType
 from autoscan.values import Feeds
+from autoscan.workers import reach
 from autoscan.workers.builds import Built
 from autoscan.workers.history import History
 from autoscan.workers.process import Call, Forker, RequestFailed, Worker
+from autoscan.workers.reach import Reach
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Pool:
     def __init__(self, config: Config, *, timed: bool = False) -> None:
         """If `timed`, compile times are those of real builds, never of loading one again."""
         self._timed = timed
+        self._variables = {"AUTOSCAN_CACHE_MB": "0"} if timed else {}
+        self.reach = Reach()
         self.patience = math.inf
         self._config = config
         self._forkers: dict[tuple[str, ...], Forker] = {}
@@ -78,6 +83,10 @@ class Pool:
         self._history = History()
         self._history_of: tuple[Place, Worker] | None = None
         self._broken: dict[str, RequestFailed] = {}
+
+    def trace(self, watched_files: Iterable[str] = ()) -> None:
+        """Backends that start from now on report their calls, and the lines of these files."""
+        self._variables[reach.VARIABLE] = json.dumps(sorted(watched_files))
 
     def why_unavailable(self, place: Place) -> str | None:
         if place not in self._unavailable:
@@ -229,13 +238,13 @@ class Pool:
 
     def _start(self, place: Place) -> Worker:
         table = self._config.tables[place.table]
-        imports = table.backend, *map(str, table.import_first)
+        imports = table.backend, str(table.imports_installed), *map(str, table.import_first)
         forker = self._forkers.get(imports)
         if not forker or not forker.is_alive:
             if forker:
                 forker.close()
-            forker = self._forkers[imports] = Forker(table, use_cache=not self._timed)
-        worker = Worker(forker, table)
+            forker = self._forkers[imports] = Forker(table, self._variables)
+        worker = Worker(forker, table, self.reach)
         self._info[place.table] = BackendInfo(**worker.description)
         return worker
 

@@ -7,7 +7,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -22,6 +22,7 @@ from autoscan.workers import memory
 from autoscan.workers.child import Child
 from autoscan.workers.imports import import_path
 from autoscan.workers.log import Log
+from autoscan.workers.reach import Reach
 
 # A table's `timeout` is meant for its programs, and may be too short for any import.
 MIN_START_SECONDS = 10.0
@@ -97,16 +98,15 @@ def start_seconds(table: Table) -> float:
 class Forker:
     """The process that has imported one backend, and forks its workers."""
 
-    def __init__(self, table: Table, *, use_cache: bool = True) -> None:
+    def __init__(self, table: Table, variables: Mapping[str, str] = {}) -> None:
         """Raises RequestFailed if the import kills it, hangs, or takes too much memory."""
         self.log = Log()
-        uncached = {} if use_cache else {"AUTOSCAN_CACHE_MB": "0"}
         self._child = Child(
             "autoscan.workers.forkserver",
             table.backend,
             path=import_path(table),
             output=self.log.writer,
-            **uncached,
+            **variables,
         )
         self._control, self._process = self._child.socket, self._child.process
         self._control.settimeout(_FORK_SECONDS)
@@ -150,8 +150,9 @@ class Forker:
 
 
 class Worker:
-    def __init__(self, forker: Forker, table: Table) -> None:
-        self._forker = forker
+    def __init__(self, forker: Forker, table: Table, reach: Reach) -> None:
+        """It adds to `reach` what the worker runs, if its fork server traces that."""
+        self._forker, self._reach = forker, reach
         self._start_seconds = start_seconds(table)
         self._log = Log()
         ours, theirs = socket.socketpair()
@@ -181,7 +182,7 @@ class Worker:
         """The result of each, or its error. They end early with the one that cost the worker."""
         # Plain pickle is quicker, but cannot send what a test file defines.
         message = [
-            (pickle if method.startswith("run") else cloudpickle).dumps((method, arguments))
+            (method, (pickle if method.startswith("run") else cloudpickle).dumps(arguments))
             for method, *arguments in calls
         ]
         answers: list[Any] = []
@@ -192,7 +193,10 @@ class Worker:
                 if len(calls) - len(answers) > _NAP_CALLS and not self._watch.has_answer():
                     time.sleep(_NAP_SECONDS)
                 self._watch.wait(method, timeout)
-                outcome, result, detail = self._connection.recv()
+                reply, reach = self._connection.recv()
+                outcome, result, detail = pickle.loads(reply)
+                if reach:
+                    self._reach.add(reach)
                 if outcome == "crash":
                     raise RequestFailed(Verdict.CRASH, result, self._log.tail() or detail)
                 answers.append(result if outcome == "ok" else _error(outcome, result, detail))

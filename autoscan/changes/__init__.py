@@ -1,0 +1,1 @@
+"""What differs between a build and its base, and which items that can affect."""
