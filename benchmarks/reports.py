@@ -83,14 +83,14 @@ def complaint_about(failure: Failure) -> str:
     script, facts = failure.folder / "repro.py", failure.facts
     if (lines := len(script.read_text().splitlines())) > MOST_LINES:
         return f"{lines} lines"
-    if facts["repro"] != "nothing":
-        return f"it reads {facts['repro']}"
+    if facts.repro != "nothing":
+        return f"it reads {facts.repro}"
     status, said = run_alone(script)
     sign = {
         Verdict.MISMATCH: "AssertionError",
         Verdict.CRASH: "Fatal Python error",
         Verdict.TIMEOUT: "Timeout",
-    }.get(facts["verdict"], facts["message"].partition("\n")[0][:25].rstrip(":"))
+    }.get(facts.verdict, facts.message.partition("\n")[0][:25].rstrip(":"))
     # An optimiser's script lets ONNX's checker speak, or compares interfaces and shapes.
     is_rewrite = sign.startswith("The rewritten model")
     signs = ("InferenceError", "ValidationError", "AssertionError") if is_rewrite else (sign,)
@@ -127,11 +127,11 @@ def main() -> int:
             if check.place.table == "x86":
                 seconds.append((cpu_seconds() - started, issue.id))
             if complaint := complaint_about(failure):
-                needs = ", ".join(failure.facts["needs"]) or "NOTHING SAID"
+                needs = ", ".join(failure.facts.needs) or "NOTHING SAID"
                 print(f"{issue.id} {failure.folder.name}: {complaint}; needs {needs}", flush=True)
             elif arguments.out:
                 print(f"{issue.id} {failure.folder.name}: ok", flush=True)
-            counts.update(all=1, short=not complaint, culprit=bool(failure.facts["culprit"]))
+            counts.update(all=1, short=not complaint, culprit=bool(failure.facts.culprit))
     share = counts["short"] / counts["all"]
     print(
         f"{counts['short']} of {counts['all']} findings ({share:.0%}) have a repro.py of at most "

@@ -11,6 +11,9 @@ class DynamicTest(OperatorTest):
         targets = [TargetType.Host, TargetType.X86, TargetType.ARM, TargetType.OpenCL]
         self.enable_testing_on_place(targets, thread=[1, 4])
 
+    def collect_places(self, config):
+        return [*super().collect_places(config), *config.devices]
+
     def test(self):
         self.run_and_statis(max_examples=1)  # it runs on 36 shapes
 

@@ -71,7 +71,7 @@ class OnnxBackend(Backend):
             prepared = self._backend.prepare(model, *device, **keywords)
         return Prepared(prepared, *names, place.layout, has_precision)
 
-    def own_call(self, place: Place, options: BuildOptions) -> PlainCall:
+    def repro_source(self, place: Place, options: BuildOptions) -> PlainCall:
         device, keywords = self._arguments_of_prepare()
         arguments = ", ".join(
             ["model", *map(repr, device), *([f"**{keywords!r}"] * bool(keywords))]

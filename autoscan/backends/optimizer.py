@@ -111,7 +111,7 @@ class OptimizerBackend(Backend):
             PlainCall("", f"{imports}\nimport onnxruntime", build, _ON_THE_RUNTIME, is_bare=True),
         ]
 
-    def own_call(self, place: Place, options: BuildOptions) -> PlainCall:
+    def repro_source(self, place: Place, options: BuildOptions) -> PlainCall:
         imports, build = self._source()
         checked = _INTERFACE + build + _STILL_VALID
         return PlainCall("", f"{_REFERENCE}\n{imports}", checked, _ON_THE_REFERENCE + _AS_DECLARED)

@@ -106,6 +106,8 @@ class Backend(ABC):
     checks_passes: ClassVar[bool] = False
     # The target on which it runs most plainly, if it has several.
     home: ClassVar[TargetType | None] = None
+    # Completes "It needs ...", for a failure that only `repro_source` shows.
+    own_steps = ""
     # What pip calls it, for `autoscan bisect`; then those of its needs that go with a release.
     distributions: tuple[str, ...] = ()
     # True if a test's pass objects cannot be pickled, and must be called in the test's process.
@@ -173,8 +175,11 @@ class Backend(ABC):
     def require_operators(self, names: Sequence[str]) -> None:  # noqa: B027
         """Raise UsageError for a name, or a glob, that `Evidence.native_ops` could never hold."""
 
-    def repro_source(self, place: Place, options: BuildOptions) -> str | None:
-        """Python that defines `run(model, inputs) -> outputs` without importing autoscan."""
+    def repro_source(self, place: Place, options: BuildOptions) -> str | PlainCall | None:
+        """Exactly as `compile` and `run` call it, for a failure that no plain call shows.
+
+        Text is Python that defines `run(model, inputs) -> outputs` without importing autoscan.
+        """
         return None
 
     def plain_calls(
@@ -182,11 +187,6 @@ class Backend(ABC):
     ) -> Sequence[PlainCall]:
         """As its users call it, the plainest first. The first that fails alike is the repro.py."""
         return ()
-
-    def own_call(self, place: Place, options: BuildOptions) -> PlainCall | None:
-        """Exactly as `compile` and `run` call it, for a failure that no plain call shows."""
-        source = self.repro_source(place, options)
-        return PlainCall("", source.strip(), "", "outputs = run(model, inputs)") if source else None
 
     def generated_kernels(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions | None

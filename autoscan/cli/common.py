@@ -8,7 +8,8 @@ from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.places import DataLayoutType, Place, PrecisionType, Selection, load_config
 from autoscan.plugin.options import BASE_HELP
-from autoscan.report.results import DEFAULT_OUT
+from autoscan.records import DEFAULT_OUT, unmet_tables
+from autoscan.text import printable
 
 
 def add_place_options(parser: argparse.ArgumentParser) -> None:
@@ -64,4 +65,9 @@ def exit_status(results: Iterable[Result]) -> int:
     results = list(results)
     if any(result.failed_checks for result in results):
         return 1
-    return 0 if any(result.matched_programs or result.known_programs for result in results) else 2
+    if not any(result.matched_programs or result.known_programs for result in results):
+        return 2
+    unmet = unmet_tables(result.record() for result in results)
+    for sentence in unmet:
+        print(printable(sentence))
+    return 1 if unmet else 0

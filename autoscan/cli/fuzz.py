@@ -28,6 +28,7 @@ from autoscan.fuzzing.topics import Scope
 from autoscan.generate.graphs import MAX_OPS
 from autoscan.ops import spec_of
 from autoscan.places import Selection, load_config
+from autoscan.records import unmet_tables
 from autoscan.report import terminal
 from autoscan.text import counted, first_line, printable
 
@@ -62,10 +63,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     setup = _setup(arguments)  # the time to cut a large model is not the campaign's
     deadline = time.monotonic() + arguments.time
-    places = Selection(setup.config, arguments.place).listed_places()
+    selection = Selection(setup.config, arguments.place)
+    places = selection.listed_places()
     with _sole_use_of(setup.out), _terminated_as_interrupted():
         display = _Display(deadline)
-        campaign = Campaign(setup, places, display.say)
+        campaign = Campaign(setup, places, display.say, selection.names)
         if campaign.state.histories:
             display.say(f"Resuming: {_status(campaign)}")
         executor = _executor(setup, arguments)
@@ -77,9 +79,11 @@ def run(arguments: argparse.Namespace) -> int:
             display.say(*_summary(campaign, arguments.out))
     if campaign.causes or campaign.problems:
         return 1
-    if any(r["status"] in ("passed", "xfailed") for r in campaign.records()):
-        return 0
-    raise UsageError("Nothing was compared.")
+    if not any(r.status in ("passed", "xfailed") for r in campaign.records()):
+        raise UsageError("Nothing was compared.")
+    if unmet := unmet_tables(campaign.records()):
+        display.say(*unmet)
+    return 1 if unmet else 0
 
 
 def _setup(arguments: argparse.Namespace) -> Setup:

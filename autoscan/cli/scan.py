@@ -10,6 +10,7 @@ import pytest
 
 from autoscan.folders import SUITES, suites_folder
 from autoscan.plugin.options import add_options
+from autoscan.records import Record
 
 # The other commands' options, under their names in pytest.
 _ALIASES = {
@@ -47,7 +48,7 @@ class _Statuses:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if record := getattr(report, "autoscan", None):
-            self.seen.add(record["status"])
+            self.seen.add(Record.from_json(record).status)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -92,16 +92,16 @@ class Engine:
         """
         place = result.place
         if reason := self.pool.why_unavailable(place):
-            result.unavailable, result.extra["unavailable"] = reason, True
+            result.unavailable, result.details.unavailable = reason, True
             if failure := self.pool.start_failure(place):
                 result.checks[failure.verdict] += 1
                 result.failed_checks += 1
                 result.unavailable = f"{reason}\n{failure.detail}".strip()
             return reason
         info = self.pool.info(place)
-        result.extra["backend"], result.passes = str(info), info.passes
+        result.details.backend, result.passes = str(info), info.passes
         if left_out := self.config.tables[place.table].claims.left_out():
-            result.extra["left_out_by_claims"] = left_out
+            result.details.left_out_by_claims = left_out
         if base := self.base_of(place):
             if reason := base.why_unavailable(place):
                 result.unavailable, result.failed_checks = reason, result.failed_checks + 1

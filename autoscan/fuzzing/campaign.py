@@ -17,7 +17,7 @@ from autoscan.fuzzing.scheduler import Scheduler
 from autoscan.fuzzing.state import Cause, Key, State
 from autoscan.fuzzing.topics import Topic
 from autoscan.places import Place
-from autoscan.report.results import Record, ResultsFile, plain
+from autoscan.records import Record, ResultsFile, RunSettings
 from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS
 from autoscan.triage.dedup import Seen
 from autoscan.triage.signature import Signature
@@ -30,7 +30,14 @@ _LEAST_SHRINK_SECONDS, _SHRINKS_PER_CAMPAIGN = 1.0, 1000
 
 
 class Campaign:
-    def __init__(self, setup: Setup, places: Sequence[Place], say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        places: Sequence[Place],
+        say: Callable[[str], None],
+        is_required: Callable[[str], bool] = lambda table: False,
+    ) -> None:
+        self._is_required = is_required
         self.setup, self.places, self._say = setup, list(places), say
         self.state = State(setup.out)
         self.remarks: dict[str, None] = {}
@@ -79,7 +86,7 @@ class Campaign:
         self._shrink_seconds = min(max(share / 2, _LEAST_SHRINK_SECONDS), DEFAULT_SHRINK_SECONDS)
         self._recheck_earlier_causes()
         setup = self.setup
-        run = {"command": "fuzz", "seed": setup.seed, "use_known": setup.use_known}
+        run = RunSettings(command="fuzz", seed=setup.seed, use_known=setup.use_known)
         with ResultsFile(setup.out, run) as file:
             try:
                 while self._turn(executor):
@@ -151,7 +158,7 @@ class Campaign:
             except UsageError:
                 self.state.causes.remove(cause)  # so that it is found and filed again
                 continue
-            if not saved.facts.get("flaky") and not saved.case.earlier:
+            if not saved.facts.flaky and not saved.case.earlier:
                 recheck = Recheck(cause.folder, saved.case.model.SerializeToString(), saved.inputs)
                 self._waiting.append(Job(Topic("graphs", name), saved.place, recheck=recheck))
 
@@ -261,13 +268,15 @@ class Campaign:
             if self._is_selected(key) and history.result.programs
         ]
         for place, problems in self.problems.items():
-            failed = {"status": "failed", "reason": "\n".join(problems)}
-            records.append(Result("fuzz", place).record() | failed)
-        used = {record["place"] for record in records}
+            records.append(Result("fuzz", place, complaint="\n".join(problems)).record())
+        used = {record.place for record in records}
         for place, reasons in self._lacking.items():
             if place.id not in used:
                 result = Result("fuzz", place, unavailable=next(iter(reasons.values())))
-                records.append(result.record() | {"unavailable": True})
+                result.details.unavailable = True
+                records.append(result.record())
+        for record in records:
+            record.required = self._is_required(record.table)
         if records and self.remarks:
-            records[0]["remarks"] = list(self.remarks)
-        return list(map(plain, records))
+            records[0].remarks = list(self.remarks)
+        return records

@@ -15,7 +15,7 @@ from autoscan.folders import write_atomically
 from autoscan.fuzzing.jobs import Outcome
 from autoscan.generate.features import Feature
 from autoscan.places import Place
-from autoscan.report.results import Record
+from autoscan.records import FailureFacts, Record
 from autoscan.search.selector import Coverage
 from autoscan.triage.signature import Signature
 
@@ -127,14 +127,18 @@ class State:
     def record(self, key: Key, causes: list[Cause]) -> Record:
         history = self.histories[key]
         failures = [
-            Failure(self.folder(c.folder), c.summary, {"signature": c.signatures[0].to_json()})
+            Failure(
+                self.folder(c.folder),
+                c.summary,
+                FailureFacts(place=key[1], signature=c.signatures[0].to_json()),
+            )
             for c in causes
         ]
-        extra = history.result.extra | {"subject": key[0], "seconds": round(history.seconds, 3)}
-        record = replace(history.result, failures=failures, remarks={}, extra=extra).record()
-        # Time ran out before this topic had a program to compare: that is no failure.
-        is_untested = record["status"] == "failed" and not causes
-        return record | {"status": "skipped"} if is_untested else record
+        record = replace(history.result, failures=failures, remarks={}).record()
+        record.subject, record.seconds = key[0], round(history.seconds, 3)
+        if record.status == "failed" and not causes:
+            record.status = "skipped"  # time ran out before this topic had a program to compare
+        return record
 
 
 def _signature_of_format_1(entry: dict[str, Any]) -> Signature:

@@ -190,10 +190,11 @@ class _Search:
                 final_out=self._setup.out,
                 test=self._job.topic.test,
                 seed=self._setup.seed,
+                private=["weights"] * (self._job.topic.kind == "model"),
             )
             paths = filter(Path.is_file, failure.folder.rglob("*"))
             files = {str(path.relative_to(failure.folder)): path.read_bytes() for path in paths}
-        name, summary = failure.folder.name, failure.facts["summary"]
+        name, summary = failure.folder.name, failure.facts.summary
         folder = Folder(name, files, finding.signature, summary, is_early, finding.severity)
         self._outcome.folders.append(folder)
 

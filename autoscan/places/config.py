@@ -140,10 +140,15 @@ class Config:
         return replace(self, tables={n: replace(t, base=base) for n, t in self.tables.items()})
 
     @property
+    def devices(self) -> list[Place]:
+        """The first place of each."""
+        tables = (each for each in self.tables.values() if each.target is TargetType.NNAdapter)
+        return [next(table.places()) for table in tables]
+
+    @property
     def optimizers(self) -> list[Place]:
-        """The first place of each device that is an ONNX-to-ONNX rewrite."""
-        tables = self.tables.values()
-        return [next(table.places()) for table in tables if table.settings.get("optimizer")]
+        """The devices that are ONNX-to-ONNX rewrites."""
+        return [each for each in self.devices if self.tables[each.table].settings.get("optimizer")]
 
     def why_unlisted(self, place: Place) -> str | None:
         if place.table in self.tables:
@@ -163,7 +168,7 @@ def load_config(path: Path | str | None = None, *, search: tuple[Path, ...] = ()
         packaged |= _flatten(read_toml(file), {})
     if path is None:
         return Config(_tables(packaged, {}, Path.cwd())).with_accepted()
-    path = Path(path).absolute()
+    path = Path(path).expanduser().absolute()
     document = read_toml(path)
     try:
         document = _lower_keys(document)

@@ -93,8 +93,10 @@ class Reporter:
             session.exitstatus = codes.USAGE_ERROR
         elif session.exitstatus not in (codes.OK, codes.NO_TESTS_COLLECTED) or option.collectonly:
             return
-        elif option.scan_require_places and not any(
-            record.checks.get("match") for record in self._file.records
+        elif (
+            option.scan_require_places
+            and not option.scan_changed  # which may leave nothing to run
+            and not any(record.checks.get("match") for record in self._file.records)
         ):
             self._problem = "nothing matched, and --scan-require-places is given."
             session.exitstatus = codes.TESTS_FAILED

@@ -15,7 +15,6 @@ from autoscan.places import Place
 from autoscan.plugin.collecting import Collection, place_of, scan_class_of
 from autoscan.plugin.options import DEFAULT_PROFILE, PROFILES, is_standard
 from autoscan.plugin.reporting import out_folder
-from autoscan.report.results import plain
 
 if TYPE_CHECKING:
     from autoscan.changes.reach_map import ReachMap
@@ -140,7 +139,7 @@ class Runner:
             pytest.skip(reason)
         engine.pool.reach.calls.clear()
         info = engine.pool.info(place)
-        result.extra |= {"backend": str(info), "backend_path": info.path}
+        result.details.backend, result.details.backend_path = str(info), info.path
 
     def mapped(self, item: pytest.Item) -> "MappedItem | None":
         """None if its programs depend on more than its code: on a model, or on a kernel."""
@@ -191,12 +190,13 @@ class Runner:
             record = self._result(item, place).record()
             del item.stash[_RESULT]
             # A mark, a fixture or the test's own code may have decided otherwise.
-            status = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
-            if not record["failures"] and (status != record["status"] or report.failed):
-                record |= {"status": status, "reason": _reason(report)}
-            report.autoscan = plain(
-                record | {"status": status, "seconds": round(report.duration, 3)}
+            status: Any = (
+                "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
             )
+            if not record.failures and (status != record.status or report.failed):
+                record.reason = _reason(report)
+            record.status, record.seconds = status, round(report.duration, 3)
+            report.autoscan = record.to_json()
             # Where CI is set, pytest's short summary would print the whole failure a second time.
             if crash := getattr(report.longrepr, "reprcrash", None):
                 crash.message = crash.message.partition("\n")[0]

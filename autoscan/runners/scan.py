@@ -132,7 +132,7 @@ class Scan:
         )
 
     def _leave_out(self, reason: str) -> None:
-        self.result.unavailable = self.result.extra["unclaimed"] = reason
+        self.result.unavailable = self.result.details.unclaimed = reason
 
     @property
     def _breaks_its_claim(self) -> bool:

@@ -15,13 +15,13 @@ from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check
-from autoscan.findings.folders import load_facts
 from autoscan.generate.trials import Recipe, SizedRecipe
 from autoscan.ops.registry import Spec
 from autoscan.places import Config, Place
 from autoscan.places.sampling import Depth
 from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
+from autoscan.records import load_facts
 from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, ModelScan
 from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
 from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
@@ -420,5 +420,5 @@ def _blob(reproduce: Any) -> str | None:
     if not isinstance(reproduce, str | os.PathLike):
         raise UsageError("reproduce= takes a failure's folder, or its `reproduce` text.")
     if os.path.isdir(reproduce):  # noqa: PTH112  (Path.is_dir raises on a long text)
-        return str(load_facts(Path(reproduce)).get("reproduce"))
+        return load_facts(Path(reproduce)).reproduce
     return str(reproduce)

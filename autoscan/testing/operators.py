@@ -39,7 +39,7 @@ class OperatorTest(AutoScanTest):
     def start_item(self, item: Item) -> None:
         op = spec.op if (spec := find_spec(self.operator)) else self.operator
         item.result.ops[op] = None
-        item.result.extra["subject"] = op
+        item.result.details.subject = op
         super().start_item(item)
 
     def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:

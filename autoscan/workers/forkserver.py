@@ -98,14 +98,18 @@ class Server:
     def is_emulated(self) -> bool:
         return self._backend.is_emulated()
 
-    def repro_source(self, place: Place, options: BuildOptions) -> str | None:
+    def repro_source(self, place: Place, options: BuildOptions) -> str | PlainCall | None:
         return self._backend.repro_source(place, options)
 
     def plain_calls(self, model: bytes, place: Place, options: BuildOptions) -> list[PlainCall]:
         return list(self._backend.plain_calls(onnx.ModelProto.FromString(model), place, options))
 
     def own_call(self, place: Place, options: BuildOptions) -> PlainCall | None:
-        return self._backend.own_call(place, options)
+        source = self.repro_source(place, options)
+        if not isinstance(source, str):
+            return source
+        run = "outputs = run(model, inputs)"
+        return PlainCall("", source.strip(), "", run, needs=self._backend.own_steps)
 
     def generated_kernels(self, model: bytes, place: Place, options: BuildOptions | None) -> Any:
         return self._backend.generated_kernels(onnx.ModelProto.FromString(model), place, options)

@@ -18,6 +18,7 @@ from autoscan.backends.protocol import LAST_WORDS
 from autoscan.errors import InternalError, UsageError
 from autoscan.findings.checks import Verdict
 from autoscan.places import Table
+from autoscan.records.privacy import without_secrets
 from autoscan.workers import memory
 from autoscan.workers.child import Child
 from autoscan.workers.imports import import_path
@@ -153,6 +154,7 @@ class Worker:
     def __init__(self, forker: Forker, table: Table, reach: Reach) -> None:
         """It adds to `reach` what the worker runs, if its fork server traces that."""
         self._forker, self._reach = forker, reach
+        self._options = table.settings.get("options", {})
         self._start_seconds = start_seconds(table)
         self._log = Log()
         ours, theirs = socket.socketpair()
@@ -197,21 +199,28 @@ class Worker:
                 outcome, result, detail = pickle.loads(reply)
                 if reach:
                     self._reach.add(reach)
+                if self._options and isinstance(result, str) and method != "repro_source":
+                    result, detail = self._public(result), self._public(detail)
                 if outcome == "crash":
                     raise RequestFailed(Verdict.CRASH, result, self._log.tail() or detail)
                 answers.append(result if outcome == "ok" else _error(outcome, result, detail))
         except (EOFError, OSError):
-            cause, output = _cause_of_death(self.stop()), self._log.tail()
+            cause, output = _cause_of_death(self.stop()), self._public(self._log.tail())
             said = (line for line in output.splitlines() if line.startswith(LAST_WORDS))
             message = "\n".join([cause, *(line.removeprefix(LAST_WORDS) for line in said)])
             answers.append(RequestFailed(Verdict.CRASH, message, output))
         except RequestFailed as failure:
             self.stop()
+            failure.detail = self._public(failure.detail)
             answers.append(failure)
         except BaseException:
             self.stop()  # its answers would be taken for those of the next requests
             raise
         return answers
+
+    def _public(self, text: str) -> str:
+        """A backend's words go into reports, and may repeat a token from its table."""
+        return without_secrets(text, self._options)
 
     def stop(self) -> int:
         if not self.is_alive:

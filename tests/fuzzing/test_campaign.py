@@ -15,7 +15,7 @@ from autoscan.fuzzing.pieces import cut_model
 from autoscan.fuzzing.topics import FUNCTIONS, GRAPHS, SYMBOLIC_GRAPHS, Scope
 from autoscan.fuzzing.worker import do_job
 from autoscan.places import load_config
-from autoscan.report.reading import load_run
+from autoscan.records import load_run
 
 TABLES = (
     device("loud", "exception", op="Relu Softmax")
@@ -60,16 +60,16 @@ def fuzz(tmp_path_factory):
 def planted(out):
     """The folders of the planted fault. ONNX Runtime, below it, lacks some types too."""
     saved = [load_failure(folder) for folder in (out / "failures").iterdir()]
-    return [each for each in saved if "planted" in each.facts["message"]]
+    return [each for each in saved if "planted" in each.facts.message]
 
 
 def test_each_cause_gets_one_shrunk_folder(fuzz, tmp_path):
     fuzz(tmp_path, "loud", programs=200, ops=("Relu", "Softmax", "Neg"))
     failures = planted(tmp_path)
-    assert sorted(failure.facts["ops"] for failure in failures) == [["Relu"], ["Softmax"]]
+    assert sorted(failure.facts.ops for failure in failures) == [["Relu"], ["Softmax"]]
     for failure in failures:
-        assert failure.facts["shrunk"] and len(failure.case.model.graph.node) == 1
-    records = {record["test"]: record for record in load_run(tmp_path).records}
+        assert failure.facts.shrunk and len(failure.case.model.graph.node) == 1
+    records = {record.test: record for record in load_run(tmp_path).records}
     assert records["fuzz::Relu"]["status"] == "failed" and records["fuzz::Relu"]["programs"] > 1
     assert records["fuzz::Neg"]["checks"]["match"]
     graphs = [records.get(topic.test) for topic in (GRAPHS, SYMBOLIC_GRAPHS, FUNCTIONS)]
@@ -90,8 +90,8 @@ def test_it_finds_the_faulty_node_of_a_users_model(fuzz, tmp_path):
         f'<ir_version: 10, opset_import: ["" : 21]> {graph}'
     )
     campaign = fuzz(tmp_path, "loud", programs=3, ops=(), models=(cut_model(path, 5, (), 0),))
-    assert [failure.facts["ops"] for failure in planted(tmp_path)] == [["Relu"]]
-    assert [record["test"] for record in campaign.records()] == ["fuzz::model mine.onnxtxt"]
+    assert [failure.facts.ops for failure in planted(tmp_path)] == [["Relu"]]
+    assert [record.test for record in campaign.records()] == ["fuzz::model mine.onnxtxt"]
 
 
 def test_a_worker_that_dies_with_a_finding_loses_nothing(fuzz, tmp_path):
@@ -100,7 +100,7 @@ def test_a_worker_that_dies_with_a_finding_loses_nothing(fuzz, tmp_path):
 
     expected = causes("calm")
     assert expected and causes("deadly", dies_on=lambda job: job.attempt == 1) == expected
-    assert [failure.facts["shrunk"] for failure in planted(tmp_path / "deadly")] == [True]
+    assert [failure.facts.shrunk for failure in planted(tmp_path / "deadly")] == [True]
 
 
 def test_it_resumes_and_files_nothing_twice(fuzz, tmp_path):
@@ -108,7 +108,7 @@ def test_it_resumes_and_files_nothing_twice(fuzz, tmp_path):
     folders = {cause.folder for cause in first.causes}
     second = fuzz(tmp_path, "loud", programs=5)
     assert folders <= {cause.folder for cause in second.causes} and len(planted(tmp_path)) == 1
-    assert sum(record["programs"] for record in second.records()) > 8
+    assert sum(record.programs for record in second.records()) > 8
 
 
 def test_an_earlier_failure_that_passes_now_is_no_longer_reported(fuzz, tmp_path):
@@ -120,7 +120,7 @@ def test_an_earlier_failure_that_passes_now_is_no_longer_reported(fuzz, tmp_path
 
 def test_an_unavailable_place_is_skipped_with_its_reason(fuzz, tmp_path):
     (record,) = fuzz(tmp_path, "absent", programs=5).records()
-    assert record["status"] == "skipped" and "no_such_module" in record["reason"]
+    assert record.status == "skipped" and "no_such_module" in record.reason
 
 
 @pytest.mark.parametrize("content", ["{", "[]", json.dumps({"format": 3})])
@@ -133,6 +133,6 @@ def test_a_damaged_state_is_a_usage_error(fuzz, tmp_path, content):
 def test_a_bug_of_our_own_fails_the_campaign_at_its_end(fuzz, tmp_path, monkeypatch):
     monkeypatch.setattr(Engine, "checks_of_each", lambda *_, **__: 1 / 0)
     campaign = fuzz(tmp_path, "sound", programs=3)
-    (failed,) = [record for record in load_run(tmp_path).records if record["status"] == "failed"]
-    assert "ZeroDivisionError" in failed["reason"]
+    (failed,) = [record for record in load_run(tmp_path).records if record.status == "failed"]
+    assert "ZeroDivisionError" in failed.reason
     assert campaign.problems

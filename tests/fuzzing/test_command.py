@@ -187,3 +187,11 @@ def test_a_cluster_sends_places_to_workers_that_have_them_and_survives_one(tmp_p
         "nnadapter.common",
     }
     assert all((out / path / "model.onnx").exists() for r in records for path in r["failures"])
+
+
+def test_a_named_table_that_does_not_load_fails_beside_a_good_one(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "places.toml").write_text('[nnadapter.absent]\nonnx_backend = "no_such_module"')
+    words = ["fuzz", "--time", str(PATIENCE), "--max-programs", "20", "--jobs", "1", *RELU]
+    assert main([*words, "--place", "host-fp32-nchw-t1", "--place", "nnadapter.absent"]) == 1
+    assert "no_such_module" in capsys.readouterr().out

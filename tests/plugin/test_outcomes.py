@@ -8,6 +8,7 @@ import pytest
 from support import device, relu_test, results_in
 
 from autoscan.cli import main
+from autoscan.folders import suites_folder
 
 
 def place(name):
@@ -217,3 +218,43 @@ def test_xdist_gives_the_same_results(project):
     for record in (*alone.values(), *shared.values()):
         del record["seconds"]
     assert shared == alone
+
+
+def test_an_operator_that_is_listed_and_always_refused_fails(project):
+    project.makepyfile(test_relu=relu_test())
+    listed = 'operators = ["Relu"]'
+    tables = device("never", "unsupported", listed) + device(
+        "some", "unsupported", listed, min_size=9
+    )
+    project.makefile(".toml", places=tables)
+    run = project.runpytest("--place", "nnadapter.*-fp32-nchw-t1", "--scan-profile=smoke")
+    run.assert_outcomes(passed=1, failed=1)
+    run.stdout.fnmatch_lines(["*nnadapter.never? lists Relu under `operators`, and refused all*"])
+
+
+FIRST_SHAPE = """
+import numpy as np
+
+class Prepared:
+    shape = None
+
+    def run(self, inputs):
+        y = np.add(*inputs)
+        self.shape = y.shape if self.shape is None else self.shape
+        return [np.resize(y, self.shape)]
+
+def prepare(model):
+    if len(model.graph.input) != 2:
+        raise NotImplementedError
+    return Prepared()
+"""
+
+
+def test_the_suites_catch_a_device_that_keeps_its_first_shape(project):
+    project.makepyfile(first_shape=FIRST_SHAPE)
+    config = project.makefile(".toml", places='[nnadapter.mine]\nonnx_backend = "first_shape"')
+    test = f"{suites_folder()}/op_tests/test_dynamic_shapes.py::TestDynamicAdd"
+    words = ("--place", "nnadapter.mine", f"--scan-config={config}", "--scan-shrink-seconds=0")
+    run = project.runpytest(test, *words, "-p", "no:cacheprovider")
+    run.assert_outcomes(failed=1)
+    run.stdout.fnmatch_lines(["*has shape*"])

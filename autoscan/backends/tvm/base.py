@@ -56,7 +56,6 @@ class TvmBackend(Backend):
     home: ClassVar[TargetType | None] = TargetType.X86
     distributions = ("apache-tvm", "apache-tvm-ffi")
     calls_passes_remotely = True
-    # What a failure needs that only `repro_source` shows.
     own_steps = "autoscan's schedule and runtime for that target"
     checks_passes = True
     lowers_itself = True  # with our own choice of passes, and our schedule
@@ -99,10 +98,6 @@ class TvmBackend(Backend):
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
     ) -> list[PlainCall]:
         return [*plain_calls.stock_calls(model), *plain_calls.pipeline_calls(model, options)]
-
-    def own_call(self, place: Place, options: BuildOptions) -> PlainCall | None:
-        call = super().own_call(place, options)
-        return call and replace(call, needs=self.own_steps)
 
     def lower(self, model: onnx.ModelProto, place: Place, options: BuildOptions) -> Lowered:
         """By default before any schedule, and for buffers."""
