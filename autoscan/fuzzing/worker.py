@@ -39,7 +39,7 @@ from autoscan.triage.shrink_draws import THOROUGH_DATA_SETS, Draws
 from autoscan.triage.signature import Signature, fails_alike
 from autoscan.values import is_float
 
-_CUTTING_SECONDS = 20.0
+_CUTTING_STEPS = 400  # a signature needs the fewest nodes, however short the campaign
 _BOLD_SHARE = 0.6  # of the draws: most bugs that the suites miss need two rare turns at once
 
 
@@ -166,12 +166,9 @@ class _Search:
                 self._outcome.triage_seconds += time.monotonic() - started
 
     def _file(self, chosen: Chosen, check: Check) -> None:
-        engine, seconds = self._engine, self._job.shrink_seconds
-        is_quick = not self._job.is_costly or not check.built  # a try takes a tenth of the time
-        for_draws = seconds / 2 if is_quick else seconds
-        budget = Budget(for_draws, _CUTTING_SECONDS, seconds / 3, deadline=self._deadline)
-        if check.verdict is Verdict.ERROR:  # its message tells its cause
-            budget = replace(budget, canonical=seconds / 3)
+        engine = self._engine
+        budget = Budget.for_seconds(self._job.shrink_seconds, deadline=self._deadline)
+        budget = replace(budget, nodes=_CUTTING_STEPS)
         thorough = replace(self._recipe, data_sets=THOROUGH_DATA_SETS)
         draws: Draws | None = Draws(chosen, self._sample, thorough.trial)
         # Within a function, no node can be cut out or named in a signature.

@@ -78,8 +78,8 @@ class Changed:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         missed = defaultdict(list)
-        for file, line in sorted(self._lines - self._reached):
-            missed[file].append(line)
+        for file, number in sorted(self._lines - self._reached):
+            missed[file].append(number)
         lines = list(self._notes)
         if self._lines and not self._pytest.option.collectonly:
             total = counted(len(self._lines), "changed line")

@@ -313,9 +313,8 @@ class Scan:
             is_valid = self.subject.is_valid(instance.program)
             return self._thorough_trial(instance) if is_valid else None
 
-        seconds = self.settings.shrink_seconds
         is_a_graph = CUT_TO_SHRINK in chosen.instance.program.tags
-        budget = Budget(draws=seconds, nodes=seconds * is_a_graph, values=seconds / 4)
+        budget = Budget.for_seconds(self.settings.shrink_seconds, nodes=is_a_graph)
         draws = Draws(chosen, self._sample, trial)
         return triage(self.engine, check, budget, self._seen, draws=draws)
 

@@ -92,7 +92,7 @@ class Server:
 
     def native_libraries(self) -> list[str]:
         """Those that this process has loaded. macOS does not tell."""
-        maps = getattr(psutil.Process(), "memory_maps", list)()
+        maps: list[Any] = getattr(psutil.Process(), "memory_maps", list)()
         return [each.path for each in maps if ".so" in Path(each.path).suffixes]
 
     def is_emulated(self) -> bool:

@@ -207,8 +207,8 @@ class Worker:
         except (EOFError, OSError):
             cause, output = _cause_of_death(self.stop()), self._public(self._log.tail())
             said = (line for line in output.splitlines() if line.startswith(LAST_WORDS))
-            message = "\n".join([cause, *(line.removeprefix(LAST_WORDS) for line in said)])
-            answers.append(RequestFailed(Verdict.CRASH, message, output))
+            cause = "\n".join([cause, *(line.removeprefix(LAST_WORDS) for line in said)])
+            answers.append(RequestFailed(Verdict.CRASH, cause, output))
         except RequestFailed as failure:
             self.stop()
             failure.detail = self._public(failure.detail)

@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import onnx.parser
@@ -11,6 +10,7 @@ from autoscan.engine.core import Engine
 from autoscan.fuzzing.jobs import Job, Setup
 from autoscan.fuzzing.topics import Topic
 from autoscan.fuzzing.worker import do_job
+from autoscan.triage.reduce import Steps
 from autoscan.triage.reduce_nodes import fewest_nodes
 
 X86, HOST = Place.parse("x86-fp32-nchw-t1"), Place.parse("host-fp32-nchw-t1")
@@ -70,5 +70,5 @@ def test_a_wrong_result_is_not_cut_down_to_a_louder_bug(unaware):
     """With a constant for its shape, this Expand raises."""
     graph = "g (float[n] x, float[m] z) => (float[?] y) { s = Shape(z) y = Expand(x, s) }"
     case, inputs = case_of(graph, x=[7.0], z=[0.0] * 3)
-    cut = fewest_nodes(unaware, unaware.check(case, X86, inputs), math.inf, print)
+    cut = fewest_nodes(unaware, unaware.check(case, X86, inputs), Steps(100))
     assert cut.verdict == "mismatch"

@@ -227,7 +227,7 @@ def test_an_operator_that_is_listed_and_always_refused_fails(project):
         "some", "unsupported", listed, min_size=9
     )
     project.makefile(".toml", places=tables)
-    run = project.runpytest("--place", "nnadapter.*-fp32-nchw-t1", "--scan-profile=smoke")
+    run = project.runpytest("--scan-profile=smoke")
     run.assert_outcomes(passed=1, failed=1)
     run.stdout.fnmatch_lines(["*nnadapter.never? lists Relu under `operators`, and refused all*"])
 
