@@ -52,4 +52,4 @@ def record_of(engine, proto, out, place="host-fp32-nchw-t1", **options):
     model = Model(proto, [DataSet(generated_inputs(proto, InputWishes(), 0))], **options)
     result = Result("model", Place.parse(place))
     ModelScan(engine, out).run(model, result)
-    return result.record()
+    return result.record().to_json()

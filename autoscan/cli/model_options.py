@@ -2,18 +2,24 @@
 
 import argparse
 import math
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from autoscan.errors import UsageError
-from autoscan.programs.feeding import InputWishes, generated_inputs
+from autoscan.programs.feeding import InputWishes
 from autoscan.programs.input_files import read_data_sets
-from autoscan.programs.loading import inputs_for, open_model
+from autoscan.programs.loading import load_arrays, open_model
 from autoscan.programs.surgery import fitted_to, with_fixed_shapes
-from autoscan.programs.testdata import DataSet, data_set_folders
-from autoscan.runners.models import Model
+from autoscan.programs.testdata import data_set_folders
+from autoscan.runners.model_cases import Model, Source
+from autoscan.runners.model_sizes import with_generated_data
+from autoscan.runners.model_sources import OtherModel, Tensors, function_named
+from autoscan.text import abridged, printable
 from autoscan.values import Value
+
+_MAX_NAMED = 4
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +37,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=_shapes,
         default=[],
         metavar="NAME=SIZES",
-        help="a symbolic dimension's size (batch=4) or an input's shape (x=1,3,64,64); repeatable",
+        help="an open axis's size (batch=4) or an input's shape (x=1,3,64,64). "
+        "Repeat a name to run several sizes",
     )
     add(
         "--range",
@@ -42,47 +49,79 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="bounds on an input's generated values; repeatable",
     )
     add("--fix-shapes", action="store_true", help="build for the inputs' sizes, with no symbols")
+    add("--allow-known", action="store_true", help="pass although a known issue makes it wrong")
 
 
-def load(arguments: argparse.Namespace) -> Model:
+def load(arguments: argparse.Namespace, *, extra_sizes: bool = True) -> Model:
     path, data = arguments.model, arguments.inputs
     if path.is_dir():
         data = data or (path if data_set_folders(path) else None)
     if data and (arguments.shape or arguments.range):
         raise UsageError(f"--shape and --range are for generated inputs, and {data} gives them.")
-    proto, remarks = open_model(_file_of(path))
+    proto, remarks = open_model(file_of(path))
     if data:
-        data_sets = read_data_sets(data, proto)
+        # One file may hold the inputs and what --against expects.
+        against = vars(arguments).get("against")
+        is_shared = bool(against) and is_same_file(Path(against), data)
+        data_sets = read_data_sets(data, proto, among_others=is_shared)
+        remarks += fitted_to(proto, [each.inputs for each in data_sets])
+        model = Model(proto, data_sets, remarks)
     else:
-        wishes = InputWishes(dict(arguments.shape), dict(arguments.range))
-        data_sets = [DataSet(generated_inputs(proto, wishes, arguments.seed))]
-    remarks += fitted_to(proto, [each.inputs for each in data_sets])
-    if arguments.fix_shapes:
-        proto = with_fixed_shapes(proto, [each.inputs for each in data_sets])
-    return Model(proto, data_sets, remarks)
+        extra_sizes &= not arguments.fix_shapes
+        wishes = _wishes(arguments)
+        model = with_generated_data(proto, remarks, wishes, arguments.seed, extra_sizes=extra_sizes)
+    if not arguments.fix_shapes:
+        return model
+    fixed = with_fixed_shapes(proto, [each.inputs for each in model.data_sets])
+    misfits, model = model.misfits, Model(fixed, model.data_sets, model.remarks)
+    model.misfits = misfits
+    return model
 
 
-def load_other(path: Path, like: Model) -> Model:
-    """Another model, on the same inputs."""
-    proto = open_model(_file_of(path))[0]
-    try:
-        inputs = [inputs_for(proto, each.inputs, generate_rest=False) for each in like.data_sets]
-    except UsageError as error:
-        raise UsageError(f"{path} does not take the same inputs. {error}") from None
-    other = Model(proto, list(map(DataSet, inputs)))
-    other.names_for(like.proto)
-    return other
+def _wishes(arguments: argparse.Namespace) -> list[InputWishes]:
+    """The first size of each name, then the second, and so on. A name's last one stays."""
+    sizes = defaultdict(list)
+    for name, size in arguments.shape:
+        sizes[name].append(tuple(size))
+    count = max(map(len, sizes.values()), default=1)
+    rows = (tuple((n, s[min(i, len(s) - 1)]) for n, s in sizes.items()) for i in range(count))
+    return [InputWishes(dict(row), dict(arguments.range)) for row in dict.fromkeys(rows)]
 
 
-def _file_of(path: Path) -> Path:
+def load_source(text: str, like: Model, min_snr: float | None) -> Source:
+    """What `--against` names."""
+    path = Path(text)
+    if path.suffix.lower() == ".npz":
+        arrays = load_arrays(path)
+        is_unnamed = list(arrays) == [f"arr_{index}" for index in range(len(arrays))]
+        inputs = like.data_sets[0].inputs.keys() - set(like.flow.outputs)
+        named = {name: array for name, array in arrays.items() if name not in inputs}
+        if like.data_sets[1:]:
+            raise UsageError(f"{text} holds the results of one data set, and there are several.")
+        return Tensors(
+            text, lambda _: list(arrays.values()) if is_unnamed else named, like, min_snr
+        )
+    if not path.exists() and text.rpartition(":")[2].isidentifier() and ":" in text:
+        return Tensors(text, function_named(text), like, min_snr)
+    return OtherModel(text, Model(open_model(file_of(path))[0], []), like, min_snr)
+
+
+def file_of(path: Path) -> Path:
     return path / "model.onnx" if path.is_dir() else path
+
+
+def is_same_file(a: Path, b: Path) -> bool:
+    return a.exists() and b.exists() and a.samefile(b)
 
 
 def headline(model: Model) -> str:
     inputs = [f"{name} {_form(value)}" for name, value in model.data_sets[0].inputs.items()]
-    more = f"; data sets: {len(model.data_sets)}" if model.data_sets[1:] else ""
-    first = f"Nodes: {len(model.flow.nodes):,}; inputs: {', '.join(inputs) or 'none'}{more}"
-    return "\n".join([first, *model.remarks])
+    lines = [f"Nodes: {len(model.flow.nodes):,}; inputs: {abridged(inputs, _MAX_NAMED) or 'none'}"]
+    names = [data.name for data in model.data_sets if data.name]
+    if names:
+        more = "; …" * (len(names) > _MAX_NAMED)
+        lines.append(f"Data sets: {'; '.join(names[:_MAX_NAMED])}{more}")
+    return "\n".join(map(printable, [*lines, *model.remarks]))
 
 
 def _form(value: Value) -> str:

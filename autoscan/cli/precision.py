@@ -3,13 +3,21 @@
 import argparse
 import functools
 import math
+import tempfile
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from autoscan.cli.check import check_model, table_of
-from autoscan.cli.common import add_run_options, exit_status, places_for_a_model
-from autoscan.cli.model_options import add_model_options, headline, load, not_negative
+from autoscan.cli.check import Checker
+from autoscan.cli.common import add_run_options, places_for_a_model
+from autoscan.cli.model_options import (
+    add_model_options,
+    file_of,
+    headline,
+    is_same_file,
+    load,
+    not_negative,
+)
 from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
@@ -19,9 +27,10 @@ from autoscan.oracle.precision import precision_of
 from autoscan.places import Place, PrecisionType, Selection, load_config
 from autoscan.programs.config import as_dtype
 from autoscan.programs.dataflow import is_random, label_of
+from autoscan.programs.loading import external_files
 from autoscan.programs.segments import is_layer
-from autoscan.programs.testdata import DataSet
-from autoscan.report.results import ResultsFile
+from autoscan.records import ResultsFile, RunSettings
+from autoscan.records.results import Details
 from autoscan.runners.models import Model, ModelScan
 from autoscan.runners.narrowing import Narrowing, Problem, small_set
 from autoscan.text import aligned, counted, printable
@@ -51,16 +60,15 @@ def run(arguments: argparse.Namespace) -> int:
     chosen = places_for_a_model(Selection(config, arguments.place or ["host"]))
     # At fp32, a place takes a model's types as they are.
     places = list(dict.fromkeys(replace(place, precision=PrecisionType.FP32) for place in chosen))
-    model = load(arguments)
+    model = load(arguments, extra_sizes=False)
     path = arguments.output or arguments.out / f"{arguments.model.absolute().stem}.mixed.onnx"
-    if path.exists() and path.samefile(arguments.model):
-        raise UsageError(f"--output {path} would overwrite the model.")
+    _require_free(path, arguments)
     if model.flow.is_too_large:
         raise UsageError("The mixed model is run uncut, and this one's weights exceed 2 GiB.")
     print(headline(model), flush=True)
     with (
         Engine(config, use_known=not arguments.no_known) as engine,
-        ResultsFile(arguments.out, {"command": "precision", "seed": arguments.seed}) as file,
+        ResultsFile(arguments.out, RunSettings(command="precision", seed=arguments.seed)) as file,
         Progress() as progress,
     ):
         progress.say(f"looking for what breaks in {arguments.to}")
@@ -70,17 +78,28 @@ def run(arguments: argparse.Namespace) -> int:
         mixed = search.narrowing.mixer.model(search.kept)
         _write(path, mixed.SerializeToString())
         print(*search.lines(), f"Wrote {path}", sep="\n", flush=True)
-        scan = ModelScan(engine, arguments.out, arguments.seed, say=progress.say)
-        written = Model(mixed, [DataSet(data.inputs) for data in model.data_sets])
-        results = [Result(str(path), place, extra=search.record(place)) for place in places]
-        rows = [check_model(scan, written, result, file) for result in results]
-    print(*table_of(rows, results), sep="\n")
+        scan = ModelScan(engine, arguments.out, arguments.seed, say=progress.say, advise=True)
+        written = Model(mixed, [replace(data, outputs=None) for data in model.data_sets])
+        results = [Result(str(path), place, details=search.details(place)) for place in places]
+        tables = Selection(config, [place.id for place in places])
+        status = Checker(scan, tables, file, arguments.allow_known).check(written, results)
     if missed := [
         str(where) for where, error in search.errors.items() if error > arguments.tolerance
     ]:
         print(f"Even with every node in fp32, the tolerance is missed: {', '.join(missed)}.")
         return 1
-    return exit_status(results)
+    return status
+
+
+def _require_free(path: Path, arguments: argparse.Namespace) -> None:
+    """Of what was read, nothing is overwritten, under whatever name or link."""
+    model = file_of(arguments.model)
+    read = {model: "the model", **dict.fromkeys(external_files(model), "the model's weights")}
+    for data in filter(None, (arguments.inputs, arguments.model)):
+        read = dict.fromkeys([data, *data.glob("*.pb"), *data.glob("*/*.pb")], "its inputs") | read
+    for file, what in read.items():
+        if is_same_file(path, file):
+            raise UsageError(f"--output {path} would overwrite {what}.")
 
 
 class _Search:
@@ -144,7 +163,7 @@ class _Search:
             f"Error, of the fp32 output's RMS: {errors}; {self._tolerance:.3%} allowed.",
         ]
 
-    def record(self, place: Place) -> dict[str, object]:
+    def details(self, place: Place) -> Details:
         """For results.json."""
         problems = [asdict(p) | {"size": _finite(p.size)} for p in self.narrowing.problems]
         facts = {
@@ -155,7 +174,7 @@ class _Search:
             "kept_in_fp32": [label_of(self._flow.nodes[p]) for p in sorted(self.kept)],
             "problems": problems,
         }
-        return {"mixed_precision": facts}
+        return Details(mixed_precision=facts)
 
 
 def _finite(number: float) -> float | None:
@@ -183,6 +202,9 @@ def _problem_lines(problems: list[Problem], to: str) -> list[str]:
 def _write(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        # In one step, so that a full disk leaves an earlier file whole.
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            (partial := Path(folder, path.name)).write_bytes(content)
+            partial.replace(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,7 +1,7 @@
 """How far a model's tensors are from those of the same model in float64."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -10,7 +10,18 @@ from autoscan.oracle.walk import Walk
 from autoscan.programs.dataflow import Dataflow
 from autoscan.values import Array, Feeds, Value
 
+# Two right computations differ by about as much as each differs from the truth. This leaves room
+# for one that sums in a worse order.
+MARGIN = 8.0
 _DITHERED_SHARE = 1 / 8
+
+
+def stepping(walk: Walk, flow: Dataflow) -> Iterator[int]:
+    """The position of each node, while the walk holds its operands and its results."""
+    for position in flow.order:
+        walk.step(position)
+        yield position
+        walk.release(position)
 
 
 def true_values(
@@ -27,8 +38,7 @@ def true_values(
     `given` replaces results, such as those of random nodes, and `change` may alter any.
     """
     walk, found = Walk(flow, inputs, bounded=False, rounded=rounded), {}
-    for position in flow.order:
-        walk.step(position)
+    for position in stepping(walk, flow):
         for name in flow.writes[position]:
             if given and name in given:
                 walk.pin(name, given[name])
@@ -39,7 +49,6 @@ def true_values(
                     walk.pin(name, changed.astype(walk.datum(name).dtype))  # type: ignore[union-attr]
                 if name in wanted:
                     found[name] = value
-        walk.release(position)
     return found | {
         name: walk.value(name) for name in wanted if name not in found and walk.has(name)
     }

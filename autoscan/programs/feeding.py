@@ -59,7 +59,7 @@ def generated_inputs(model: onnx.ModelProto, wishes: InputWishes, seed: int) -> 
             values = Values(sampler=_padding_mask)
         elif dtype.kind in "iu" and (length := _length_of(name, shapes)):
             values = Values(low=length, high=length)
-        elif "scale" in name.lower() and is_float(dtype):
+        elif re.search("scale|speed", name.lower()) and is_float(dtype):
             values = Values(low=0.5, high=1.0)
         else:
             values = uses.integer_values(name, dtype, shapes) if dtype.kind in "iu" else Values()
@@ -68,6 +68,21 @@ def generated_inputs(model: onnx.ModelProto, wishes: InputWishes, seed: int) -> 
         else:
             feeds[name] = generate(values, shapes[name], dtype, "plain", rng)
     return inputs_for(model, feeds)
+
+
+def open_axes(model: onnx.ModelProto) -> dict[str, list[tuple[str, int]]]:
+    """The inputs and axes that each open size belongs to. An unnamed one is called like `x[1]`."""
+    axes = defaultdict(list)
+    for info in runtime_inputs(model):
+        for axis, dim in enumerate(tensor_type(_tensor_in(info))[1] or ()):
+            if isinstance(dim, str):
+                axes[dim or f"{info.name}[{axis}]"].append((info.name, axis))
+    return dict(axes)
+
+
+def input_shapes(model: onnx.ModelProto, wished: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    """The wished sizes, and the default ones for the other axes."""
+    return _shapes({info.name: _tensor_in(info) for info in runtime_inputs(model)}, wished)
 
 
 def _tensor_in(info: onnx.ValueInfoProto) -> onnx.ValueInfoProto:

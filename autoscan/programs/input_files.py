@@ -15,7 +15,10 @@ from autoscan.programs.models import runtime_inputs
 from autoscan.programs.testdata import DataSet, data_set_folders, read_data_set, read_files
 
 
-def read_data_sets(path: Path, model: onnx.ModelProto) -> list[DataSet]:
+def read_data_sets(
+    path: Path, model: onnx.ModelProto, *, among_others: bool = False
+) -> list[DataSet]:
+    """With `among_others`, an .npz file may also hold tensors that are no inputs."""
     if path.is_dir():
         return [read_data_set(folder, model) for folder in data_set_folders(path) or [path]]
     suffix = path.suffix.lower()
@@ -28,6 +31,8 @@ def read_data_sets(path: Path, model: onnx.ModelProto) -> list[DataSet]:
         given = {_only_input(path, model): _read_array(path)}
     elif suffix == ".npz" or zipfile.is_zipfile(path) or not path.exists():
         given = load_arrays(path)
+        if among_others:
+            given = {i.name: given[i.name] for i in model.graph.input if i.name in given}
         if list(given) == ["arr_0"] and all(i.name != "arr_0" for i in model.graph.input):
             given = {_only_input(path, model): given["arr_0"]}  # saved without a name
     else:

@@ -24,6 +24,7 @@ from autoscan.programs.models import (
 )
 from autoscan.programs.repairs import graphs_in, repair
 from autoscan.programs.weights import (
+    all_tensors,
     dtype_of,
     is_on_disk,
     resolve_external_data,
@@ -58,13 +59,22 @@ def accept(model: onnx.ModelProto, source: str) -> list[str]:
     return remarks
 
 
+def external_files(path: Path) -> set[Path]:
+    """Those in which the model at `path` keeps its weights."""
+    entries = (entry for tensor in all_tensors(_parsed(path)) for entry in tensor.external_data)
+    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+
+
 def _read_model(path: Path) -> onnx.ModelProto:
-    if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
-        model = parse_model(limits.read_text(path, limits.TEXT_MODEL_BYTES), str(path))
-    else:
-        model = model_from_bytes(limits.read_bytes(path, limits.MODEL_FILE_BYTES), str(path))
+    model = _parsed(path)
     resolve_external_data(model, path, limits.WHOLE_MODEL_BYTES)
     return model
+
+
+def _parsed(path: Path) -> onnx.ModelProto:
+    if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
+        return parse_model(limits.read_text(path, limits.TEXT_MODEL_BYTES), str(path))
+    return model_from_bytes(limits.read_bytes(path, limits.MODEL_FILE_BYTES), str(path))
 
 
 def model_from_bytes(content: bytes, source: str) -> onnx.ModelProto:

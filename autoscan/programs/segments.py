@@ -39,6 +39,12 @@ def quantises(node: onnx.NodeProto) -> bool:
     return node.op_type in ("QuantizeLinear", "QGemm") or node.op_type.startswith("QLinear")
 
 
+def unquantised(flow: Dataflow, name: str) -> str:
+    """The tensor that an inner QuantizeLinear's result stands for; any other, itself."""
+    node = flow.nodes[flow.producers[name]]
+    return node.input[0] if node.op_type == "QuantizeLinear" and name not in flow.outputs else name
+
+
 def choose_cuts(flow: Dataflow, has_reference: Callable[[onnx.NodeProto], bool]) -> set[str]:
     """The tensors to compare besides the outputs."""
     cuts: set[str] = set()

@@ -19,10 +19,12 @@ from autoscan.programs.weights import dtype_of
 from autoscan.values import Feeds, Value, tensors_in
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DataSet:
     inputs: Feeds
     outputs: list[Value] | None = None  # the expected ones, where they are given
+    name: str = ""  # its folder, or the sizes that it was generated at
+    is_extra: bool = False  # a size that nobody asked for
 
 
 def data_set_folders(folder: Path) -> list[Path]:
@@ -40,13 +42,13 @@ def read_data_set(folder: Path, model: onnx.ModelProto) -> DataSet:
             )
     inputs = inputs_for(model, given)
     if not (paths := _numbered(folder, "output")):
-        return DataSet(inputs)
+        return DataSet(inputs, name=folder.name)
     if len(paths) != len(declared):
         raise UsageError(
             f"{folder} has {len(paths)} output files, and the model has {len(declared)} outputs."
         )
     outputs = read_files(paths, declared, declared)
-    return DataSet(inputs, [outputs[info.name] for info in declared])
+    return DataSet(inputs, [outputs[info.name] for info in declared], folder.name)
 
 
 def _numbered(folder: Path, kind: str) -> list[Path]:

@@ -38,6 +38,20 @@ class Layer(Node):
     tensor: str = ""
 
 
+class BaseDifference(Struct, omit_defaults=True):
+    """An output against the base build's, on the data set where the two differ most."""
+
+    output: str
+    data_set: str
+    elements: Count | None = None  # None if the shapes differ
+    differing: Count = 0
+    largest: float | None = None  # None if it is not finite
+    snr_db: Decibels | None = None
+    # Of each build against float64.
+    new_snr_db: Decibels | None = None
+    base_snr_db: Decibels | None = None
+
+
 class ModelDetails(Stored, kw_only=True, omit_defaults=True):
     nodes: NodeCount | None = None
     segments: Count = 0
@@ -47,4 +61,13 @@ class ModelDetails(Stored, kw_only=True, omit_defaults=True):
     first_wrong_node: str = ""
     layers: list[Layer] = []
     output_snr_db: Decibels | None = None
+    data_sets: dict[str, str] = {}  # the verdict on each that has a name
+    failing_data_set: str = ""
+    refused_node: Node | None = None  # where a model stops building whose nodes all build alone
+    against: str = ""
+    first_departing_tensor: str = ""
+    added_errors: list[Layer] = []  # by the nodes of the model that `against` names, worst first
+    base_differences: list[BaseDifference] = []
+    base_failure: str = ""
+    next_step: str = ""
     mixed_precision: dict[str, Any] = {}

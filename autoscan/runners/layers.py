@@ -1,103 +1,157 @@
-"""How error grows along a model, and whether the uncut model keeps to that."""
+"""How error grows along a model, and which layers add it."""
 
 import math
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
 
-from autoscan.findings.checks import Case, Check
-from autoscan.oracle import Tolerance
-from autoscan.oracle.accuracy import decibels, dither, relative_error, root_mean_square, true_values
-from autoscan.oracle.precision import is_real, precision_of, real
-from autoscan.programs.dataflow import Dataflow, is_random
-from autoscan.runners.model_cases import Model
-from autoscan.runners.model_failures import describe_node
-from autoscan.runners.segments import Survey, first_cuts
-from autoscan.values import Array, Value
+from autoscan.oracle.accuracy import decibels, relative_error, stepping
+from autoscan.oracle.estimate import Estimate
+from autoscan.oracle.precision import is_real, real
+from autoscan.oracle.walk import Walk
+from autoscan.programs.dataflow import Dataflow, label_of
+from autoscan.programs.loading import inputs_for
+from autoscan.programs.segments import is_layer, unquantised
+from autoscan.records.models import Layer
+from autoscan.runners.model_cases import Model, ModelCase
+from autoscan.runners.segments import first_cuts
+from autoscan.values import Array, Feeds, Value
 
-# Two right builds differ by about as much as each differs from the truth.
-_MARGIN = 8.0
-_QUANTISED_MARGIN = 3.0
-_QUANTISED_WORDS = ("Quantize", "QLinear", "QGemm", "QAttention", "NBits")
+# Less than this is the rounding of float32 operands, which every layer has.
+_NOTABLE_ERROR = 1e-5
 
 
-def layer_errors(model: Model, flow: Dataflow, survey: Survey) -> dict[str, Any]:
-    """For results.json: the SNR at each cut of the first data set. Exact tensors are left out."""
-    names = sorted(
-        {*first_cuts(flow), *flow.outputs} & flow.producers.keys(), key=flow.producers.__getitem__
-    )
-    sources = {name: _unquantised(flow, name) for name in names}
-    if model.baseline:
-        sources |= dict(zip(flow.outputs, model.baseline.names_for(flow.model), strict=True))
-    unknowable = (p for p in flow.order if is_random(flow.nodes[p]) or p in survey.unreferenced)
-    given = {n: survey.values[n] for p in unknowable for n in flow.writes[p] if n in survey.values}
-    truth = (model.baseline or model).truth(0, {*sources.values(), *flow.outputs}, given)
-    layers: list[dict[str, Any]] = []
-    for name in (name for name in names if name in survey.values):
-        value = _real_value(flow, name, survey.values[name])
-        if value is not None and (error := relative_error(value, truth.get(sources[name]))):
-            position = flow.producers.get(_unquantised(flow, name), flow.producers[name])
-            snr = round(decibels(error), 1) if math.isfinite(error) else None
-            layers.append(describe_node(flow.model, position) | {"tensor": name, "snr_db": snr})
+def layer_errors(
+    model: Model, own: ModelCase, seen: Mapping[str, Value], given: Mapping[str, Value]
+) -> list[Layer]:
+    """The SNR of a backend's tensors at the cuts. Exact ones are left out."""
+    flow, source = own.flow, model.source
+    names = {*first_cuts(flow), *flow.outputs} & flow.producers.keys()
+    stands_for = {name: unquantised(flow, name) for name in names}
+    wanted = {*stands_for.values(), *flow.outputs}
+    truth = source.tensors(own.data, wanted) if source else model.truth(own.data, wanted, given)
+    if source and not source.flow:
+        stands_for |= {name: name for name in truth if name in flow.producers}
+    layers: list[Layer] = []
+    for name in sorted(stands_for.keys() & seen.keys(), key=flow.producers.__getitem__):
+        value, true = _real_value(flow, name, seen[name]), truth.get(stands_for[name])
+        if isinstance(true, np.ndarray) and value is not None and value.shape == (*true.shape, 1):
+            true = true[..., np.newaxis]
+        if value is not None and (error := relative_error(value, true)):
+            position = flow.producers.get(stands_for[name], flow.producers[name])
+            layers.append(_layer(flow, position, name, error))
             if position != flow.producers[name]:
-                layers[-1]["op"] += ", then quantised"
-    ends = [layer["snr_db"] for layer in layers if layer["tensor"] in flow.outputs]
-    worst = {"output_snr_db": min(ends)} if ends and None not in ends else {}
-    return {"layers": layers} | worst if layers else {}
+                layers[-1].op += ", then quantised"
+    return layers
 
 
-def _unquantised(flow: Dataflow, name: str) -> str:
-    node = flow.nodes[flow.producers[name]]
-    return node.input[0] if node.op_type == "QuantizeLinear" and name not in flow.outputs else name
+def _layer(flow: Dataflow, position: int, tensor: str, error: float) -> Layer:
+    snr = round(decibels(error), 1) if math.isfinite(error) else None
+    return Layer(
+        label_of(flow.nodes[position]), flow.nodes[position].op_type, position, snr, tensor
+    )
 
 
 def _real_value(flow: Dataflow, name: str, value: Value) -> Array | None:
     """A quantised tensor counts as the numbers that it stands for."""
     if not isinstance(value, np.ndarray):
         return None
-    if _unquantised(flow, name) == name:
+    if unquantised(flow, name) == name:
         return value if is_real(value.dtype) or name in flow.outputs else None
-    weights = [flow.weights.get(n) for n in flow.nodes[flow.producers[name]].input[1:] if n]
+    grid = _grid(flow, *flow.nodes[flow.producers[name]].input[1:])
+    return None if grid is None else (real(value) - grid[1]) * grid[0]
+
+
+def _grid(flow: Dataflow, *names: str) -> tuple[float, float] | None:
+    """The scale and the zero point of these names, if they are single constants."""
+    weights = [flow.weights.get(name) for name in names if name]
     if not all(weight and math.prod(weight.dims) == 1 for weight in weights):
         return None
     scale, zero = [*(real(onnx.numpy_helper.to_array(w)).item() for w in weights if w), 0.0][:2]
-    return (real(value) - zero) * scale
+    return scale, zero
 
 
-def uncut_against_segments(model: Model, index: int, whole: Check, survey: Survey) -> Case | None:
-    """For an uncut model that bounds cannot judge: its case, if it strays far from the cut one.
+def added_errors(copy: Dataflow, original: Dataflow, inputs: Feeds) -> list[Layer]:
+    """The original's nodes by the error that their copies add from true operands, worst first.
 
-    The segments were right, so their distance from the truth shows what rounding does here.
+    The copy runs in float64, and each tensor that it shares with the original is measured and
+    then replaced by the true one. So no layer is blamed for the errors before it.
     """
-    flow = model.flow
-    if whole.outputs is None or len(whole.outputs) != len(flow.outputs) or survey.is_erratic:
-        return None
-    truth = model.truth(index, flow.outputs)
-    for position, (name, uncut) in enumerate(zip(flow.outputs, whole.outputs, strict=True)):
-        cut = survey.values.get(name)
-        apart, error = relative_error(uncut, cut), relative_error(cut, truth.get(name))
-        if not apart or error is None or not isinstance(cut, np.ndarray) or not is_real(cut.dtype):
-            continue
-        allowed = _MARGIN * max(error, 4 * precision_of(cut.dtype).unit)
-        if apart > allowed and apart > (allowed := max(allowed, _flip_noise(model, index, name))):
-            expected = [*whole.outputs[:position], cut, *whole.outputs[position + 1 :]]
-            size = root_mean_square(cut[np.isfinite(cut)])
-            return whole.case.held_to(expected, Tolerance(allowed * size))
-    return None
+    shared = _shared_tensors(copy, original)
+    true_values = _InOrder(original, inputs_for(original.model, inputs), set(shared.values()))
+    walk, errors = Walk(copy, inputs, bounded=False, rounded=False), {}
+    for position in stepping(walk, copy):
+        for name in (name for name in copy.writes[position] if name in shared and walk.has(name)):
+            datum, true = walk.datum(name), true_values.get(shared[name])
+            if not isinstance(datum, Estimate) or true is None or true.shape != datum.value.shape:
+                continue
+            if is_real(datum.dtype):
+                errors[shared[name]] = relative_error(datum.value, true)
+                with np.errstate(over="ignore"):
+                    walk.pin(name, true.astype(datum.dtype))
+            elif grid := _grid(copy, f"{shared[name]}_scale", f"{shared[name]}_zero_point"):
+                errors[shared[name]] = relative_error((datum.value - grid[1]) * grid[0], true)
+                ends = np.iinfo(datum.dtype)
+                steps = np.clip(np.rint(true / grid[0]) + grid[1], ends.min, ends.max)
+                walk.pin(name, steps.astype(datum.dtype))
+    ranked = sorted(((e, n) for n, e in errors.items() if e and e > _NOTABLE_ERROR), reverse=True)
+    return [_layer(original, _blamed(original, n, errors), n, error) for error, n in ranked]
 
 
-def _flip_noise(model: Model, index: int, output: str) -> float:
-    """How far an output may move because quantised values flip, relative to its RMS."""
-    flow, random = model.flow, np.random.default_rng(0)
-    quantising = [n for n in flow.nodes if any(word in n.op_type for word in _QUANTISED_WORDS)]
-    if not quantising:
-        return 0.0
-    touched = {name for node in quantising for name in (node.input[0], node.output[0])} - flow.fixed
+def _shared_tensors(copy: Dataflow, original: Dataflow) -> dict[str, str]:
+    """The original's name for each tensor at which the copy is measured."""
+    theirs = original.producers.keys() - original.fixed
+    shared = {name: name for name in copy.producers if name in theirs}
+    if not set(copy.outputs) <= theirs and len(copy.outputs) == len(original.outputs):
+        shared |= dict(zip(copy.outputs, original.outputs, strict=True))
+    for name, position in copy.producers.items():
+        node = copy.nodes[position]
+        # ONNX Runtime's quantiser names the results of integer operators so.
+        if node.op_type.startswith(("QLinear", "QGemm")) and name.endswith("_quantized"):
+            stem = name.removesuffix("_quantized")
+            shared |= {name: stem} if stem in theirs else {}
+    for name in [n for n in shared if is_layer(copy.nodes[copy.producers[n]])]:
+        # A layer's own result is quantised as a part of it, perhaps in place of a Relu.
+        quantised = _only_result(copy, [name], "QuantizeLinear")
+        if (
+            restored := _only_result(copy, quantised, "DequantizeLinear")
+        ) and name not in copy.outputs:
+            shared |= dict.fromkeys(restored, shared.pop(name))
+    return shared
 
-    def change(name: str, value: Array) -> Array:
-        return dither(random, value) if name in touched and name != output else value
 
-    shaken = true_values(flow, model.data_sets[index].inputs, [output], change=change)
-    noise = relative_error(shaken.get(output), model.truth(index, [output]).get(output))
-    return math.inf if noise is None else _QUANTISED_MARGIN * noise
+def _only_result(flow: Dataflow, names: list[str], op: str) -> list[str]:
+    """What the readers of these tensors write, if all of them are this operator."""
+    readers = [position for name in names for position in flow.readers[name]]
+    is_only = all(flow.nodes[position].op_type == op for position in readers)
+    return [flow.writes[position][0] for position in readers] if is_only else []
+
+
+def _blamed(flow: Dataflow, name: str, measured: Mapping[str, object]) -> int:
+    """Of the nodes since the last tensors that were measured, the layer, or else the last."""
+    nodes = flow.sources_of([name], {*measured, *flow.fixed})
+    return max(nodes, key=lambda position: (is_layer(flow.nodes[position]), position), default=0)
+
+
+class _InOrder:
+    """A model's float tensors in float64. It runs only as far as is asked, which saves memory."""
+
+    def __init__(self, flow: Dataflow, inputs: Feeds, wanted: set[str]) -> None:
+        self._ready: dict[str, Array] = {}
+        self._coming = self._run(flow, inputs, wanted)
+        self._waiting = set(wanted)
+
+    def get(self, name: str) -> Array | None:
+        while name in self._waiting and (step := next(self._coming, None)):
+            self._waiting.discard(step[0])
+            if isinstance(step[1], np.ndarray) and is_real(step[1].dtype):
+                self._ready[step[0]] = step[1]
+        return self._ready.pop(name, None)
+
+    @staticmethod
+    def _run(flow: Dataflow, inputs: Feeds, wanted: set[str]) -> Iterator[tuple[str, Value]]:
+        walk = Walk(flow, inputs, bounded=False, rounded=False)
+        for position in stepping(walk, flow):
+            for name in wanted.intersection(flow.writes[position]):
+                yield name, walk.value(name) if walk.has(name) else None

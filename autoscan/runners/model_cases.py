@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import onnx
@@ -18,16 +19,40 @@ from autoscan.places import PrecisionType
 from autoscan.programs.config import as_dtype
 from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.retyping import retyped, retyped_inputs
+from autoscan.programs.segments import unquantised
 from autoscan.programs.testdata import DataSet
+from autoscan.runners.segments import first_cuts
 from autoscan.values import Feeds, Value
 
 _STORED = "The model's stored outputs were expected."
+
+
+class Source(Protocol):
+    """What a model was made from, and must agree with."""
+
+    name: str
+    min_snr: float | None  # of the outputs. Without it, rounding must explain every difference.
+    flow: Dataflow | None  # if it is a model itself
+
+    def tensors(self, data: DataSet, wanted: Collection[str]) -> Mapping[str, Value]:
+        """By the checked model's names: the `wanted` that it has, and all that it was told of."""
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Sizes at which the reference cannot run a model."""
+
+    data: DataSet
+    reason: str
+    position: int  # of the node that fails
+    complaint: str = ""  # if that is a fault of the model: what is wrong, and what to do
 
 
 @dataclass(frozen=True)
 class ModelCase:
     """One data set at one precision."""
 
+    data: DataSet
     case: Case
     inputs: Feeds
     flow: Dataflow
@@ -38,8 +63,7 @@ class ModelCase:
 class Model:
     """What the reference computes is shared by the places of a precision.
 
-    `baseline` is another model with the same inputs and outputs, against which errors are measured.
-    With a `tolerance`, the outputs are held to its results.
+    With a `tolerance` and a `source`, the outputs are held to the source's.
     """
 
     def __init__(
@@ -49,28 +73,41 @@ class Model:
         remarks: Sequence[str] = (),
         *,
         tolerance: Tolerance | None = None,
-        baseline: "Model | None" = None,
     ) -> None:
-        self.proto, self.data_sets, self.remarks = proto, data_sets, remarks
-        self.tolerance, self.baseline = tolerance, baseline
+        self.proto, self.data_sets, self.remarks = proto, list(data_sets), list(remarks)
+        self.tolerance = tolerance
+        self.source: Source | None = None
+        self.misfits: list[Misfit] = []
         self._latest: dict[PrecisionType, list[ModelCase]] = {}
-        self._truth: dict[int, tuple[set[str], dict[str, Value]]] = {}
+        self._truth: dict[DataSet, tuple[set[str], dict[str, Value]]] = {}
 
     @cached_property
     def flow(self) -> Dataflow:
         return _flow_of(self.proto)
 
+    def kept_for(self, data: DataSet) -> set[str]:
+        """The tensors whose true values are kept: of the first data set, also those at the cuts."""
+        flow = self.flow
+        if data.is_extra or data in self.data_sets[1:]:
+            return set(flow.outputs)
+        cuts = first_cuts(flow)
+        return {*flow.outputs, *cuts, *(unquantised(flow, name) for name in cuts)}
+
+    def keep_truth(self, data: DataSet, values: Mapping[str, Value]) -> None:
+        """`values` holds all of `kept_for` that the reference can compute."""
+        kept = self.kept_for(data)
+        self._truth[data] = kept, {name: values[name] for name in kept & values.keys()}
+
     def truth(
-        self, index: int, wanted: Collection[str], given: Mapping[str, Value] | None = None
+        self, data: DataSet, wanted: Collection[str], given: Mapping[str, Value] | None = None
     ) -> dict[str, Value]:
         """These tensors of one data set in float64. `given` has the results of random nodes."""
-        inputs = self.data_sets[index].inputs
         if given:
-            return true_values(self.flow, inputs, wanted, given)
-        asked, values = self._truth.get(index, (set(), {}))
-        if not asked.issuperset(wanted):
-            values = true_values(self.flow, inputs, wanted)
-            self._truth = {index: (set(wanted), values)}
+            return true_values(self.flow, data.inputs, wanted, given)
+        kept, values = self._truth.get(data, (set(), {}))
+        if not kept.issuperset(wanted):
+            values = true_values(self.flow, data.inputs, {*wanted, *self.kept_for(data)})
+            self.keep_truth(data, values)
         return values
 
     def cases(self, precision: PrecisionType, limits: Limits) -> list[ModelCase]:
@@ -80,17 +117,15 @@ class Model:
             plain = Case(retyped(self.proto, as_dtype(precision)), tolerance=self.tolerance)
             plain.reference.limits = limits
             flow = self.flow if plain.model is self.proto else _flow_of(plain.model)
-            indices = range(len(self.data_sets))
-            self._latest = {precision: [self._case(plain, flow, index) for index in indices]}
+            self._latest = {precision: [self._case(plain, flow, data) for data in self.data_sets]}
         return self._latest[precision]
 
-    def _case(self, plain: Case, flow: Dataflow, index: int) -> ModelCase:
+    def _case(self, plain: Case, flow: Dataflow, data: DataSet) -> ModelCase:
         """Stored outputs have the last word. Where the reference agrees, its bounds are tighter."""
-        data = self.data_sets[index]
-        own = ModelCase(plain, retyped_inputs(plain.model, data.inputs), flow)
-        if self.baseline and self.tolerance:
-            held = plain.held_to(self.baseline.outputs_like(plain.model, index), self.tolerance)
-            return replace(own, case=held, note="The other model's outputs were expected.")
+        own = ModelCase(data, plain, retyped_inputs(plain.model, data.inputs), flow)
+        if self.source and self.tolerance:
+            held = plain.held_to(self._outputs_of(self.source, data, plain.model), self.tolerance)
+            return replace(own, case=held, note=f"The outputs of {self.source.name} were expected.")
         if data.outputs is None or plain.model is not self.proto or flow.is_too_large:
             return own
         held = plain.held_to(data.outputs, self.tolerance or DEFAULT_TOLERANCE)
@@ -108,27 +143,21 @@ class Model:
             return replace(own, case=held, note=note, overrules_reference=True)
         return own
 
-    def outputs_like(self, other: onnx.ModelProto, index: int) -> list[Value]:
-        """This model's outputs in the order and the types of the other's."""
-        truth, outputs = self.truth(index, self.flow.outputs), []
-        for info, name in zip(other.graph.output, self.names_for(other), strict=True):
-            if name not in truth:
-                raise UsageError(f"The reference cannot compute {name!r} of the other model.")
-            value, code = truth[name], info.type.tensor_type.elem_type
+    def _outputs_of(self, source: Source, data: DataSet, like: onnx.ModelProto) -> list[Value]:
+        """In the types of `like`. The reference stands in for those that the source leaves out."""
+        names, outputs = self.flow.outputs, []
+        values = source.tensors(data, names)
+        if not values.keys() >= set(names) and not source.flow:
+            values = {**self.truth(data, names), **values}
+        for info in like.graph.output:
+            if info.name not in values:
+                raise UsageError(f"The reference cannot compute {info.name!r} of {source.name}.")
+            value, code = values[info.name], info.type.tensor_type.elem_type
             if isinstance(value, np.ndarray) and code:
                 with np.errstate(over="ignore"):
                     value = value.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
             outputs.append(value)
         return outputs
-
-    def names_for(self, other: onnx.ModelProto) -> list[str]:
-        """Its own names for the other's outputs: the same if it has them, else by position."""
-        names = [info.name for info in other.graph.output]
-        if set(names) <= set(self.flow.outputs):
-            return names
-        if len(names) != len(self.flow.outputs):
-            raise UsageError(f"The models' outputs differ: {names} and {self.flow.outputs}.")
-        return self.flow.outputs
 
 
 def _flow_of(model: onnx.ModelProto) -> Dataflow:

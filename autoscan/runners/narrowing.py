@@ -1,5 +1,6 @@
 """What breaks in a model at a narrow precision, and a small set of nodes to keep in float32."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from autoscan.oracle.precision import magnitude, precision_of
 from autoscan.oracle.walk import Walk
 from autoscan.programs.dataflow import Dataflow, label_of
 from autoscan.programs.mixed import Mixer
+from autoscan.triage.reduce import fewest
 from autoscan.values import Array, Feeds, Value
 
 # A huge operand may come out of these as it went in, even if it does not with today's data.
@@ -162,11 +164,7 @@ def small_set(
         if count >= len(candidates):
             return start | set(candidates)
         count = 2 * count or 1
-    chosen, span, trials = candidates[:count], count // 2, 0
-    while span and trials < _MAX_TRIALS:
-        for stop in range(len(chosen), 0, -span):
-            rest = chosen[: max(stop - span, 0)] + chosen[stop:]
-            if rest and (trials := trials + 1) <= _MAX_TRIALS and is_enough(start | set(rest)):
-                chosen = rest
-        span //= 2
-    return start | set(chosen)
+    trials = itertools.count()
+    return start | set(
+        fewest(candidates[:count], lambda r: next(trials) < _MAX_TRIALS and is_enough({*start, *r}))
+    )

@@ -2,23 +2,24 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from autoscan.backends.protocol import Evidence, Run
+from autoscan.backends.protocol import Run
 from autoscan.engine.core import Engine
 from autoscan.engine.execution import Execution
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Comparison, Expectation, Limits, Tolerance, compare
 from autoscan.oracle.estimate import Datum, Estimate, is_exact
-from autoscan.oracle.precision import is_real, magnitude, precision_of
+from autoscan.oracle.precision import DType, is_real, magnitude, precision_of
 from autoscan.oracle.reference import opsets_of
 from autoscan.oracle.walk import Walk, has_reference
 from autoscan.places import Place
 from autoscan.programs.dataflow import Dataflow, is_random
 from autoscan.programs.segments import choose_cuts, is_jump, is_layer, parts_by_weight
+from autoscan.runners.model_survey import EXPLAINED, RIGHT, Omission, Survey
 from autoscan.values import Array, Feeds, Value, tensors_in
 from autoscan.workers.process import RequestFailed
 
@@ -27,51 +28,7 @@ _WIDE_IF_NARROW, _WIDE = 0.02, 3e-4
 _SAMPLE = 4096
 
 
-@dataclass(frozen=True)
-class Omission:
-    """Why a node was not compared."""
-
-    kind: str  # a key of ADVICE
-    reason: str
-
-
-ADVICE = {
-    "unsupported": "Replace the node, or use a backend that has it.",
-    "known": "The known issue has the details.",
-    "failed": "See the failure.",
-    "no reference": (
-        "Write one with @custom_operator, and name its module under custom_operators in "
-        "places.toml. Or give the expected outputs, as output_N.pb in a test-data folder."
-    ),
-    "open": "Give other inputs, with --inputs or --range.",
-    "not reached": "It is checked once the nodes around it are.",
-    "unused": "Remove it from the model.",
-}
-
-
-@dataclass
-class Survey:
-    """What the segments showed, for one set of inputs on one place."""
-
-    compared: set[int] = field(default_factory=set)
-    omitted: dict[int, Omission] = field(default_factory=dict)
-    comparisons: dict[str, Comparison] = field(default_factory=dict)
-    values: dict[str, Value] = field(default_factory=dict)  # the backend's
-    known: dict[str, None] = field(default_factory=dict)
-    wrong: dict[int, str] = field(default_factory=dict)  # by the last node of each such segment
-    failure: Check | None = None  # the first
-    evidence: Evidence | None = None
-    is_erratic: bool = False  # chance or rounding may change its outputs by any amount
-    unreferenced: set[int] = field(
-        default_factory=set
-    )  # nodes for which the reference has no result
-
-    @property
-    def omitted_live(self) -> bool:
-        return any(omission.kind != "unused" for omission in self.omitted.values())
-
-
-@functools.lru_cache(1)
+@functools.lru_cache(2)  # the model as it is, and at a place's precision
 def first_cuts(flow: Dataflow) -> set[str]:
     return choose_cuts(flow, functools.partial(has_reference, opsets=opsets_of(flow.model)))
 
@@ -87,13 +44,14 @@ class Surveyor:
         whole: Check,
         settle: Callable[[Check], Check] | None,
         say: Callable[[str], None],
+        more_cuts: Collection[str] = (),
     ) -> None:
         """`whole` is the uncut model's check. Without `settle`, wrong segments are only listed."""
         self._engine, self._place, self._flow, self._whole = engine, place, flow, whole
         self._settle, self._say = settle, say
         self._table = engine.config.tables[place.table]
         self._survey = Survey()
-        self._cuts = set(first_cuts(flow))
+        self._cuts = {*first_cuts(flow), *more_cuts} - set(flow.outputs)
         self._rounded: set[str] = set()  # the tensors that depend on a rounding anywhere before
         self._refused: set[str] = set()  # operators of which a node did not run alone
 
@@ -147,10 +105,13 @@ class Surveyor:
             run = pool.run(self._place, inputs)[0]
         except RequestFailed as failure:
             return failure.message
-        if len(run.outputs) != len(case.model.graph.output):
+        outputs = run.outputs
+        if run.evidence.rewritten is not None:  # an optimiser gives a model, which the engine runs
+            outputs = self._engine.judge(case, self._place, inputs).outputs or ()
+        if len(outputs) != len(case.model.graph.output):
             return "the number of outputs is wrong"
         self._survey.evidence = self._survey.evidence or run.evidence
-        self._compare(positions, case, inputs, run.outputs)
+        self._compare(positions, case, inputs, outputs)
         return None
 
     def _split(self, positions: Sequence[int], message: str) -> None:
@@ -220,9 +181,9 @@ class Surveyor:
         if check.failed and not check.lost_coverage:
             check = self._wrong(position, check)
         said = check.message.partition("\n")[0][:200]
-        if check.verdict is Verdict.KNOWN:
-            self._survey.known |= dict.fromkeys(check.known)
-            omission = Omission("known", f"it does not run: {', '.join(check.known)}")
+        if check.verdict in EXPLAINED:
+            self._note_explained(position, check)
+            omission = Omission("known", f"it does not run: {', '.join(check.known) or said}")
         elif check.failed and not check.lost_coverage:
             omission = Omission("failed", f"{check.verdict}: {said}")
         else:
@@ -257,11 +218,30 @@ class Surveyor:
             walk.release(position)
 
     def _note_erratic(self, position: int) -> None:
-        node, results = self._flow.nodes[position], self._flow.writes[position]
-        reads_rounded = not self._rounded.isdisjoint(self._flow.values_read(position))
+        flow, walk, survey = self._flow, self._walk, self._survey
+        node, results, read = (
+            flow.nodes[position],
+            flow.writes[position],
+            flow.values_read(position),
+        )
+        reads_rounded = not self._rounded.isdisjoint(read)
         if reads_rounded or not self._inexact.isdisjoint(results):
             self._rounded.update(results)
-        self._survey.is_erratic |= is_random(node) or (reads_rounded and is_jump(node))
+        jumps = reads_rounded and is_jump(node)
+        if is_random(node) or not survey.by_chance.isdisjoint(read):
+            survey.by_chance.update(results)
+        elif jumps or not survey.steered.isdisjoint(read):
+            survey.jumps += [position] * (jumps and position not in survey.jumps)
+            operands = (n for n in flow.reads[position] if n not in flow.weights and walk.has(n))
+            kept = (n for n in operands if jumps or n not in survey.steered)
+            survey.steering |= {name: walk.value(name) for name in kept}
+            survey.steered.update(results)
+
+    def _note_explained(self, position: int, check: Check) -> None:
+        if self._settle:
+            self._survey.explained.append(check)
+        else:
+            self._survey.wrong[position] = f"{check.verdict}: {', '.join(check.known)}"
 
     def _judge(self, name: str, actual: dict[str, Value], case: Case, inputs: Feeds) -> None:
         flow, walk, survey = self._flow, self._walk, self._survey
@@ -303,9 +283,10 @@ class Surveyor:
         ):
             return comparison  # it is the uncut model's own failure
         alone = self._alone(name)
-        if alone.verdict is Verdict.DISPUTED:
+        if alone.verdict is Verdict.DISPUTED and not alone.known:
             return replace(comparison, verdict="disputed", difference=None, reason=alone.message)
-        if alone.verdict is not Verdict.KNOWN and not (alone.failed and alone.comparison):
+        is_explained = alone.verdict in EXPLAINED or alone.known
+        if not is_explained and not (alone.failed and alone.comparison):
             # A backend may read a tensor in more digits than it shows of it.
             expected = alone.case.reference.expect(
                 alone.inputs, errors=_last_digits(alone.inputs), allow=self._table.allow
@@ -316,7 +297,8 @@ class Surveyor:
                 return comparison
             alone = self._in_context(name, expectation, actual, case, inputs)
         check = self._wrong(position, alone) if alone.failed else alone
-        self._survey.known |= dict.fromkeys(check.known if not check.failed else ())
+        if check.verdict in EXPLAINED or (check.known and not check.failed):
+            self._note_explained(position, check)
         return comparison
 
     def _alone(self, name: str) -> Check:
@@ -329,7 +311,7 @@ class Surveyor:
                 check = self._engine.check(
                     Case(model, self._whole.case.options), self._place, feeds
                 )
-            if check.verdict not in (Verdict.MATCH, Verdict.FALLBACK):
+            if check.verdict not in RIGHT:
                 break
         return check
 
@@ -357,11 +339,16 @@ class Surveyor:
 def _is_wide(datum: Datum) -> bool:
     if not isinstance(datum, Estimate) or datum.error is None:
         return False
-    stride = max(1, datum.value.size // _SAMPLE) | 1
-    error, value = datum.error.flat[::stride], datum.value.flat[::stride]
-    if not is_real(datum.dtype):
+    return is_wide(datum.value, datum.error, datum.dtype)
+
+
+def is_wide(value: Array, error: Array, dtype: DType) -> bool:
+    """Whether a bound on these values lets a slight fault through."""
+    stride = max(1, value.size // _SAMPLE) | 1
+    error, value = error.flat[::stride], value.flat[::stride]
+    if not is_real(dtype):
         return bool(np.count_nonzero(error) > error.size / 8)
-    share = _WIDE_IF_NARROW if precision_of(datum.dtype).narrow else _WIDE
+    share = _WIDE_IF_NARROW if precision_of(dtype).narrow else _WIDE
     return bool(error.sum() > share * magnitude(value).sum())
 
 

@@ -30,6 +30,7 @@ from autoscan.programs.models import digest_of, opset_in, runtime_inputs
 from autoscan.programs.surgery import fitted_to
 from autoscan.programs.testdata import DataSet
 from autoscan.programs.weights import all_tensors, is_on_disk
+from autoscan.runners.model_sizes import with_generated_data
 from autoscan.runners.models import Model
 from autoscan.values import Feeds
 
@@ -37,26 +38,33 @@ _DRAWS_PER_DATA_SET = 20
 
 
 def model_of(given: Any, prepare: Callable[..., Any], count: int, seed: int) -> Model:
-    """A `prepare` that takes `draw` gives up to `count` distinct data sets, any other one."""
-    (proto, remarks), random = _proto(given), Random(seed)
+    """A `prepare` that takes `draw` gives up to `count` distinct data sets, any other one.
+
+    If it gives nothing, the sizes are those that `autoscan check` takes.
+    """
+    (proto, remarks), random = proto_of(given), Random(seed)
     draws = bool(inspect.signature(prepare).parameters)
 
-    def sample(draw: Draw) -> Feeds:
+    def sample(draw: Draw) -> Feeds | None:
         data_seed = random.getrandbits(32)
         with seeded_globals(data_seed):
-            return _feeds(proto, prepare(draw) if draws else prepare(), data_seed)
+            prepared = prepare(draw) if draws else prepare()
+            return _feeds(proto, prepared, data_seed) if draws or prepared is not None else None
 
     data_sets: dict[str, DataSet] = {}
     for _ in range(count * _DRAWS_PER_DATA_SET if draws else 1):
         if len(data_sets) < count and (drawn := draw_random(sample, random)):
-            data_sets[digest_of(onnx.ModelProto(), drawn.value)] = DataSet(drawn.value)
+            if drawn.value is None:
+                return with_generated_data(proto, remarks, [InputWishes()], seed, extra_sizes=True)
+            data = DataSet(drawn.value, name=f"data set {len(data_sets)}" * draws)
+            data_sets.setdefault(digest_of(onnx.ModelProto(), drawn.value), data)
     if not data_sets:
         raise UsageError("prepare_input_data rejected every draw.")
     remarks += fitted_to(proto, [each.inputs for each in data_sets.values()])
     return Model(proto, list(data_sets.values()), remarks)
 
 
-def _proto(given: Any) -> tuple[onnx.ModelProto, list[str]]:
+def proto_of(given: Any) -> tuple[onnx.ModelProto, list[str]]:
     if isinstance(given, str | os.PathLike):
         return open_model(Path(given))
     if isinstance(given, bytes):

@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,6 +8,8 @@ import pytest
 from support import CASES, results_in
 
 from autoscan.cli import main
+from autoscan.oracle import Reference
+from autoscan.programs.loading import open_model
 
 OUTCOMES = {
     "ok": ("match", None),
@@ -47,11 +50,10 @@ def test_a_reported_bug_gets_its_outcome_and_the_right_expected_result(tmp_path,
         if symptoms:
             folder = tmp_path / "autoscan-out" / record["failures"][0]
             assert json.loads((folder / "failure.json").read_text())["symptom"] in symptoms
-            saved = onnx.load_tensor(folder / "test_data_set_0" / "output_0.pb")
-            expected = np.load(f"{stem}.expected.npz")["y"]
-            np.testing.assert_allclose(
-                onnx.numpy_helper.to_array(saved), expected, 1e-6, strict=True
-            )
+    model, inputs = open_model(Path(f"{stem}.onnxtxt"))[0], dict(np.load(f"{stem}.npz"))
+    expected = np.load(f"{stem}.expected.npz")["y"]
+    (ours,) = Reference(model).expect(inputs).outputs
+    np.testing.assert_allclose(ours, expected, 1e-6, strict=True)
 
 
 def test_float32_takes_the_places_precision(tmp_path):

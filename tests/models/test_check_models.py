@@ -43,19 +43,30 @@ def saved_ops(folder, record):
     return [[node.op_type for node in onnx.load(path).graph.node] for path in paths]
 
 
-def test_the_first_wrong_node_is_named_and_cut_out_with_its_real_input(tmp_path, capsys):
-    plant(tmp_path, 'node = "d"')
-    x = np.linspace(-1, 1, 15, dtype=np.float32).reshape(3, 5)
+def test_the_first_wrong_node_is_named_and_saved_without_the_users_values(tmp_path, capsys):
+    plant(tmp_path, 'node = "a"')
+    x = np.linspace(-1, 1.234, 15, dtype=np.float32).reshape(3, 5)
     np.savez("in.npz", x=x)
     assert main(["check", "model.onnx", "--inputs=in.npz", "--place=nnadapter.mine"]) == 1
-    assert "First wrong node: d (Sin, at position 3 of 7)." in capsys.readouterr().out
+    assert "First wrong node: a (Mul, at position 0 of 7)." in capsys.readouterr().out
     record = results_in(tmp_path)[MINE]
-    whole, part = saved_ops(tmp_path, record)
-    assert (len(whole), part, record["first_wrong_node"]) == (7, ["Sin"], "d")
-    folder = tmp_path / "autoscan-out" / record["failures"][1]
-    saved = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0/input_0.pb"))
-    np.testing.assert_allclose(saved, np.tanh(x * [1, -2, 3, 0.5, 2]) + x, atol=1e-6)
+    assert (saved_ops(tmp_path, record), record["first_wrong_node"]) == ([["Mul"]], "a")
+    (folder,) = (tmp_path / "autoscan-out" / "failures").iterdir()
+    (weight,) = onnx.load(folder / "model.onnx").graph.initializer
+    saved = onnx.load_tensor(folder / "test_data_set_0/input_0.pb")
+    assert not np.isin(onnx.numpy_helper.to_array(weight), [1, -2, 3, 0.5, 2]).any()
+    assert not np.isin(onnx.numpy_helper.to_array(saved), x).any()
+    assert not json.loads((folder / "failure.json").read_text()).get("holds")
     assert main(["replay", str(folder)]) == 1
+
+
+def test_a_failure_that_needs_the_users_data_keeps_it_and_says_so(tmp_path):
+    graph = "g (float[4] x) => (float[4] y) { a = Neg(x) y = Relu(a) }"
+    (tmp_path / "m.onnxtxt").write_text(HEADER + graph)
+    np.savez("in.npz", x=np.float32([1, np.nan, -2, 3]))
+    assert main(["check", "m.onnxtxt", "--inputs=in.npz", "--no-known", "--place=x86"]) == 1
+    (folder,) = (tmp_path / "autoscan-out" / "failures").iterdir()
+    assert json.loads((folder / "failure.json").read_text())["holds"] == ["data"]
 
 
 def test_a_fault_that_takes_two_nodes_keeps_both(tmp_path):
@@ -69,10 +80,11 @@ def test_a_known_issue_excuses_its_own_node_alone(tmp_path, faulty, status, node
     (tmp_path / "known.toml").write_text(ISSUE)
     tables = device("mine", "last", op=faulty)
     (tmp_path / "places.toml").write_text(f'known_issues = ["known.toml"]\n{tables}')
-    assert main(["check", "model.onnx", "--place=nnadapter.mine"]) == status
+    assert main(["check", "model.onnx", "--place=nnadapter.mine", "--allow-known"]) == status
     record = results_in(tmp_path)[MINE]
-    assert record["checks"] == {"mismatch" if status else "known": 1}
+    assert record["checks"] == ({"mismatch": 1} if status else {"known": 3})
     assert record.get("first_wrong_node") == node
+    assert not node or record["wrong_nodes"][-1]["position"] == 5
 
 
 def test_external_data_shapes_and_timing(tmp_path, capsys, model):

@@ -2,7 +2,8 @@
 
 With `steps`, that many are added instead. With `needs`, it is wrong only where that other node is
 in the graph too, like a faulty fusion, and with `uncut` only in a graph of one output.
-`lacks` is an operator that it refuses.
+`lacks` is an operator that it refuses, and `lacks_open` one that it refuses beside open sizes.
+With `keeps_shape`, every run has the shapes of the build's first.
 """
 
 import numpy as np
@@ -11,7 +12,23 @@ from onnx.helper import make_node
 from planted import faulty_backend
 
 
-def prepare(model, node="", factor=1.01, steps=0, needs="", uncut=False, lacks=""):
+class FirstShape:
+    def __init__(self, prepared):
+        self.prepared, self.shapes = prepared, None
+
+    def run(self, inputs):
+        self.shapes = self.shapes or [x.shape for x in inputs]
+        return self.prepared.run(list(map(np.resize, inputs, self.shapes)))
+
+
+def prepare(model, keeps_shape=False, lacks_open="", **options):
+    if any(dim.dim_param for x in model.graph.input for dim in x.type.tensor_type.shape.dim):
+        options = {"lacks": lacks_open} | options
+    prepared = with_fault(model, **options)
+    return FirstShape(prepared) if keeps_shape else prepared
+
+
+def with_fault(model, node="", factor=1.01, steps=0, needs="", uncut=False, lacks=""):
     changed = onnx.ModelProto()
     changed.CopyFrom(model)
     graph = changed.graph

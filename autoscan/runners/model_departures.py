@@ -1,0 +1,230 @@
+"""Whether a model agrees with its source, and the first tensor at which it departs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autoscan.oracle.accuracy import MARGIN, decibels, relative_error, root_mean_square, stepping
+from autoscan.oracle.estimate import Estimate
+from autoscan.oracle.precision import distance, is_real, is_text, magnitude, precision_of, real
+from autoscan.oracle.walk import Walk
+from autoscan.programs.dataflow import is_random, label_of
+from autoscan.programs.testdata import DataSet
+from autoscan.runners.model_cases import Model, Source
+from autoscan.runners.model_sources import DoesNotRun
+from autoscan.values import Array, Value, tensors_in
+
+# One shaken run tells the noise of a large tensor. A few elements, or a near tie, need several.
+_ENOUGH_ELEMENTS, _SHAKEN_RUNS = 64, 8
+
+
+def attach(model: Model, source: Source) -> None:
+    """Extra sizes stay where the source takes them too. It may also take some that the model
+    does not, which is the model's fault."""
+    model.source = source
+    for data in list(model.data_sets):
+        try:
+            source.tensors(data, model.flow.outputs)
+        except DoesNotRun:
+            if not data.is_extra:
+                raise
+            model.data_sets.remove(data)
+            model.remarks.append(f"{source.name} does not run with {data.name}: that is left out.")
+    for index, misfit in enumerate(model.misfits):
+        if misfit.data in model.data_sets or misfit.complaint:
+            continue
+        try:
+            source.tensors(misfit.data, model.flow.outputs)
+        except DoesNotRun:
+            continue
+        complaint = (
+            f"{source.name} runs with {misfit.data.name}, and the model does not: {misfit.reason}\n"
+            "A size is baked into the export. Export it again without, or name the sizes that "
+            "you need with --shape."
+        )
+        model.misfits[index] = replace(misfit, complaint=complaint)
+        return
+
+
+@dataclass(frozen=True)
+class Departure:
+    tensor: str
+    message: str
+
+
+def first_departure(
+    model: Model,
+    data: DataSet,
+    seen: Mapping[str, Value],
+    given: Mapping[str, Value],
+    *,
+    is_right: bool,
+) -> Departure | None:
+    """`seen` has a backend's tensors, and `is_right` tells that its errors are roundings alone.
+
+    `given` has its results of the nodes that the reference cannot tell, such as random ones.
+    """
+    source, flow = model.source, model.flow
+    assert source
+    theirs = source.tensors(data, flow.outputs)
+    if source.min_snr is not None:
+        return _below(source, {name: seen[name] for name in flow.outputs if name in seen}, theirs)
+    names = sorted(theirs, key=lambda name: flow.producers.get(name, -1))
+    truth = {**seen, **model.truth(data, set(names), given)}
+    names = [name for name in names if name in truth]
+    shaken = _Shaken(model, data, given, theirs)
+    for index, name in enumerate(names):
+        pair = _alike(truth[name], theirs[name])
+        if isinstance(pair, str):
+            how = f"it {pair}"
+        else:
+            ours = flat(seen[name]) if is_right and name in seen else None
+            how = _beyond_rounding(*pair, ours, shaken, name)
+        if how:
+            return Departure(name, _message(model, source, name, names[:index], how))
+    return None
+
+
+def flat(value: Value) -> Array:
+    return np.concatenate([np.ravel(each) for each in tensors_in(value)] or [np.zeros(0)])
+
+
+def _alike(ours: Value, theirs: Value) -> tuple[Array, Array] | str:
+    """Both as vectors, or how their forms differ."""
+    own, other = ([list(t.shape) for t in tensors_in(value)] for value in (ours, theirs))
+    # Exporters write a vector of predictions as a column.
+    if own != other and not (len(other) == 1 == len(other[0]) and own == [[*other[0], 1]]):
+        own, other = (shapes[0] if len(shapes) == 1 else shapes[:3] for shapes in (own, other))  # type: ignore[assignment]
+        return f"has the shape {own}, and in the source {other}"
+    a, b = flat(ours), flat(theirs)
+    if is_text(a.dtype) != is_text(b.dtype):
+        return f"holds {'text' if is_text(a.dtype) else 'numbers'}, and in the source it does not"
+    return (a.astype(str), b.astype(str)) if is_text(a.dtype) else (a, b)
+
+
+def _beyond_rounding(
+    truth: Array, theirs: Array, ours: Array | None, shaken: "_Shaken", name: str
+) -> str:
+    """How the source's tensor differs from the true one, if rounding does not explain that."""
+    ours = ours if ours is not None and ours.shape == truth.shape else None
+    if not is_real(truth.dtype):
+        wrong = truth != theirs
+        for other in shaken.runs(name, _SHAKEN_RUNS) if wrong.any() else ():
+            wrong &= truth == other.astype(truth.dtype)
+            if not wrong.any():
+                break
+        first = int(wrong.argmax()) if wrong.any() else None
+        if first is None:
+            return ""
+        count = f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements differ"
+        return f"{count}, the first being {truth[first]} where the source has {theirs[first]}"
+    with np.errstate(over="ignore"):  # what overflows the source's type is infinite there
+        truth = np.where(np.isinf(theirs) & (truth.astype(theirs.dtype) == theirs), theirs, truth)
+    apart, size = root_mean_square(distance(truth, theirs)), root_mean_square(magnitude(truth))
+    if not math.isfinite(apart):
+        return "it is NaN or infinite where the source is not, or the other way round"
+    allowed = 0.0 if ours is None else MARGIN * root_mean_square(magnitude(distance(ours, truth)))
+    runs = shaken.runs(name, 1 if truth.size >= _ENOUGH_ELEMENTS else _SHAKEN_RUNS)
+    while apart > allowed and (other := next(runs, None)) is not None:  # type: ignore[assignment]
+        allowed = max(allowed, root_mean_square(magnitude(distance(other, truth))))
+    if apart <= (allowed := max(allowed, MARGIN * shaken.unit * size)):
+        return ""
+    explained = f"{decibels(allowed / size):.0f} dB or more" if size else "none of that"
+    snr = decibels(relative_error(truth, theirs) or math.inf)
+    worst = float(distance(truth, theirs).max())
+    return f"its SNR is {snr:.0f} dB, with errors up to {worst:.2g}; rounding explains {explained}"
+
+
+class _Shaken:
+    """Runs of the model in which every float is off by chance, by the margin times a rounding."""
+
+    def __init__(
+        self, model: Model, data: DataSet, given: Mapping[str, Value], theirs: Mapping[str, Value]
+    ) -> None:
+        self._flow, self._inputs, self._given = model.flow, data.inputs, given
+        self._names, self._runs = set(theirs), list[dict[str, Value]]()
+        types = [t.dtype for value in theirs.values() for t in tensors_in(value)]
+        units = [precision_of(dtype).unit for dtype in types if is_real(dtype)]
+        self.unit = max(units, default=0.0)  # the source's own, which may be coarser
+        self._random = np.random.default_rng(0)
+
+    def runs(self, name: str, count: int) -> Iterator[Array]:
+        for index in range(count):
+            if index == len(self._runs):
+                self._runs.append(self._run())
+            if name in self._runs[index]:
+                yield flat(self._runs[index][name])
+
+    def _run(self) -> dict[str, Value]:
+        flow = self._flow
+        walk, found = Walk(flow, self._inputs, bounded=False, rounded=False), {}
+        for name in self._inputs:
+            self._shake(walk, name)
+        for position in stepping(walk, flow):
+            for name in flow.writes[position]:
+                if name in self._given:
+                    walk.pin(name, self._given[name])
+                if walk.has(name) and name not in flow.fixed:
+                    self._shake(walk, name)
+                if walk.has(name) and name in self._names:
+                    found[name] = walk.value(name)
+        return found
+
+    def _shake(self, walk: Walk, name: str) -> None:
+        datum = walk.datum(name)
+        if not isinstance(datum, Estimate) or not is_real(datum.dtype):
+            return
+        value = real(datum.value)
+        if not (value == np.rint(value)).all():  # such as a mask, which no rounding touches
+            unit = MARGIN * max(self.unit, precision_of(datum.dtype).unit)
+            noise = self._random.standard_normal(value.shape, np.float32)
+            with np.errstate(all="ignore"):
+                walk.pin(name, np.asarray(value + value * noise * unit).astype(datum.dtype))
+
+
+def _below(
+    source: Source, outputs: Mapping[str, Value], theirs: Mapping[str, Value]
+) -> Departure | None:
+    """Labels count only where there are no numbers: by the share of them that differs."""
+    assert source.min_snr is not None
+    errors: dict[bool, dict[str, float]] = {True: {}, False: {}}
+    for name in (name for name in outputs if name in theirs):
+        if isinstance(pair := _alike(outputs[name], theirs[name]), str):
+            return Departure(name, f"The output {name!r} {pair} ({source.name}).")
+        ours, other = pair
+        if is_real(ours.dtype) or ours.dtype in (np.int8, np.uint8):
+            errors[True][name] = relative_error(ours, other) or 0.0
+        elif ours.size:
+            errors[False][name] = math.sqrt(np.mean(ours != other))
+    name, error = max((errors[True] or errors[False]).items(), key=lambda e: e[1], default=("", 0))
+    if decibels(error) >= source.min_snr:
+        return None
+    snr = f"an SNR of {decibels(error):.1f} dB" if math.isfinite(error) else "no finite error"
+    advice = "Mend or leave out" if source.flow else "Look into"
+    where = "the layers that add the most error" if source.flow else "the export"
+    return Departure(
+        name,
+        f"The output {name!r} has {snr} against {source.name}, and {source.min_snr:g} dB are "
+        f"required.\n{advice} {where}, or accept less with --min-snr.",
+    )
+
+
+def _message(model: Model, source: Source, name: str, agreeing: list[str], how: str) -> str:
+    flow = model.flow
+    node = flow.nodes[flow.producers[name]] if name in flow.producers else None
+    of_node = f", the result of {label_of(node)} ({node.op_type})" if node else ""
+    lines = [f"The model departs from {source.name} at {name!r}{of_node}: {how}."]
+    before = flow.sources_of([name])
+    earlier = [each for each in agreeing if flow.producers.get(each) in before]
+    if chance := next((flow.nodes[p] for p in sorted(before) if is_random(flow.nodes[p])), None):
+        lines.append(
+            f"{label_of(chance)} ({chance.op_type}) is random. Was the model exported in training "
+            "mode?"
+        )
+    elif earlier:
+        lines.append(f"It still agrees at {earlier[-1]!r}: compare the nodes between the two.")
+    else:
+        lines.append("To narrow it down, give inner tensors too, under the model's names for them.")
+    return "\n".join([*lines, "If the difference is meant, as after quantising, give --min-snr."])
