@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from autoscan.findings.checks import Case, Check
-from autoscan.oracle import Comparison, Expectation, compare
-from autoscan.places import Table
+from autoscan.oracle import Comparison, Expectation, settle
+from autoscan.places import Table, TargetType
 from autoscan.places.config import ALLOWANCES
 from autoscan.values import Feeds
 
@@ -19,9 +19,17 @@ def may_be_allowed(case: Case, comparison: Comparison | None) -> bool:
 def compared_allowing(
     allow: Collection[str], case: Case, inputs: Feeds, outputs: Any, table: Table
 ) -> tuple[Expectation, Comparison]:
-    expectation = case.reference.expect(inputs, allow=allow)
     rules: dict[str, Any] = {"tolerance": case.tolerance, "special_values": table.special_values}
-    return expectation, compare(expectation, outputs, **rules)
+    return settle(case.reference.expect(inputs, allow=allow), outputs, **rules)
+
+
+def _may_have_tf32(table: Table) -> bool:
+    """It is a mode of GPUs. Only a provider or a plug-in, of which we know little, may be one."""
+    if table.target is not TargetType.NNAdapter:
+        return table.target is TargetType.CUDA
+    device = table.settings.get("provider") or table.settings.get("device") or ""
+    is_packaged = table.backend.startswith("autoscan.")
+    return not (is_packaged or device.upper().startswith("CPU"))
 
 
 def with_hint(check: Check, table: Table) -> Check:
@@ -35,6 +43,7 @@ def with_hint(check: Check, table: Table) -> Check:
         return not expectation.disputed and not found.difference
 
     needed = [name for name in ALLOWANCES if name not in table.allow]
+    needed = [name for name in needed if name != "tf32" or _may_have_tf32(table)]
     if not (needed and may_be_allowed(check.case, check.comparison) and explains(*needed)):
         return check
     for name in reversed(list(needed)):

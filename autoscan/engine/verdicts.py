@@ -6,7 +6,7 @@ from autoscan.engine.allowances import compared_allowing, may_be_allowed
 from autoscan.engine.execution import Execution, execute
 from autoscan.engine.fusion import unproven_passes, wrong_operators
 from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.oracle import Expectation, Limits, arbitrate, compare
+from autoscan.oracle import Expectation, Limits, arbitrate, settle
 from autoscan.oracle.arbitration import Testimony
 from autoscan.places import Place, Table
 from autoscan.values import Feeds
@@ -46,11 +46,13 @@ def judge(
         return replace(check, verdict=Verdict.DISPUTED, message=expectation.disputed or "")
     outputs = list(run.outputs)
     tolerance, special_values = case.tolerance, table.special_values
-    comparison = compare(expectation, outputs, tolerance=tolerance, special_values=special_values)
+    expectation, comparison = settle(
+        expectation, outputs, tolerance=tolerance, special_values=special_values
+    )
     if table.allow and may_be_allowed(case, comparison):
         expectation, comparison = compared_allowing(table.allow, case, inputs, outputs, table)
         comparison = replace(comparison, allowed=table.allow)
-        check = replace(check, expectation=expectation)
+    check = replace(check, expectation=expectation)
     if comparison.verdict != "match":
         comparison = arbitrate(
             expectation,

@@ -2,7 +2,7 @@
 
 from autoscan.oracle.arbitration import arbitrate
 from autoscan.oracle.budget import Limits
-from autoscan.oracle.comparison import compare
+from autoscan.oracle.comparison import compare, settle
 from autoscan.oracle.reference import Reference
 from autoscan.oracle.results import Comparison, Difference, Expectation, Symptom, Tolerance
 
@@ -16,4 +16,5 @@ __all__ = [
     "Tolerance",
     "arbitrate",
     "compare",
+    "settle",
 ]

@@ -49,7 +49,7 @@ def arbitrate(
     if comparison.verdict != "mismatch" or comparison.difference is None:
         return comparison
     symptom = comparison.difference.symptom
-    if symptom in ("count", "dtype"):
+    if symptom in ("count", "dtype") or expectation.disputed:
         return comparison
     if symptom == "shape" and not expectation.objection:
         if _against_inference(expectation, outputs):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.oracle.elements import ElementCheck, Tally
-from autoscan.oracle.precision import DType, is_text
+from autoscan.oracle.precision import DType, is_real, is_text
 from autoscan.oracle.results import Comparison, Difference, Expectation, Expected, Tolerance
 from autoscan.values import as_tensor
 
@@ -18,7 +18,49 @@ def compare(
     tolerance: Tolerance | None = None,
     special_values: bool = True,
 ) -> Comparison:
+    return settle(expectation, outputs, tolerance=tolerance, special_values=special_values)[1]
+
+
+def settle(
+    expectation: Expectation,
+    outputs: Any,
+    *,
+    tolerance: Tolerance | None = None,
+    special_values: bool = True,
+) -> tuple[Expectation, Comparison]:
+    """Compares, with a second look if that may help. Also gives the expectation that decided."""
+    comparison = _compare(expectation, outputs, tolerance, special_values)
+    may_help = expectation.look_again and comparison.differences and not tolerance
+    if may_help and not _is_out_of_reach(expectation, comparison):
+        expectation = expectation.at_second_look
+        comparison = _compare(expectation, outputs, tolerance, special_values)
+    return expectation, comparison
+
+
+def _is_out_of_reach(expectation: Expectation, comparison: Comparison) -> bool:
+    """Held against the widest bound of all, because behind a Relu an element's own may be 0."""
+    tensors = [t for e in expectation.expected for t in (e if isinstance(e, list) else [e]) if t]
+    if not all(is_real(t.value.dtype) and t.step is None for t in tensors):
+        return False  # the least error may flip these
+    widest = max(float(t.bound.max(initial=0.0)) for t in tensors)
+    return widest > 0 and comparison.worst_error > expectation.reach * widest
+
+
+def _all_nan(expectation: Expectation, outputs: Any) -> Difference | None:
+    for name, y in zip(expectation.names, outputs, strict=True):
+        if is_tensor(y) and is_real(y.dtype) and y.size and np.isnan(y).all():
+            message = f"{name} is all NaN, from operands with none; {expectation.disputed}"
+            return Difference(name, "special", message)
+    return None
+
+
+def _compare(
+    expectation: Expectation, outputs: Any, tolerance: Tolerance | None, special_values: bool
+) -> Comparison:
     if expectation.disputed:
+        may_fail = expectation.blames_nan and not wrong_count(expectation.names, outputs)
+        if may_fail and (difference := _all_nan(expectation, outputs)):
+            return Comparison("mismatch", difference)
         return Comparison("disputed", reason=expectation.disputed)
     difference = wrong_count(expectation.names, outputs) or _wrong_form(expectation, outputs)
     if difference:

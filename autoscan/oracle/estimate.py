@@ -67,6 +67,10 @@ class Estimate:
         low = np.where(unknown, known.low, x - self.error)
         return low, np.where(unknown, known.high, x + self.error)
 
+    def may_be_nan(self) -> Array:
+        is_open = np.isinf(self.radius) & (self.possible.nan if self.possible else True)
+        return np.asarray(is_open | np.isnan(real(self.value)))
+
     def rounded(self) -> "Estimate":
         """The value in its own type, with the error grown by as much as that moved it."""
         if self.value.dtype == self.dtype or not is_real(self.dtype):

@@ -31,6 +31,11 @@ class Origins:
                 largest = precision_of(datum.dtype).largest
                 self._infinite[name] = f"{datum.dtype}, which ends at {largest:g}"
 
+    @property
+    def are_ordinary(self) -> bool:
+        """Whether no value so far is NaN, and no input infinite. A mask of constants may be."""
+        return not self._nan and not any(name in self._inputs for name in self._infinite)
+
     def explain(self, output: str) -> str:
         """Empty if the output is neither NaN nor masked anywhere."""
         if output not in self._nan and output not in self._masked:

@@ -1,13 +1,14 @@
 """What a masked element may still be. Its value is open, but seldom to every number."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.bounds.call import Call
+from autoscan.oracle.bounds import Call, derive
 from autoscan.oracle.bounds.movement import data_operands
 from autoscan.oracle.corrections import indexing, windows
 from autoscan.oracle.estimate import Datum, Estimate, Possible
@@ -21,11 +22,20 @@ _HUGE = 1e30
 _CUBIC_REACH = 8.0  # no cubic filter of three axes overshoots that far
 _OVERSHOOT = 1e-3  # of an approximated function, past the end of its range
 
+# With no pole, and no operand outside their domain.
+_TAME = frozenset(
+    """Add Sub Mul Div Sum Mean Neg Abs Relu LeakyRelu PRelu Clip Max Min Floor Ceil Round Sigmoid
+    Tanh Erf Sin Cos Gelu Elu HardSigmoid HardSwish Softplus Exp Softmax MatMul Gemm Conv
+    ConvTranspose ReduceSum ReduceMean ReduceMax ReduceMin AveragePool GlobalAveragePool MaxPool
+    LayerNormalization Cast""".split()  # noqa: SIM905
+)
+_RANGE_MARGIN = 4.0  # the bounds are made for small errors, and these are whole ranges
+
 _RANGES = {
     op_type: limits
     for limits, op_types in {
         (-1.0, 1.0): "Tanh Erf Sin Cos Sign Softsign LpNormalization",
-        (0.0, 1.0): "Sigmoid HardSigmoid Softmax Hardmax",
+        (0.0, 1.0): "Sigmoid HardSigmoid Softmax",
         (0.0, np.inf): "Relu Abs Exp Sqrt Softplus ReduceL1 ReduceL2 ReduceSumSquare LpPool",
         (-np.inf, 0.0): "LogSoftmax",
         (-np.pi / 2, np.pi / 2): "Asin Atan",
@@ -42,8 +52,41 @@ def with_possible_values(call: Call, outputs: list[Datum]) -> list[Datum]:
     for index, output in enumerate(outputs):
         is_masked = isinstance(output, Estimate) and _has_mask(output)
         if is_masked and isinstance(output, Estimate) and not (output.possible or output.law):
-            outputs[index] = replace(output, possible=rule(call, index))
+            possible = _finite_if_sure(call, index, rule(call, index))
+            outputs[index] = replace(output, possible=possible)
     return outputs
+
+
+def _finite_if_sure(call: Call, index: int, possible: Possible | None) -> Possible | None:
+    """Where a result is open only because an operand is, and cannot overflow, it is a number."""
+    if call.op_type not in _TAME or not call.is_real or not _has_masked_operand(call):
+        return possible
+    if call.op_type == "Div" and 1 in call.inexact:
+        return possible
+    if not all(is_real(call.operands[each].dtype) for each in call.inexact):
+        return possible
+    operands = [each and _within_its_range(each) for each in call.operands]
+    bounded: Any = derive(replace(call, operands=operands, independent=False, doubts=[]))[index]
+    reach = _RANGE_MARGIN * (np.abs(bounded.value) + bounded.radius + 1)
+    is_finite = reach < call.precision_of(bounded.dtype).largest
+    if not is_finite.any():
+        return possible
+    known, reach = possible or Possible(), np.where(is_finite, reach, np.inf)
+    low, high = np.fmax(known.low, -reach), np.fmin(known.high, reach)
+    return replace(known, low=low, high=high, nan=known.nan & ~is_finite)
+
+
+def _has_masked_operand(call: Call) -> bool:
+    operands = (call.operands[index] for index in call.inexact)
+    return any(each.possible and not np.all(each.possible.nan) for each in operands)
+
+
+def _within_its_range(operand: Estimate) -> Estimate:
+    if operand.error is None:
+        return operand
+    x, (low, high) = real(operand.value), operand.ends()
+    error = np.where(operand.may_be_nan(), np.inf, np.maximum(x - low, high - x))
+    return replace(operand, error=np.where(np.isfinite(x), error, operand.error))
 
 
 def _has_mask(estimate: Estimate) -> bool:
@@ -141,7 +184,12 @@ def _clipped(call: Call, _: int) -> Possible | None:
 @_rule("Cast", "CastLike")
 def _converted(call: Call, _: int) -> Possible | None:
     dtype = call.dtypes[0]
-    if is_text(call.operands[0].dtype) or dtype.kind not in "iu":
+    source = call.operands[0]
+    if source.dtype.kind in "iub" and is_real(dtype) and dtype.itemsize > 1:
+        low, high = source.ends()
+        most = 1 if source.dtype.kind == "b" else float(np.iinfo(source.dtype).max)
+        return Possible(np.fmax(low, -most - 1), np.fmin(high, most), nan=False)
+    if is_text(source.dtype) or dtype.kind not in "iu":
         return None
     low, high = call.operands[0].ends()
     fits = (low > np.iinfo(dtype).min - 1.0) & (high < np.iinfo(dtype).max + 1.0)
@@ -151,7 +199,26 @@ def _converted(call: Call, _: int) -> Possible | None:
 @_rule("Where")
 def _either(call: Call, _: int) -> Possible:
     (a_low, a_high), (b_low, b_high) = (operand.ends() for operand in call.operands[1:])
-    return Possible(np.fmin(a_low, b_low), np.fmax(a_high, b_high))
+    nan = call.operands[1].may_be_nan() | call.operands[2].may_be_nan()
+    return Possible(np.fmin(a_low, b_low), np.fmax(a_high, b_high), nan)
+
+
+@_rule("Gather", "GatherElements", "GatherND")
+def _any_element(call: Call, index: int) -> Possible | None:
+    source = call.operands[0]
+    if 1 not in call.inexact or not call.is_real:
+        return _moved(call, index)
+    # An index that may be anything may be out of range, and then so may the result.
+    known = call.operands[1].possible
+    if np.isinf(call.error(1)).any() and not (known and known.test):
+        return None
+    low, high = source.ends()
+    return Possible(np.nanmin(low), np.nanmax(high), bool(source.may_be_nan().any()))
+
+
+@_rule("Hardmax")
+def _zero_or_one(call: Call, _: int) -> Possible:
+    return Possible(0.0, 1.0, bool(call.operands[0].may_be_nan().any()))
 
 
 @_rule("MaxPool", "GlobalMaxPool", "MaxRoiPool")
@@ -211,6 +278,10 @@ def _may_have_rank(low: Array, high: Array, axis: int, actual: Array) -> Array:
     return np.asarray(inside & fits).reshape(actual.shape)
 
 
+def _is_finite(args: list[Any]) -> bool:
+    return all(np.isfinite(arg).all() for arg in args if arg is not None)
+
+
 def _is_within(reach: float, actual: Array) -> Array:
     return np.asarray(magnitude(actual) <= reach)
 
@@ -222,10 +293,12 @@ def _of_its_neighbours(call: Call, _: int) -> Possible | None:
     fill = call.named.get("extrapolation_value", 0)
     if call.named.get("mode") != "nearest":  # a mixture of the finite ones, or not finite
         reach = _CUBIC_REACH * magnitude(call.args[0]).max(initial=abs(fill))
+        if call.is_real and reach < call.precision.largest and _is_finite(call.args):
+            return Possible(-reach, reach, nan=not math.isfinite(fill))
         return Possible(test=functools.partial(_is_within, reach)) if call.is_real else None
     test = _one_of(call.operands[0], fill)
     if call.op_type != "Resize" or call.kernel.opset < 11:
-        return Possible(test=test)
+        return Possible(nan=bool(np.isnan(real(call.args[0])).any() or np.isnan(fill)), test=test)
     low, high = (call.rerun({0: real(call.args[0])}, pick=pick)[0] for pick in (np.fmin, np.fmax))
     return Possible(low, high, bool(np.isnan(real(call.args[0])).any() or np.isnan(fill)), test)
 
@@ -261,4 +334,7 @@ def _moved(call: Call, index: int) -> Possible | None:
         return None
     ends = {i: call.operands[i].ends() for i in data if call.operands[i] is not None}
     low, high = (call.rerun({i: pair[side] for i, pair in ends.items()}) for side in (0, 1))
-    return Possible(low[index], high[index], is_real(call.dtypes[index]))
+    if not is_real(call.dtypes[index]):
+        return Possible(low[index], high[index], False)
+    nan = call.rerun({i: np.where(call.operands[i].may_be_nan(), np.nan, 0.0) for i in ends})
+    return Possible(low[index], high[index], np.isnan(nan[index]))

@@ -68,6 +68,15 @@ def magnitude(array: Array) -> Array:
     return size
 
 
+def hidden_digits(array: Array) -> Array:
+    """How far a number may be from the stored one, if a backend keeps it in a wider type."""
+    precision = precision_of(array.dtype)
+    error = precision.unit * magnitude(array)
+    if not precision.narrow:
+        return error
+    return np.where(np.isinf(array), np.inf, error + precision.underflow / 2)
+
+
 def distance(a: Array, b: Array) -> Array:
     """`|a - b|`; 0 between equal infinities and between NaNs, and infinite from one to a number."""
     a, b = real(a), real(b)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autoscan.oracle.bounds import errors_are_independent
+from autoscan.oracle.bounds import SecondLook, errors_are_independent
 from autoscan.oracle.budget import Budget, Limits
 from autoscan.oracle.corrections import Undefined
 from autoscan.oracle.errors import OverLimit, ReferenceFailure
@@ -62,12 +62,16 @@ class Reference:
         bounded: bool = True,
         errors: Mapping[str, Any] | None = None,
         allow: Collection[str] = (),
+        closely: bool = False,
     ) -> Expectation:
-        """`errors` names tensors that a backend is taken to read that inexactly."""
+        """`errors` names tensors that a backend is taken to read that inexactly.
+
+        `closely` is for the second look, which `compare` takes by itself where it is needed.
+        """
         infer = self.inference(inputs)
-        run = Run(
-            bounded, self._independent, errors=errors or {}, allow=allow, budget=Budget(self.limits)
-        )
+        settings: dict[str, Any] = {"errors": errors or {}, "allow": allow}
+        look = SecondLook(closely)
+        run = Run(bounded, self._independent, budget=Budget(self.limits), look=look, **settings)
         origins = Origins(self._model.graph, inputs)
         try:
             with evaluating(run):
@@ -79,7 +83,10 @@ class Reference:
         except OverLimit as error:
             return Expectation(self._names, [], str(error), undefined=True, exceeded=self.limits)
         except ReferenceFailure as error:
-            return Expectation(self._names, disputed=str(error), infer=infer)
+            return Expectation(
+                self._names, disputed=str(error), infer=infer, blames_nan=origins.are_ordinary
+            )
+        again = functools.partial(_look_again, self._model, self.limits, inputs, settings)
         return Expectation(
             self._names,
             expected,
@@ -89,6 +96,8 @@ class Reference:
             sizes_are_open=run.sizes_are_open,
             objection=next(iter(run.objections), None),
             infer=infer,
+            look_again=again if look.reach and not closely else None,
+            reach=look.reach,
         )
 
     def trace(self, inputs: Feeds) -> dict[str, Value]:
@@ -103,6 +112,13 @@ class Reference:
         with contextlib.suppress(Undefined, ReferenceFailure), evaluating(run):
             self._graph.evaluate(_exact(inputs), run, observe=keep)
         return values
+
+
+def _look_again(
+    model: onnx.ModelProto, limits: Limits, inputs: Feeds, settings: dict[str, Any]
+) -> Expectation:
+    """It takes no `Reference`, so that an expectation can be pickled."""
+    return Reference(model, limits).expect(inputs, closely=True, **settings)
 
 
 def _exact(inputs: Feeds) -> dict[str, Datum]:

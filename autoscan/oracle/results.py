@@ -1,7 +1,8 @@
 """What the oracle tells the engine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from autoscan.oracle.budget import Limits
@@ -54,6 +55,15 @@ class Expectation:
     sizes_are_open: bool = False  # rounding decides one, whatever shape inference says
     objection: str | None = None  # what shape inference has against a correction
     infer: Callable[[], list[Inferred]] = list  # asks shape inference about the outputs
+    # Gives the same with slower bounds, which may be up to `reach` times as wide.
+    look_again: Callable[[], "Expectation"] | None = None
+    reach: float = 0.0
+    blames_nan: bool = False  # it has no result, but met nothing that would explain NaN
+
+    @cached_property
+    def at_second_look(self) -> "Expectation":
+        closer = self.look_again().expected if self.look_again else []
+        return replace(self, expected=closer or self.expected, look_again=None)
 
     @property
     def outputs(self) -> list[Value]:

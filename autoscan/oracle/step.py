@@ -10,7 +10,7 @@ import onnx
 
 from autoscan.errors import InternalError
 from autoscan.oracle.batches import batched_operands, in_batches
-from autoscan.oracle.bounds import Call, derive
+from autoscan.oracle.bounds import Call, SecondLook, derive
 from autoscan.oracle.bounds.allowances import as_computed, as_read
 from autoscan.oracle.budget import Budget
 from autoscan.oracle.corrections import Undefined
@@ -42,6 +42,7 @@ class Run:
     errors: Mapping[str, float] = field(default_factory=dict)  # further ones, of these tensors
     allow: Collection[str] = ()  # the liberties that the device takes
     budget: Budget = field(default_factory=Budget)
+    look: SecondLook = field(default_factory=SecondLook)
     rounded: bool = True  # if not, values stay in float64 from node to node
 
 
@@ -125,9 +126,8 @@ class Step:
                     f"and shape inference {list(voice.shape or ())}"
                 )
         read = as_read(kernel.op_type, operands, run.allow)
-        call = Call(
-            kernel, named, read, args, results, dtypes, run.independent, run.doubts, run.allow
-        )
+        settings = run.independent, run.doubts, run.allow, run.look
+        call = Call(kernel, named, read, args, results, dtypes, *settings)
         if not run.bounded:
             return call.plain()
         outputs = self._bounded(call)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from autoscan.oracle.bounds import SecondLook
 from autoscan.oracle.budget import Budget, Limits
 from autoscan.oracle.contrib import has_body
 from autoscan.oracle.corrections import Undefined
@@ -43,6 +44,8 @@ class Walk:
         self._opsets = opsets_of(flow.model)
         self._origins = Origins(flow.model.graph, inputs)
         self._data: dict[str, Datum] = {}
+        self._closely = False
+        self._reach: dict[str, float] = {}  # of a second look, since the last given values
         self.pinned: set[str] = set()  # the tensors whose values were given
         # Why a tensor has no value, or none to trust. It passes on to all that is computed from it.
         self.troubles: dict[str, str] = {}
@@ -70,16 +73,33 @@ class Walk:
 
     def expectation(self, name: str) -> Expectation:
         if name in self.troubles:
-            return Expectation([name], disputed=self.troubles[name])
+            blames_nan = not self.has(name) and self._origins.are_ordinary
+            return Expectation([name], disputed=self.troubles[name], blames_nan=blames_nan)
         with np.errstate(all="ignore"):
-            return Expectation([name], [expected_of(self.datum(name), self._origins.explain(name))])
+            expected = expected_of(self.datum(name), self._origins.explain(name))
+        reach = 0.0 if name in self.pinned else self._reach.get(name, 0.0)
+        again = functools.partial(self._look_again, name) if reach else None
+        return Expectation([name], [expected], look_again=again, reach=reach)
+
+    def _look_again(self, name: str) -> Expectation:
+        """Walks once more from the given values to this one."""
+        flow, given = self._flow, self.pinned - {name}
+        segment = flow.sources_of([name], given)
+        walk = Walk(flow, {}, self._limits, **self._settings)
+        walk._closely, walk._origins = True, self._origins
+        walk._data = {n: datum for n, datum in self._data.items() if n != name}
+        for position in (position for position in flow.order if position in segment):
+            walk.step(position)
+        return walk.expectation(name)
 
     def step(self, position: int) -> None:
         flow = self._flow
         node, reads = flow.nodes[position], flow.reads[position]
         trouble = next((self.troubles[name] for name in reads if name in self.troubles), None)
         if all(map(self.has, reads)):
-            run = Run(budget=Budget(self._limits), **self._settings)
+            reach = max((self._reach.get(n, 0.0) for n in reads if n not in self.pinned), default=0)
+            look = SecondLook(self._closely, reach)
+            run = Run(budget=Budget(self._limits), look=look, **self._settings)
             try:
                 if not has_reference(node, self._opsets):
                     op_type = f"{node.domain}.{node.op_type}".lstrip(".")
@@ -88,6 +108,7 @@ class Walk:
                     results = self._evaluate(node, {name: self.datum(name) for name in reads}, run)
                 for name, datum in zip(node.output, results, strict=False):
                     self._store(name, datum)
+                    self._reach[name] = look.reach
             except Undefined as error:
                 run.doubts.append(f"the spec leaves this run undefined ({error})")
             except ReferenceFailure as error:

@@ -19,6 +19,7 @@ from autoscan.places import load_config
 IMAGE = {"x": np.maximum(normal(1, 4, 14, 14), 0) ** 3, "w": normal(3, 4, 3, 3)}
 IMAGE["x"][..., :6, :] = 0
 TINY = np.array([1e-40, -1e-41, 1, 2], np.float32)
+OFF_CENTRE = {"x": np.vstack([normal(8, 16) + 300, normal(16)]), "w": normal(16)}
 # What the device does, the value that allows it, and a program in which it shows.
 LIBERTIES = [
     ("fft", "fast_convolution", "y = Conv(x, w)", IMAGE),
@@ -29,8 +30,9 @@ LIBERTIES = [
     ("flush", "flush_to_zero", "y = Mul(x, x)", {"x": np.float16([0.005, 1, 3])}),
     ("tf32", "tf32", "y = MatMul(x, w)", {"x": normal(20, 64), "w": normal(64, 30)}),
     ("relaxed", "fast_math", "y = Exp(x)", {"x": normal(50)}),
+    ("one_pass", "one_pass_variance", "y = LayerNormalization(x, w)", OFF_CENTRE),
 ]
-NAMES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math")
+NAMES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math", "one_pass_variance")
 
 
 def table(name, way, allow):
@@ -96,3 +98,21 @@ def test_a_device_with_allow_matches_and_the_results_say_so(engine_with):
 def test_a_mistyped_value_is_refused(engine_with):
     with pytest.raises(UsageError, match="Did you mean 'fast_math'"):
         engine_with(table("mine", "none", ["fastmath"]))
+
+
+def test_a_relaxed_log_has_an_absolute_error_near_1():
+    inputs = {"x": np.float32([1, 1.00001, 0.7, 5])}
+    expectation = Reference(model_of("y = Log(x)", inputs)).expect(inputs, allow=["fast_math"])
+    y = expectation.outputs[0]
+    assert compare(expectation, [y + np.float32(2**-21)]).verdict == "match"
+    assert compare(expectation, [y + np.float32(2**-18)]).verdict == "mismatch"
+
+
+def test_tf32_is_not_suggested_for_a_cpu(engine):
+    way, _, body, inputs = next(each for each in LIBERTIES if each[0] == "tf32")
+    case = Case(model_of(body, inputs))
+    seen = Execution(case.expect(inputs), 0, Run(prepare(case.model, way).run([*inputs.values()])))
+    with engine.repeating(False):
+        check = engine.check(case, Place.parse("host-fp32-nchw-t1"), inputs, seen)
+    assert check.verdict == "mismatch"
+    assert "tf32" not in check.message

@@ -243,3 +243,32 @@ def test_a_recurrent_activations_errors_add_up_where_they_might_cancel(hidden):
     assert compare(expectation, [y]).verdict == "match"
     y[1, :, 0] += 1e-3
     assert compare(expectation, [y]).verdict == "mismatch"
+
+
+def test_what_follows_an_overflow_inside_an_lstm_is_masked():
+    """The cell's state overflows, and an output gate of 0 then makes NaN of it."""
+    w = floats(1, -1, 1, 1).reshape(1, 4, 1)
+    inputs = {"x": floats([[1e20], [2]]), "w": w, "r": 0 * w}
+    model = model_of('y = LSTM<hidden_size=1, activations=["Relu","Relu","Relu"]>(x, w, r)', inputs)
+    expectation = Reference(model).expect(inputs)
+    assert expectation.masks[0].ravel().tolist() == [True, False]
+    assert compare(expectation, [floats([[[np.nan], [0]]])]).verdict == "match"
+
+
+def test_a_step_of_a_narrow_batch_normalisation_may_overflow():
+    def one(value):
+        return np.float16([value])
+
+    operands = {"s": one(0.01), "b": one(0), "m": one(0), "v": one(1e-4)}
+    expectation = expect(
+        "y = BatchNormalization(x, s, b, m, v)", x=np.float16([[900], [2]]), **operands
+    )
+    assert expectation.masks[0].ravel().tolist() == [True, False]
+
+
+def test_onnx_runtime_may_keep_what_would_underflow_between_fp16_nodes():
+    inputs = {"x": floats(5.7e-9, 1), "w": np.float16([69.5, 1])}
+    model = model_of("a = Cast<to=10>(x) y = Mul(a, w)", inputs)
+    expectation = Reference(model).expect(inputs)
+    assert compare(expectation, [np.float16([4.2e-7, 1])]).verdict == "match"
+    assert compare(expectation, [np.float16([1e-6, 1])]).verdict == "mismatch"

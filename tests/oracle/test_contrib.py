@@ -349,3 +349,14 @@ def test_onnx_runtimes_own_layer_norms_give_the_type_of_their_scale(op, types):
     np.testing.assert_allclose(
         expectation.outputs[0], Reference(same).expect({}).outputs[0], 3e-3, 1e-4
     )
+
+
+def test_int8_accuracy_allows_for_roundings_that_all_go_one_way():
+    a = np.tile(np.float32([127, *[10.45] * 31]), (1, 8))
+    weights, scales = np.full((2, 8, 16), 0xCC, np.uint8), np.ones(16, np.float32)
+    attributes = {"K": 256, "N": 2, "block_size": 32, "accuracy_level": 4}
+    model = model_of("MatMulNBits", (a, weights, scales), ["y"], attributes)
+    expectation = Reference(model).expect({})
+    rounded = np.full((1, 2), 4 * np.rint(a).sum(), np.float32)
+    assert compare(expectation, [rounded]).verdict == "match"
+    assert compare(expectation, [rounded * np.float32(0.97)]).verdict == "mismatch"

@@ -218,3 +218,56 @@ def test_a_saved_failure_does_not_leave_an_impossible_value_open(engine):
     check = Check(case, HOST, inputs, "mismatch", expectation=expectation, comparison=comparison)
     saved = folders._bounds(check, engine.config.tables["host"])
     assert saved["open_0"].tolist() == [False, True, False]
+
+
+OFF_CENTRE = np.float32(1e4) + np.random.default_rng(0).standard_normal((2, 2, 16), np.float32)
+NORMS = {
+    "LayerNormalization(x, s)": 16,
+    "InstanceNormalization(x, s, s)": 2,
+    "GroupNormalization<num_groups=1>(x, s, s)": 2,
+    "MeanVarianceNormalization<axes=[2]>(x)": 1,
+}
+
+
+@pytest.mark.parametrize("node", NORMS)
+def test_a_large_mean_masks_nothing_in_a_normalisation(node):
+    expectation = expect(f"y = {node}", x=OFF_CENTRE, s=np.ones(NORMS[node], np.float32))
+    y = expectation.outputs[0].copy()
+    assert compare(expectation, [y]).masked == 0
+    assert compare(expectation, [y * np.float32(1.2)]).verdict == "mismatch"
+    y[0, 0] = NAN
+    assert compare(expectation, [y]).verdict == "mismatch"
+
+
+def test_epsilon_keeps_a_constant_row_finite():
+    x = np.vstack([np.full(16, 12345.678, np.float32), OFF_CENTRE[0]])
+    expectation = expect("y = LayerNormalization<epsilon=1e-12>(x, s)", x=x, s=x[0] * 0 + 1)
+    assert not expectation.masks[0].any()
+
+
+@pytest.mark.parametrize("wrong", [NAN, INF])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = Where(e, x, r)",
+        "w = Where(e, x, r) y = Transpose(w)",
+        "w = Where(e, x, r) a = Add(w, x) y = Tanh(a)",
+        "c = Cast<to=1>(e) y = Mul(c, x)",
+        "i = Cast<to=7>(s) y = Gather(x, i)",
+        "y = Hardmax(s)",
+    ],
+)
+def test_what_only_a_flip_leaves_open_is_still_a_number(rest, wrong):
+    expectation = expect(f"{TIED} e = Equal(s, x) {rest}", x=floats(2, 2, 0))
+    y = expectation.outputs[0].copy()
+    assert expectation.masks[0][0]
+    assert not compare(expectation, [y]).difference
+    y[0] = wrong
+    assert compare(expectation, [y]).verdict == "mismatch"
+
+
+def test_all_nan_fails_although_there_is_no_reference():
+    ordinary, odd = (expect("y = NoSuchOperator(x)", x=floats(x, 2)) for x in (1, NAN))
+    assert "y is all NaN" in compare(ordinary, [floats(NAN, NAN)]).difference.message
+    assert compare(ordinary, [floats(NAN, 1)]).verdict == "disputed"
+    assert compare(odd, [floats(NAN, NAN)]).verdict == "disputed"

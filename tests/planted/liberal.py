@@ -54,6 +54,12 @@ def cut_off(x):
     return (x.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
 
 
+def in_one_pass(x, scale):
+    mean = x.mean(-1, keepdims=True)
+    variance = np.square(x).mean(-1, keepdims=True) - np.square(mean)
+    return (x - mean) / np.sqrt(variance + x.dtype.type(1e-5)) * scale
+
+
 class Prepared:
     def __init__(self, model, way, factor):
         self.model, self.way, self.factor = model, way, factor
@@ -62,6 +68,8 @@ class Prepared:
         if self.way == "fft" or self.way in POINTS:
             weights = map(onnx.numpy_helper.to_array, self.model.graph.initializer)
             y = convolve(self.way, *inputs, *weights)
+        elif self.way == "one_pass":
+            y = in_one_pass(*inputs)
         else:
             before = {"flush": flushed, "tf32": cut_off}.get(self.way, np.asarray)
             after = {"flush": flushed, "relaxed": cut_off}.get(self.way, np.asarray)

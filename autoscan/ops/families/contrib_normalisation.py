@@ -3,6 +3,7 @@
 import numpy as np
 
 from autoscan.ops import NodeBuilder, spec
+from autoscan.ops.families.normalisation import off_centre
 from autoscan.ops.families.quantisation import codes, scales
 from autoscan.ops.registry import NO_REFERENCE, OWN_SIZES, omitted
 from autoscan.programs.data import Shape, Values
@@ -26,7 +27,8 @@ def simplified(node: NodeBuilder) -> None:
 
 
 def _with_residual(node: NodeBuilder, x_rank: tuple[int, int], vectors: tuple[str, ...]) -> None:
-    x = node.input("input", rank=x_rank, min_size=1)
+    values = off_centre(node) if "beta" in vectors else None
+    x = node.input("input", rank=x_rank, min_size=1, values=values)
     shapes = [x.shape]
     if "beta" in vectors:
         shapes += [x.shape, (1, *x.shape[1:]), x.shape[1:]]

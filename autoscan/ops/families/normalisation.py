@@ -8,13 +8,26 @@ from autoscan.programs.data import Values
 _EPSILONS = (1e-5, 1e-3, 0.1, 1.0, 1e-12)
 # An infinite scale leaves its whole channel open, since it may be folded into the bias.
 _FINITE = Values(special=False)
+# By the bytes of the type. E[x²] - E[x]² then keeps no digit of a variance of 1, and x keeps some.
+_LARGE_MEANS = {2: 40.0, 4: 1e4, 8: 1e9}
 
 
-def _channelled(node: NodeBuilder, formal: str, lowest_rank: int) -> Tensor:
+def off_centre(node: NodeBuilder) -> Values | None:
+    """At times data with a large mean, for a normalisation that takes the mean off."""
+    if not (node.is_free and node.draw.chance(0.15)):
+        return None
+    node.note("a large mean")
+    size = min(node.dtype.itemsize, 4 if node.has("stash_type") else 8)  # mostly float32
+    return Values(mean=node.draw.one_of((1, -1)) * _LARGE_MEANS[size], deviation=1.0)
+
+
+def _channelled(
+    node: NodeBuilder, formal: str, lowest_rank: int, values: Values | None = None
+) -> Tensor:
     """An operand [N, C, ...]: mostly images."""
     if node.is_free and not node.draw.chance(0.25):
-        return windows.images(node, formal)
-    return node.input(formal, rank=(lowest_rank, 5), min_size=1)
+        return windows.images(node, formal, values=values)
+    return node.input(formal, rank=(lowest_rank, 5), min_size=1, values=values)
 
 
 def _same_type_mostly(node: NodeBuilder, *formals: str) -> None:
@@ -24,9 +37,9 @@ def _same_type_mostly(node: NodeBuilder, *formals: str) -> None:
             node.type_of(formal, among=[node.dtype])
 
 
-def _trailing_axes(node: NodeBuilder) -> tuple[Tensor, int]:
+def _trailing_axes(node: NodeBuilder, values: Values | None = None) -> tuple[Tensor, int]:
     """X, and the first of the axes that are normalised."""
-    x = node.input("X", rank=(1, 5))
+    x = node.input("X", rank=(1, 5), values=values)
     axis = node.draw.integer(0, x.rank - 1) if node.draw.chance(0.6) else x.rank - 1
     node.set_or_default("axis", node.draw.signed(axis, x.rank), -1)
     node.note("over several axes", axis < x.rank - 1)
@@ -49,7 +62,7 @@ _SAVED = "the specification does not say what the training outputs of version 9 
     omits={f"output {name} given": _SAVED for name in ("mean", "var", "saved_mean", "saved_var")},
 )
 def batch_normalization(node: NodeBuilder) -> None:
-    x = _channelled(node, "X", 1)
+    x = _channelled(node, "X", 1, off_centre(node))
     shape = x.shape[1:2] or (1,)
     mean, variance = ("input_mean", "input_var") if node.version >= 14 else ("mean", "var")
     _same_type_mostly(node, "scale", mean)
@@ -67,7 +80,7 @@ def batch_normalization(node: NodeBuilder) -> None:
 
 @spec("InstanceNormalization")
 def instance_normalization(node: NodeBuilder) -> None:
-    x = _channelled(node, "input", 3)
+    x = _channelled(node, "input", 3, off_centre(node))
     node.input("scale", x.shape[1:2], values=_FINITE)
     node.input("B", x.shape[1:2])
     node.maybe("epsilon", _EPSILONS, 1e-5)
@@ -75,7 +88,7 @@ def instance_normalization(node: NodeBuilder) -> None:
 
 @spec("GroupNormalization")
 def group_normalization(node: NodeBuilder) -> None:
-    x = _channelled(node, "X", 2)
+    x = _channelled(node, "X", 2, off_centre(node))
     groups = node.set("num_groups", windows.divisor(node, x.shape[1]))
     node.note("several groups of several channels", 1 < groups < x.shape[1])
     node.input("scale", x.shape[1:2], values=_FINITE)
@@ -86,7 +99,7 @@ def group_normalization(node: NodeBuilder) -> None:
 
 @spec("LayerNormalization", is_core=True)
 def layer_normalization(node: NodeBuilder) -> None:
-    x, axis = _trailing_axes(node)
+    x, axis = _trailing_axes(node, off_centre(node))
     for formal in ("Scale", "B") if node.draw.chance(0.65) else ("Scale",):
         shape = x.shape[axis:]
         if node.draw.chance(0.15):
@@ -121,7 +134,8 @@ def lp_normalization(node: NodeBuilder) -> None:
 # Earlier versions are defined by a function body with float32 constants.
 @spec("MeanVarianceNormalization", other_types_since=29)
 def mean_variance_normalization(node: NodeBuilder) -> None:
-    x = node.input("X", rank=(1, 5), min_size=0 if node.draw.chance(0.2) else 2)
+    least = 0 if node.draw.chance(0.2) else 2
+    x = node.input("X", rank=(1, 5), min_size=least, values=off_centre(node))
     node.maybe("epsilon", (1e-9, 1e-3, 1.0), 1e-9)
     if x.rank >= 4 and node.draw.chance():
         if node.version == 13 or node.draw.chance(0.4):  # its function body lacks the default

@@ -18,10 +18,10 @@ from autoscan.oracle.bounds import (  # noqa: F401 (each registers its rules)
     sequence_models,
     signals,
 )
-from autoscan.oracle.bounds.call import RULES, Call
+from autoscan.oracle.bounds.call import RULES, Call, SecondLook
 from autoscan.oracle.estimate import Datum
 
-__all__ = ["Call", "derive", "errors_are_independent"]
+__all__ = ["Call", "SecondLook", "derive", "errors_are_independent"]
 
 _LAYERS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention"})
 _SHALLOW = 6

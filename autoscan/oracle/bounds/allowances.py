@@ -20,6 +20,7 @@ _WITH_PRODUCTS = frozenset({"Attention", "RNN", "GRU", "LSTM"})
 # narrow types, where larger tiles leave no digit. An FFT's do far less.
 _GROWTH, _NARROW_GROWTH = 1024.0, 128.0
 _GAIN_ROUNDINGS = 8.0
+_RELAXED_LOG = 2.0**-21  # its absolute error from 0.5 to 2, in OpenCL, Vulkan, Metal and CUDA
 
 
 def as_read(op_type: str, operands: list[Datum], allow: Collection[str]) -> list[Datum]:
@@ -38,6 +39,8 @@ def as_computed(call: Call, outputs: list[Datum]) -> list[Datum]:
             first = replace(first.widened(_tf32_error(call)), scattered=False)
         if "fast_convolution" in call.allow and call.op_type in ("Conv", "ConvTranspose"):
             first = _transformed(call, first)
+        if "fast_math" in call.allow and call.op_type == "Log" and first.dtype == FLOAT32:
+            first = first.widened(_RELAXED_LOG * (np.abs(first.value) <= math.log(2)))
         outputs = [first, *outputs[1:]]
     if "flush_to_zero" in call.allow:
         outputs = [update(_flushed, output) for output in outputs]

@@ -1,6 +1,7 @@
 """What a rule for bounds is given, and the table of rules."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,12 +13,26 @@ from autoscan.oracle.kernel import Kernel
 from autoscan.oracle.precision import FLOAT32, DType, Precision, is_real, magnitude, precision_of
 from autoscan.values import Array
 
+_FEW_TERMS = 8  # up to here, the first bound of a sum covers its worst case
 _RELAXED_ROUNDINGS = 2.0**14  # OpenCL's relaxed functions may be 8192 ulp off
 # These need no more than a division or a square root, which stay as exact as they were.
 _PLAIN = frozenset(
     """Div Reciprocal Sqrt Softsign LeakyRelu HardSigmoid HardSwish Shrink Mod Sum Mean ReduceL2
     ReduceSumSquare""".split()  # noqa: SIM905
 )
+
+
+@dataclass
+class SecondLook:
+    """Some bounds are quick, and hold for most data. Slower ones decide before anyone is blamed."""
+
+    is_on: bool = False
+    reach: float = 0.0  # how many times as wide it might make a bound; 0 if it would change none
+
+    def at(self, reach: float) -> bool:
+        """Notes that a rule has a slower bound, and says whether to derive it."""
+        self.reach = max(self.reach, reach)
+        return self.is_on
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,8 @@ class Call:
     dtypes: list[DType]  # of the results
     independent: bool
     doubts: list[str]
-    allow: Collection[str] = ()  # the liberties that the device takes
+    allow: Collection[str]  # the liberties that the device takes
+    look: SecondLook
 
     @property
     def op_type(self) -> str:
@@ -63,6 +79,11 @@ class Call:
     @property
     def inexact(self) -> list[int]:
         return [index for index, operand in enumerate(self.operands) if not is_exact(operand)]
+
+    def looks_at_terms(self, count: int, precision: Precision | None = None) -> bool:
+        """Whether this is the second look at a sum of so many terms."""
+        is_narrow = (precision or self.precision).narrow
+        return count > _FEW_TERMS and self.look.at(math.inf if is_narrow else count)
 
     def arg(self, index: int) -> Any:
         return self.args[index] if index < len(self.args) else None

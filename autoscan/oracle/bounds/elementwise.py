@@ -104,8 +104,13 @@ def _own(call: Call, carried: Array | None) -> Array | None:
     if call.op_type in _EXACT:
         if call.op_type == "Clip" and call.kernel.opset < 11:  # its limits are float32 attributes
             return magnitude(result - real(result.astype(call.dtypes[0])))
+        if call.op_type in ("Floor", "Ceil", "Round") and carried is not None:
+            # From an operand that was kept in a wider type, a large whole number may not fit.
+            size = magnitude(result)
+            return call.rounding(size * (carried > 0) * (size * call.precision.unit >= 1))
         return None
-    size = magnitude(result)
+    # What is rounded is the backend's result: it may be a subnormal number where ours is 0.
+    size = magnitude(result) if carried is None else magnitude(result) + magnitude(carried)
     if call.op_type not in _ROUNDED_ONCE:
         if call.op_type == "Mod" and call.named["fmod"]:  # the spec calls it exact
             return None

@@ -15,6 +15,7 @@ from autoscan.oracle.precision import Precision, is_real, magnitude
 from autoscan.values import Array
 
 _STEPS = 6  # roundings from the statistics to the result
+_SLIGHT_CANCELLATION = 16  # mean² over variance, up to which the one-pass form loses only four bits
 _ATTRIBUTE_UNIT = 2.0**-24  # a default of 1e-5 may be taken as written, or as a float32
 
 
@@ -44,25 +45,35 @@ def _statistics(call: Call, x: Array, error: Any, axes: Axes, centred: bool = Tr
         mean = x.sum(axes, keepdims=True) / count
         mean_error = sum_error(call, x, axes, precision=precision) / count
         mean_error = mean_error + 3 * precision.unit * magnitude(mean)
-    deviations, squares = x - mean, np.square(x)
+    deviations = x - mean
+    squares = np.square(deviations)
+    variance = squares.sum(axes, keepdims=True) / count
     carried = None if error is None else (2 * magnitude(deviations) + error) * error
-    # ONNX itself writes the variance as E[x²] - E[x]², which cancels. Summing the squared
-    # deviations may be worse still: equal elements give like terms, which all round one way.
-    forms = (squares, np.square(deviations)) if centred else (squares,)
-    summing = [
-        sum_error(call, terms, axes, carried=carried, precision=precision) for terms in forms
-    ]
-    variance_error = (
-        np.max(summing, axis=0) / count
-        + 8 * precision.unit * magnitude(squares).sum(axes, keepdims=True) / count
-        + (2 * magnitude(mean) + mean_error) * mean_error
-        + precision.underflow
-    )
+    summing = sum_error(call, squares, axes, carried=carried, precision=precision) / count
+    # An error of the mean adds its square, and in Welford's running form this product too.
+    from_mean = (2 * np.sqrt(magnitude(variance)) + mean_error) * mean_error
+    variance_error = summing + 8 * precision.unit * magnitude(variance) + from_mean
     too_large = magnitude(squares).max(axes, keepdims=True, initial=0.0) > precision.largest
+    if centred:
+        raw = sum_error(call, np.square(x), axes, carried=carried, precision=precision) / count
+        more = np.fmax(raw - summing, 0.0)
+        more += (8 * precision.unit * magnitude(mean) + 2 * mean_error) * magnitude(mean)
+        more[np.square(magnitude(x).max(axes, keepdims=True, initial=0.0)) > precision.largest] = (
+            np.inf
+        )
+        variance_error = variance_error + _of_one_pass(call, mean, variance, more)
     if centred and error is not None:
         mean_error = mean_error + sum_error(call, np.zeros(x.shape), axes, carried=error) / count
-    variance = np.square(deviations).sum(axes, keepdims=True) / count
-    return _Statistics(mean, mean_error, variance, np.where(too_large, np.inf, variance_error))
+    variance_error = np.where(too_large, np.inf, variance_error + precision.underflow)
+    return _Statistics(mean, mean_error, variance, variance_error)
+
+
+def _of_one_pass(call: Call, mean: Array, variance: Array, error: Array) -> Array:
+    """As much of this error of E[x²] - E[x]² as passes: unasked, that of a slight cancellation."""
+    if "one_pass_variance" in call.allow:
+        return error
+    share = _SLIGHT_CANCELLATION * (variance + call.named.get("epsilon", 0.0)) / np.square(mean)
+    return np.where(share < 1, magnitude(error * share), error)
 
 
 def _inverse_deviation(call: Call, statistics: _Statistics) -> tuple[Array, Array]:
@@ -70,9 +81,13 @@ def _inverse_deviation(call: Call, statistics: _Statistics) -> tuple[Array, Arra
     epsilon = call.named.get("epsilon", 0.0)
     total = statistics.variance + epsilon
     error = statistics.variance_error + 2 * precision.unit * magnitude(total)
-    error = error + min(abs(epsilon), precision.underflow) + _ATTRIBUTE_UNIT * abs(epsilon)
+    of_epsilon = min(abs(epsilon), precision.underflow) + _ATTRIBUTE_UNIT * abs(epsilon)
+    # A sum of squares is never negative, so epsilon keeps the result finite.
+    is_sum = "one_pass_variance" not in call.allow and epsilon > 0
+    least = max(epsilon * (1 - 2 * precision.unit) - of_epsilon, 0.0) if is_sum else 0.0
+    least = np.where(statistics.variance >= 0, least, 0.0)
     inverse = 1 / np.sqrt(total)
-    moved = through(lambda v: 1 / np.sqrt(v), total, error)
+    moved = through(lambda v: 1 / np.sqrt(np.maximum(v, least)), total, error + of_epsilon)
     return inverse, moved + _STEPS * precision.unit * magnitude(inverse)
 
 
@@ -165,7 +180,22 @@ def batch_normalisation(call: Call) -> list[Datum]:
         mean, variance = (call.args[index].reshape(shape) for index in (3, 4))
         errors = [call.operands[index].radius.reshape(shape) for index in (3, 4)]
         stats = _Statistics(mean, errors[0], variance, errors[1])
-    return call.plain([_scaled(call, *_standardised(call, x, error, stats), shape), *later])
+    result = _scaled(call, *_standardised(call, x, error, stats), shape)
+    return call.plain([np.where(_may_overflow(call, stats, shape), np.inf, result), *later])
+
+
+def _may_overflow(call: Call, stats: _Statistics, shape: tuple[int, ...]) -> Array:
+    """Whether a step before the result may, in whichever order the factors are applied."""
+    inverse = magnitude(1 / np.sqrt(stats.variance + call.named["epsilon"]))
+    scale, size = magnitude(call.args[1]).reshape(shape), magnitude(call.args[0])
+    factor = np.maximum(inverse, 1) * np.maximum(scale, 1)
+    reach = np.maximum(
+        np.maximum(size, magnitude(stats.mean)), magnitude(call.args[0] - stats.mean)
+    )
+    precision = _working_precision(call)
+    return np.asarray(
+        np.maximum(reach, 1) * factor * (1 + _STEPS * precision.unit) > precision.largest
+    )
 
 
 @rule("LpNormalization")

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autoscan.oracle.bounds import unfolding
 from autoscan.oracle.bounds.call import Call, rule
+from autoscan.oracle.bounds.orders import in_usual_orders
 from autoscan.oracle.bounds.sampled import sampled
 from autoscan.oracle.bounds.summation import from_moments
 from autoscan.oracle.estimate import Datum, Estimate
@@ -48,28 +50,60 @@ def _carried(call: Call, linear: Linear, sizes: list[Array]) -> Array | None:
 
 
 def _sum_of_products(
-    call: Call, linear: Linear, factors: int, count: Any, bias: Any = None, bias_error: Any = None
+    call: Call,
+    linear: Linear,
+    factors: int,
+    count: Any,
+    bias: Any = None,
+    bias_error: Any = None,
+    unfolded: Callable[[], tuple[Array, Array]] | None = None,
 ) -> Estimate:
+    """`unfolded` gives the terms' factors, for a second look."""
     result, args = call.results[0], call.args[:factors]
     sizes = [magnitude(arg) for arg in args]
     norm = norm_of_terms(linear, sizes)
     total = magnitude(result if bias is None else result - bias)
     one_sign = all(map(_has_one_sign, args))
     start = 0.0 if bias is None else magnitude(bias)
-    own = from_moments(call.precision, count, total, norm, start=start, one_sign=one_sign)
+    terms = count if isinstance(count, int) else int(np.max(count, initial=1))
+    own = from_moments(
+        call.precision, count, total, norm, start=start, one_sign=one_sign, drifts=not unfolded
+    )
+    drifts = False
+    if unfolded and result.size and call.looks_at_terms(terms):
+        closer, drifts = _by_own_terms(call, unfolded(), bias)
+        own = np.maximum(own, closer)
+    elif not call.precision.narrow and call.looks_at_terms(terms):
+        own = np.maximum(own, _in_any_order(call, count, linear(*sizes)))
     carried = _carried(call, linear, sizes)
     if carried is not None and factors > 1 and np.isinf(result).any():
         # Infinity times a factor that may be zero, or of either sign.
         carried = np.where(np.isinf(result) & (carried > 0), np.inf, carried)
-    terms = int(np.max(count, initial=1))
+    if carried is not None and call.precision.narrow:  # as in `elementwise`, for a sum of zeros
+        own = own + np.minimum(carried, terms * call.precision.underflow) * (norm == 0)
+    terms = max(terms, 1)
     scattered = (
         factors == 2
         and not call.inexact
-        and not one_sign
+        and not (one_sign or drifts)
         and call.precision.unit * terms > _SCATTER_FROM
         and all(map(varies, (norm, *sizes)))
     )
     return call.estimate(call.combine([own, carried, bias_error]), terms=terms, scattered=scattered)
+
+
+def _by_own_terms(call: Call, factors: tuple[Array, Array], bias: Any) -> tuple[Array, bool]:
+    shape = call.results[0].shape
+    elements = np.broadcast_shapes(*(factor.shape[:-1] for factor in factors))
+    start = 0.0 if bias is None else np.broadcast_to(bias, shape).reshape(elements)
+    taps = math.prod(call.args[1].shape[2:]) if call.op_type.startswith("Conv") else 1
+    error, drifts = in_usual_orders(call.precision, factors, start, taps)
+    return error.reshape(shape), drifts
+
+
+def _in_any_order(call: Call, count: Any, sum_of_sizes: Array) -> Array:
+    """For terms that are not at hand. In a narrow type this would admit anything."""
+    return call.rounding(sum_of_sizes, count / 2)
 
 
 def varies(x: Array) -> bool:
@@ -95,7 +129,8 @@ def _for_floats(function: Callable[[Call], Estimate]) -> Callable[[Call], Estima
 @rule("MatMul")
 @_for_floats
 def matmul(call: Call) -> Estimate:
-    return _sum_of_products(call, np.matmul, 2, call.args[0].shape[-1])
+    unfolded = functools.partial(unfolding.of_matrices, *call.args)
+    return _sum_of_products(call, np.matmul, 2, call.args[0].shape[-1], unfolded=unfolded)
 
 
 @rule("Gemm")
@@ -104,15 +139,22 @@ def gemm(call: Call) -> Estimate:
     alpha, beta = abs(call.named["alpha"]), call.named["beta"]
     transposed = call.named["transA"] and call.args[0].ndim > 1
 
+    def arranged(a: Array, b: Array) -> tuple[Array, Array]:
+        return a.swapaxes(-1, -2) if transposed else a, b.T if call.named["transB"] else b
+
     def product(a: Array, b: Array) -> Array:
-        return (a.swapaxes(-1, -2) if transposed else a) @ (b.T if call.named["transB"] else b)
+        return np.asarray(np.matmul(*arranged(a, b)))
+
+    def unfolded() -> tuple[Array, Array]:
+        return unfolding.of_matrices(*arranged(*call.args[:2]))
 
     count = call.args[0].shape[-2 if transposed else -1]
     bias = None if call.arg(2) is None or beta == 0 else np.asarray(beta * call.args[2])
     bias_error = None if bias is None or call.error(2) is None else abs(beta) * call.error(2)
     if alpha == 1:
-        return _sum_of_products(call, product, 2, count, bias, bias_error)
-    inner = _sum_of_products(call.with_result(product(*call.args[:2])), product, 2, count)
+        return _sum_of_products(call, product, 2, count, bias, bias_error, unfolded)
+    unscaled = call.with_result(product(*call.args[:2]))
+    inner = _sum_of_products(unscaled, product, 2, count, unfolded=unfolded)
     own = alpha * inner.radius + call.rounding(alpha * magnitude(inner.value), 3)
     if bias is not None:
         own = own + call.rounding(magnitude(bias), 3 * math.sqrt(count + 1))
@@ -125,7 +167,10 @@ def convolution(call: Call) -> Estimate:
     channels = weights.shape[1] if call.op_type == "Conv" else len(weights) // call.named["group"]
     bias, error = (None if x is None else x.reshape(shape) for x in (call.arg(2), call.error(2)))
     count = channels * math.prod(weights.shape[2:])
-    return _sum_of_products(call, functools.partial(without_bias, call), 2, count, bias, error)
+    linear, unfolded = (
+        functools.partial(f, call) for f in (without_bias, unfolding.of_convolution)
+    )
+    return _sum_of_products(call, linear, 2, count, bias, error, unfolded)
 
 
 @rule("Einsum")
@@ -135,7 +180,8 @@ def einsum(call: Call) -> Estimate:
     count = linear(*(np.ones(arg.shape) for arg in call.args))
     if len(call.args) == 1 and not call.inexact and np.max(count, initial=0) <= 1:
         return call.estimate(None)
-    return _sum_of_products(call, linear, len(call.args), count)
+    unfolded = functools.partial(unfolding.of_einsum, call)
+    return _sum_of_products(call, linear, len(call.args), count, unfolded=unfolded)
 
 
 @rule("CumSum", "Col2Im")
@@ -162,6 +208,8 @@ def average_pool(call: Call) -> Estimate:
     norm = norm_of_terms(average, [magnitude(x)]) * math.sqrt(count)
     size = magnitude(call.results[0])
     own = from_moments(call.precision, count, size * count, norm, one_sign=_has_one_sign(x))
+    if not call.precision.narrow and call.looks_at_terms(count):
+        own = np.maximum(own, _in_any_order(call, count, count * average(magnitude(x))))
     carried = None if call.error(0) is None else average(call.error(0))
     return call.estimate(call.combine([own / count + call.rounding(size, 3), carried]))
 

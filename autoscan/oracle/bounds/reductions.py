@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.oracle.bounds.call import Call, rule
+from autoscan.oracle.bounds.orders import in_usual_orders
 from autoscan.oracle.bounds.sampled import sampled
 from autoscan.oracle.bounds.summation import from_moments, from_terms
 from autoscan.oracle.corrections.basics import by_rows
@@ -38,7 +39,12 @@ def sum_error(
     precision: Precision | None = None,
 ) -> Array:
     """The error of a sum whose terms have errors: their `own`, and those `carried` from before."""
-    error = from_terms(precision or call.precision, np.asarray(terms), axes)
+    precision, terms = precision or call.precision, np.asarray(terms)
+    error, count = from_terms(precision, terms, axes), math.prod(terms.shape[a] for a in axes)
+    if terms.size and call.looks_at_terms(count, precision):
+        rows = np.moveaxis(terms, axes, range(-len(axes), 0)).reshape(-1, count)
+        closer, _ = in_usual_orders(precision, (rows, np.ones((1, count))))
+        error = np.maximum(error, closer.reshape(error.shape))
     if own is not None:
         error = error + np.sum(own, axes, keepdims=True)
     if carried is not None and call.independent:

@@ -30,7 +30,7 @@ _COORDINATES = {"GridSample": 1, "RoiAlign": 1, "DeformConv": 2}
 _SATURATING = frozenset({"RNN", "GRU", "LSTM", "SoftmaxCrossEntropyLoss"})
 
 
-def sampled(call: Call) -> list[Datum]:
+def sampled(call: Call, pairs: int = _PAIRS) -> list[Datum]:
     inexact = call.inexact
     reals = [index for index, dtype in enumerate(call.dtypes) if is_real(dtype)]
     if not inexact and not reals:
@@ -41,7 +41,7 @@ def sampled(call: Call) -> list[Datum]:
         return call.all_open() if inexact else call.plain()
     unit = max((precision_of(call.dtypes[index]).unit for index in reals), default=0.0)
     unit *= math.sqrt(max(1, _longest_sum(call) / _TERMS_COVERED))
-    moves = _shake(call, _radii(call, _ROUNDINGS * unit))
+    moves = _shake(call, _radii(call, _ROUNDINGS * unit), pairs)
     if moves is None:
         return _give_up(call, True)
     errors: list[Array | None] = []
@@ -127,11 +127,11 @@ def _radii(call: Call, relative: float) -> dict[int, Array]:
     return radii
 
 
-def _shake(call: Call, radii: dict[int, Array]) -> list[Array] | None:
+def _shake(call: Call, radii: dict[int, Array], pairs: int) -> list[Array] | None:
     """The most that each result moves as operands move by their radii; None if its shape does."""
     moves = [np.zeros(np.shape(result)) for result in call.results]
     random = np.random.default_rng(0)
-    for _ in range(_PAIRS if radii else 0):
+    for _ in range(pairs if radii else 0):
         shifts = {i: np.where(random.random(r.shape) < 0.5, r, -r) for i, r in radii.items()}
         up, down = (
             call.rerun({index: call.args[index] + sign * shift for index, shift in shifts.items()})

@@ -5,11 +5,13 @@ import numpy as np
 from autoscan.oracle.bounds.call import Call, rule
 from autoscan.oracle.bounds.sampled import sampled
 from autoscan.oracle.corrections.attention import attention
-from autoscan.oracle.estimate import Datum, Estimate
+from autoscan.oracle.estimate import Datum, Estimate, update
 from autoscan.oracle.precision import FLOAT32, distance, magnitude, precision_of
 from autoscan.values import Array
 
 _SCORE_ROUNDINGS = 2
+_MANY_PAIRS = 16  # of shakes, at a second look
+_HEADROOM = 2  # a partial sum may overflow although the whole sum does not
 _SCALE_ERROR = 6 * precision_of(FLOAT32).unit  # the function body computes the scale in float32
 
 
@@ -60,10 +62,18 @@ def activations_are_approximated(call: Call) -> list[Datum]:
         np.maximum(steady, alternating) + mixed
         for steady, alternating, mixed in zip(*moved, strict=True)
     ]
-    if call.args[0].shape[1 if call.named["attributes"].get("layout") else 0] > 1:
-        # A state past the type's range is infinite in the next step, which may make it NaN.
+    if call.op_type != "RNN" or call.args[0].shape[call.named.get("layout", 0)] > 1:
+        # What is past the type's range is infinite in the next step, which may make it NaN.
+        marked = call.rerun({}, largest=call.precision.largest / _HEADROOM)
         errors = [
-            np.where(np.isfinite(y) & (magnitude(y) > call.precision.largest), np.inf, error)
-            for error, y in zip(errors, call.results, strict=True)
+            np.where(np.isnan(mark) & ~np.isnan(y), np.inf, error)
+            for error, y, mark in zip(errors, call.results, marked, strict=True)
         ]
-    return _widened(sampled(call), errors)
+    # Errors that grow from step to step have a long tail, which few samples miss.
+    outputs = sampled(call, _MANY_PAIRS) if call.look.at(_MANY_PAIRS) else sampled(call)
+    return [update(_open_if_lost, output) for output in _widened(outputs, errors)]
+
+
+def _open_if_lost(state: Estimate) -> Estimate:
+    """Once an unbounded activation has grown an error past the state itself, it may overflow."""
+    return state.opened(state.radius > np.maximum(magnitude(state.value), 1))

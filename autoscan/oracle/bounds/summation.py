@@ -13,12 +13,12 @@ import numpy as np
 from autoscan.oracle.precision import Precision, magnitude
 from autoscan.values import Array
 
-_DEVIATIONS = 6.2
+DEVIATIONS = 6.2
 _WANDERING = 3.0  # times unit × √n × the terms' norm: partial sums that stray and come back
 _CLIMBING = 1.8  # times unit × √n × the sum: partial sums on their way to it
 _STANDING = 3.1  # times unit × √n × a first term that is part of every partial sum
 # Like terms round the same way at every step. An accumulator that loses more has saturated.
-_MOST_LOST = 0.25
+MOST_LOST = 0.25
 _CHANCE_DRIFT = 4.0  # a sum beyond this many norms of its terms has terms of like sign
 
 
@@ -30,17 +30,21 @@ def from_moments(
     *,
     start: Any = 0.0,
     one_sign: bool = False,
+    drifts: bool = True,
 ) -> Array:
-    """For sums whose terms are not at hand: from `|Σ t|`, `√Σ t²` and the size of a first term."""
+    """For sums whose terms are not at hand: from `|Σ t|`, `√Σ t²` and the size of a first term.
+
+    With `drifts`, terms of like sign may all round one way.
+    """
     unit, root = precision.unit, np.sqrt(count + 1)
     error = np.square(_CLIMBING * total + _STANDING * start)
     error += np.square(_WANDERING * norm)
     error = np.sqrt(error) * (unit * root)
     if precision.largest > 1e300:  # its squares leave float64's range
         error = unit * root * (_CLIMBING * total + _STANDING * start + _WANDERING * norm)
-    drift = total if one_sign else np.where(total > _CHANCE_DRIFT * norm, total, 0.0)
-    if drift.any():
-        lost = np.minimum(count * unit * (drift / 2 + start), _MOST_LOST * (drift + start))
+    drift = total if one_sign or not drifts else np.where(total > _CHANCE_DRIFT * norm, total, 0.0)
+    if drifts and drift.any():
+        lost = np.minimum(count * unit * (drift / 2 + start), MOST_LOST * (drift + start))
         error = error + np.minimum(lost, drift)
     reach = root * norm  # no less than Σ |t|
     error = error + np.minimum(reach, count * precision.underflow)
@@ -65,10 +69,10 @@ def from_terms(precision: Precision, terms: Array, axes: tuple[int, ...]) -> Arr
     steps = np.ldexp(unit, np.frexp(partial * (1 + 8 * unit))[1]) * (partial > 0)
     norm = norm_of(rows)
     error = np.hypot(
-        _DEVIATIONS / math.sqrt(12) * norm_of(steps), _WANDERING * unit * math.sqrt(count) * norm
+        DEVIATIONS / math.sqrt(12) * norm_of(steps), _WANDERING * unit * math.sqrt(count) * norm
     )
     if count > 16:
-        error += np.minimum(_bias(rows, steps, peak), _MOST_LOST * peak)
+        error += np.minimum(_bias(rows, steps, peak), MOST_LOST * peak)
     error += np.minimum(peak, precision.underflow)
     # In another order, terms of one sign may meet first.
     if not math.sqrt(count) * norm.max() < precision.largest:

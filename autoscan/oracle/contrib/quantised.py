@@ -16,6 +16,7 @@ _INT8_ACCURACY = 4
 _ROUNDED_AT_ACCURACY = {2: np.dtype(np.float16), 3: BFLOAT16}
 _UNIFORM_REACH = 3.6  # 6.2 deviations of a sum of uniform errors, in units of their limits' norm
 _FOLDED_ROUNDINGS = 4
+_NEAR_A_TIE = 0.999  # of half a step: the step itself is rounded, and 127 times that matters
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
@@ -62,18 +63,27 @@ def matmul_n_bits(
         y = y.widened(_FOLDED_ROUNDINGS * unit * (magnitude(a.value) @ folded))
     if not op.run.bounded or accuracy_level < 2:
         return y
-    moved = _coarsened(magnitude(a.value), accuracy_level, block_size)
+    moved, rounding = _coarsened(a, accuracy_level, block_size)
     likely = _UNIFORM_REACH * np.sqrt(np.square(moved) @ np.square(weights))
+    # Repeated or ordered data rounds one way. Near a tie, that may be either.
+    is_tie = np.abs(rounding) + a.radius > _NEAR_A_TIE * moved
+    likely += magnitude(np.where(is_tie, 0.0, rounding) @ weights) + (moved * is_tie) @ np.abs(
+        weights
+    )
     return y.widened(np.minimum(likely, moved @ np.abs(weights)))
 
 
-def _coarsened(sizes: Array, accuracy_level: int, block_size: int) -> Array:
-    """How far each element of the first operand may move, where the node allows a coarser type."""
+def _coarsened(a: Estimate, accuracy_level: int, block_size: int) -> tuple[Array, Array]:
+    """How far each element may move in the coarser type that the node allows, and how it does."""
+    x, sizes = real(a.value), magnitude(a.value)
     if accuracy_level != _INT8_ACCURACY:
-        return 2 * precision_of(_ROUNDED_AT_ACCURACY.get(accuracy_level, FLOAT32)).unit * sizes
+        dtype = _ROUNDED_AT_ACCURACY.get(accuracy_level, FLOAT32)
+        rounding = np.nan_to_num(real(x.astype(dtype)) - x, posinf=0.0, neginf=0.0)
+        return 2 * precision_of(dtype).unit * sizes, rounding
     count = sizes.shape[-1]
     largest = np.maximum.reduceat(sizes, np.arange(0, count, block_size), axis=-1)
-    return largest[..., np.arange(count) // block_size] / 254
+    step = largest[..., np.arange(count) // block_size] / 127
+    return step / 2, np.nan_to_num(np.rint(x / step) * step - x, posinf=0.0, neginf=0.0)
 
 
 @body(MICROSOFT + "GatherBlockQuantized")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import Undefined, correction, left_open
+from autoscan.oracle.corrections import Undefined, correction, left_open, other_readings
 from autoscan.values import Array
 
 Activation = Callable[[Array], Array]
@@ -27,6 +27,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float | None, ...]]] = {
     "softsign": (lambda x: x / (1 + np.abs(x)), ()),
     "softplus": (lambda x: np.logaddexp(0, x), ()),
 }
+_CLIPS_STATE = "clips_state"  # no attribute of ONNX's
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
@@ -49,13 +50,19 @@ class _Cell:
     peepholes: Array | None
     activations: list[Activation]
     attributes: dict[str, Any]
-    clips_state: bool
     offset: Offset
+    largest: float
     time: int = 0
+
+    def in_range(self, x: Array) -> Array:
+        """NaN for what overflows, which shows the bound all that depends on it."""
+        if self.largest == np.inf:
+            return x
+        return np.where(np.isfinite(x) & (np.abs(x) > self.largest), np.nan, x)
 
     def activate(self, which: int, x: Array) -> Array:
         limit = self.attributes.get("clip", np.inf)
-        result = self.activations[which](np.clip(x, -limit, limit))
+        result = self.activations[which](np.clip(self.in_range(x), -limit, limit))
         return result + self.offset(x.shape, self.time) if self.offset else result
 
     def rnn(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
@@ -69,7 +76,8 @@ class _Cell:
             kept = reset * back[:, -size:]
         else:
             kept = (reset * h) @ self.r[-size:].T + self.r_bias[-size:]
-        return (1 - update) * self.activate(1, fed[:, -size:] + kept) + update * h, c
+        new = self.in_range((1 - update) * self.activate(1, fed[:, -size:] + kept))
+        return new + self.in_range(update * h), c
 
     def lstm(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
         i, o, f, new = np.split(fed + h @ self.r.T + self.r_bias, 4, axis=1)
@@ -80,9 +88,9 @@ class _Cell:
 
         i = gate(i, 0, c)
         f = 1 - i if self.attributes["input_forget"] else gate(f, 2, c)
-        c = f * c + i * self.activate(1, new)
+        c = self.in_range(self.in_range(f * c) + self.in_range(i * self.activate(1, new)))
         return gate(o, 1, c) * (
-            self.activate(2, c) if self.clips_state else self.activations[2](c)
+            self.activate(2, c) if _CLIPS_STATE in self.attributes else self.activations[2](c)
         ), c
 
 
@@ -91,8 +99,8 @@ def recurrent(
     *inputs: Any,
     op_type: str,
     attributes: dict[str, Any],
-    clips_state: bool = False,
     offset: Offset = None,
+    largest: float = np.inf,
 ) -> tuple[Array, ...]:
     x, w, r, bias, lengths, first_h, first_c, peepholes = inputs + (None,) * (8 - len(inputs))
     batch_first = attributes.get("layout")
@@ -111,12 +119,13 @@ def recurrent(
     for d in range(directions):
         own = [next(activations) for _ in _DEFAULTS[op_type]]
         peeps = None if peepholes is None else peepholes[d]
-        cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, clips_state, offset)
+        cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, offset, largest)
         fed = x @ w[d].T + bias[d, :width]
         for t in range(steps)[:: -1 if d or attributes["direction"] == "reverse" else 1]:
             step = getattr(replace(cell, time=t), op_type.lower())
             running = slice(None) if lengths is None else t < lengths
-            h[d, running], c[d, running] = step(fed[t, running], h[d, running], c[d, running])
+            state = cell.in_range(h[d, running])
+            h[d, running], c[d, running] = step(fed[t, running], state, c[d, running])
             y[t, d, running] = h[d, running]
     return (
         (y.transpose(2, 0, 1, 3), h.swapaxes(0, 1), c.swapaxes(0, 1)) if batch_first else (y, h, c)
@@ -132,12 +141,7 @@ def past_the_end(*inputs: Any, layout: int | None, result: Array) -> tuple[Array
     return (ended.T[:, :, None, None] if layout else ended[:, None, :, None],)
 
 
-@left_open("LSTM", since=7)
-def clipped_state(
-    *inputs: Any, attributes: dict[str, Any], results: list[Array]
-) -> tuple[Array, ...]:
+@other_readings("LSTM", since=7)
+def clipped_state(*, attributes: dict[str, Any]) -> list[dict[str, Any]]:
     """`clip` applies to "the input of activations", which may or may not take in the cell state."""
-    if "clip" not in attributes:
-        return ()
-    other = recurrent(*inputs, op_type="LSTM", attributes=attributes, clips_state=True)
-    return tuple(ours != theirs for ours, theirs in zip(results, other, strict=False))
+    return [{_CLIPS_STATE: True}] if "clip" in attributes else []
