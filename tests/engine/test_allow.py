@@ -91,8 +91,8 @@ def test_a_device_with_allow_matches_and_the_results_say_so(engine_with):
     result = Result("test", Place.parse("nnadapter.fft-fp32-nchw-t1"))
     result.add_program([engine.check(Case(model_of("y = Conv(x, w)", IMAGE)), result.place, IMAGE)])
     record = result.record()
-    assert record["status"] == "passed"
-    assert "fast_convolution" in record["remarks"][0]
+    assert record.status == "passed"
+    assert "fast_convolution" in record.remarks[0]
 
 
 def test_a_mistyped_value_is_refused(engine_with):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle_support import expect, floats, model_of, normal, run_ort
+from report_support import record
 from support import recorded_case
 
 from autoscan import Place
@@ -179,8 +180,8 @@ def test_the_share_compared_is_shown(engine):
     case, inputs = recorded_case("resize_nearest_26_64")
     check = engine.check(case, HOST, inputs)
     assert (check.verdict, check.comparison.share) == ("match", "98.4% (1 masked)")
-    record = {"programs": 1, "checks": {"match": 1}, "elements": {"compared": 99_999, "masked": 1}}
-    assert check_counts([record]).endswith("99.9% (1 masked)")
+    counted = record("Abs", elements={"compared": 99_999, "masked": 1})
+    assert check_counts([counted]).endswith("99.9% (1 masked)")
 
 
 def test_only_nan_is_no_match_and_the_constant_that_overflows_is_named():

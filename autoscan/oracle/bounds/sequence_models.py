@@ -11,6 +11,7 @@ from autoscan.values import Array
 
 _SCORE_ROUNDINGS = 2
 _MANY_PAIRS = 16  # of shakes, at a second look
+_BOUNDED = frozenset({"sigmoid", "tanh", "hardsigmoid", "softsign", "scaledtanh"})
 _HEADROOM = 2  # a partial sum may overflow although the whole sum does not
 _SCALE_ERROR = 6 * precision_of(FLOAT32).unit  # the function body computes the scale in float32
 
@@ -71,9 +72,13 @@ def activations_are_approximated(call: Call) -> list[Datum]:
         ]
     # Errors that grow from step to step have a long tail, which few samples miss.
     outputs = sampled(call, _MANY_PAIRS) if call.look.at(_MANY_PAIRS) else sampled(call)
-    return [update(_open_if_lost, output) for output in _widened(outputs, errors)]
+    outputs = _widened(outputs, errors)
+    if _BOUNDED.issuperset(name.lower() for name in call.named.get("activations") or ()):
+        return outputs
+    return [update(_open_if_lost, output) for output in outputs]
 
 
 def _open_if_lost(state: Estimate) -> Estimate:
     """Once an unbounded activation has grown an error past the state itself, it may overflow."""
-    return state.opened(state.radius > np.maximum(magnitude(state.value), 1))
+    radius = magnitude(state.radius)
+    return state.opened(radius > np.maximum(magnitude(state.value), 1))
