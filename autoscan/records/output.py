@@ -46,7 +46,7 @@ class ResultsFile:
 
     def add(self, record: Record | Mapping[str, Any]) -> None:
         record = record if isinstance(record, Record) else Record.from_json(plain(record))
-        passes = record.backend or record.table, hash(tuple(record.passes))
+        passes = record.backend_name, hash(tuple(record.passes))
         is_news = record.passes and passes not in self._listed
         with self._writing():
             if is_news or not _append(self.path, encoded(record)):

@@ -104,6 +104,10 @@ class Record(Details, kw_only=True, omit_defaults=True):
         return self.test, self.place
 
     @property
+    def backend_name(self) -> str:
+        return self.backend or self.table
+
+    @property
     def table(self) -> str:
         return self.place.rsplit("-", 3)[0] if self.place.count("-") >= 3 else self.place
 
@@ -132,6 +136,6 @@ def fired_passes(records: Iterable[Record]) -> dict[str, dict[str, int]]:
     counts: dict[str, dict[str, int]] = {}
     for record in records:
         for name in dict.fromkeys([*record.passes, *record.fired]):
-            own = counts.setdefault(record.backend or record.table, {})
+            own = counts.setdefault(record.backend_name, {})
             own[name] = own.get(name, 0) + record.fired.get(name, 0)
     return counts

@@ -65,7 +65,7 @@ def _run_in(folder: Path, entry: Any) -> StoredRun:
     records = _each(Record, document.results, "result")
     passes = {backend: list(counts) for backend, counts in document.passes.items()}
     for record in records:
-        record.passes = record.passes or passes.get(record.backend or record.table, [])
+        record.passes = record.passes or passes.get(record.backend_name, [])
     own = document.run | ({"unfinished": True} if document.unfinished else {})
     parts = _each(RunSettings, msgspec.convert(own.get("runs", [own]), list), "run")
     return StoredRun(folder, parts, records, own.get("command") == "report")

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from autoscan.records.failures import FILE_NAME
 from autoscan.records.privacy import shell_word, without_home
 from autoscan.report.grid import row_name
 
+ARCHIVE = "folder.zip"  # a served page cannot link to a folder
 # Before the folder, the failure's own command names autoscan or the pytest item; after it, options.
 _REPLAY_LINE = re.compile(r"^Replay: ((?:autoscan replay|pytest .* --scan-reproduce) .*)$", re.M)
 
@@ -98,7 +100,17 @@ class FailureStore:
                     (folder / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(source / file, folder / file)
             self.filed[path] = _filed(folder, facts)
+            if facts.repro in ("folder", "autoscan"):
+                _archive(folder)
         return path
+
+
+def _archive(folder: Path) -> None:
+    (folder / ARCHIVE).unlink(missing_ok=True)
+    files = _plain_files(folder)
+    with zipfile.ZipFile(folder / ARCHIVE, "w", strict_timestamps=False) as archive:
+        for file in files:
+            archive.write(folder / file, folder.name / file)
 
 
 def _is_foreign(folder: Path) -> bool:

@@ -4,11 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from autoscan.findings.checks import Verdict
 from autoscan.findings.known import Issue
 from autoscan.findings.labels import Severity, Standing
 from autoscan.text import counted, markdown_table
 
-_UNLABELLED = "unlabelled"
+_UNLABELLED = "Unlabelled"
+_IN_ONNX = "In the onnx package"
+_INVALID = "An optimiser writes an invalid model or declaration"
 
 
 def weight(issue: Issue) -> tuple[int, int]:
@@ -32,6 +35,22 @@ class RootCause:
         """The issue whose severity and standing are the cause's."""
         return min(self.issues, key=weight)
 
+    @property
+    def group(self) -> str:
+        """Its standing. What is no wrong result of the backend's own is counted apart."""
+        issue = self.gravest
+        if issue.standing is Standing.SPEC and issue.source.startswith(("onnx/", "onnx.")):
+            return _IN_ONNX
+        # Only an optimiser's error ranks as wrong: it raised nothing, and its model is broken.
+        is_invalid = issue.severity is Severity.WRONG and issue.kinds == {Verdict.ERROR}
+        if issue.standing is Standing.SPEC and is_invalid:
+            return _INVALID
+        return _name(issue.standing) if issue.standing else _UNLABELLED
+
+
+def _name(standing: Standing) -> str:
+    return standing.phrase.capitalize()
+
 
 def root_causes(issues: Iterable[Issue]) -> list[RootCause]:
     groups = defaultdict(list)
@@ -53,21 +72,24 @@ def summary(issues: Sequence[Issue]) -> str:
 
 def headline(issues: Iterable[Issue]) -> str:
     """The root causes against the spec, in one line of Markdown."""
-    gravest = (cause.gravest for cause in root_causes(issues))
-    counts = Counter(issue.severity for issue in gravest if issue.standing is Standing.SPEC)
+    causes = root_causes(issues)
+    counts = Counter(c.gravest.severity for c in causes if c.group == _name(Standing.SPEC))
+    groups = Counter(cause.group for cause in causes)
     return (
         f"**{counts.total()} root causes against the spec**: {counts[Severity.WRONG]} wrong "
         f"results on finite data, {counts[Severity.CRASH]} crashes and hangs, "
         f"{counts[Severity.SPECIAL]} wrong results on NaN, infinity, signed zero or empty tensors, "
-        f"and {counts[Severity.REFUSAL]} refusals of valid programs."
+        f"and {counts[Severity.REFUSAL]} refusals of valid programs. "
+        f"Counted apart: {groups[_INVALID]} for which an optimiser writes an invalid model or "
+        f"declaration, and {groups[_IN_ONNX]} in the onnx package."
     )
 
 
 def counts_table(causes: Sequence[RootCause]) -> str:
     rows = [["Standing", "Backend", *Severity, "All"]]
-    for standing in (*Standing, None):
-        own = [cause for cause in causes if cause.gravest.standing is standing]
-        name = (standing.phrase if standing else _UNLABELLED).capitalize()
+    first, *others = map(_name, Standing)
+    for name in (first, _INVALID, _IN_ONNX, *others, _UNLABELLED):
+        own = [cause for cause in causes if cause.group == name]
         backends = Counter(cause.backend for cause in own)
         if len(backends) > 1:
             rows.append([name, "all", *_by_severity(own)])

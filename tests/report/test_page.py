@@ -1,5 +1,4 @@
 import itertools
-import os
 import shlex
 import shutil
 from pathlib import Path
@@ -7,7 +6,6 @@ from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from browser import Browser, find_chromium
 from report_support import HOST, HOSTILE, X86, item, write_failure, write_run
 from support import device, relu_test
 
@@ -20,26 +18,6 @@ ISSUE, SCRIPT = (
     "# Sub gives wrong values\n\n<b>It</b> `fails`.\n",
     "import onnx\n\nassert 1 - 1 == 2\n",
 )
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
-    started = Browser(tmp_path_factory.mktemp("profile"))
-    yield started
-    started.close()
-
-
-@pytest.fixture
-def browser(chromium):
-    """Whatever a test does, the page raises nothing and loads nothing but itself."""
-    chromium.resize()
-    yield chromium
-    chromium.next_frame()
-    assert chromium.heard("Runtime.exceptionThrown") == []
-    assert chromium.heard("Log.entryAdded") == []
-    assert len(chromium.heard("Network.requestWillBeSent")) == 1
 
 
 def signature(op, verdict="mismatch", *features):
@@ -300,7 +278,7 @@ def test_the_keyboard_reaches_every_view(browser, campaign):
     press(*["Tab"] * 6)
     assert focused(browser) == "map"
     press("PageDown", "ArrowUp", "Enter")
-    assert "Features that did not match (8)" in panel(browser) and focused(browser) == "H2"
+    assert "Features not tried (8)" in panel(browser) and focused(browser) == "H2"
     press("Escape", "ArrowRight")
     assert focused(browser) == "map"
     names = browser.send("Accessibility.getFullAXTree")["nodes"]

@@ -8,7 +8,6 @@ from string import Template
 from typing import Any
 
 from autoscan.records.privacy import without_home
-from autoscan.records.results import fired_passes
 from autoscan.report import support
 from autoscan.report.outcome import Report
 from autoscan.report.page.failures import packed_failures
@@ -49,7 +48,6 @@ def _data(report: Report) -> dict[str, Any]:
         "remarks": [*totals, *remarks(report.records)],
         "failures": list(failures.values()),
         **packed_items(report, list(failures), texts),
-        "passes": [[name, [*own.items()]] for name, own in fired_passes(report.records).items()],
         "support": {
             "columns": support.COLUMNS,
             "legend": support.LEGEND,

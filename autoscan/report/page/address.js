@@ -11,7 +11,7 @@ const focusedAt = new Map(); // by address
 
 const part = (keys, of = address) => `${new URLSearchParams([...of].filter(([key]) => keys.includes(key)))}`;
 const isFiltered = () => part(FILTERS) !== "";
-const hasChoice = () => Boolean(chosen().row || chosen().failure || address.has("issue"));
+const hasChoice = () => ["op", "place", "failure", "issue"].some((key) => address.has(key));
 const viewName = () => (VIEWS.has(address.get("view")) ? address.get("view") : FIRST_VIEW);
 const chosen = () => ({
   row: rowsByName.get(address.get("op")),
@@ -102,4 +102,5 @@ function placeFocus(wish) {
 function markChoiceInList() {
   const cause = chosen().failure?.cause;
   for (const each of byId("list").querySelectorAll(".cause")) each.setAttribute("aria-current", each.value === `${cause}`);
+  byId("list").querySelector('[aria-current="true"]')?.scrollIntoView({ block: "nearest" });
 }

@@ -14,7 +14,7 @@ const causes = Map.groupBy(failures, (failure) => failure.cause);
 const knownTitles = new Map(data.known);
 
 function unpackItem([row, place, test, state, programs, checks, facts, more = {}]) {
-  const { known = {}, matched = "0", failed = "0", fired = {}, own = [], borrowed = [], was, model } = more;
+  const { known = {}, matched = "0", failed = "0", fired = [], own = [], borrowed = [], was, model } = more;
   return {
     row: rows[row],
     place: places[place],
@@ -51,7 +51,9 @@ const changeLists = data.changes.map(([title, word, entries]) => ({
   }),
 }));
 
-const isNewIn = (item, failure) => item.changes.some((change) => change.fresh.includes(failure));
+const baseCauses = data.base.map(([kind, severity, title, checks, own]) => ({ kind, severity, title, checks, items: own.map((at) => items[at]) }));
+
+const isNewIn = (item, failure) => Boolean(failure.base) || item.changes.some((change) => change.fresh.includes(failure));
 const stateRank = (item) => data.states.indexOf(item.state);
 
 function factsOf(item) {
@@ -60,14 +62,13 @@ function factsOf(item) {
   return pairs;
 }
 
-/** How many of the row's features these items matched, and those that they wanted and never matched. */
+/** All of the row's features, by what these items made of them. One match counts. */
 function featuresOf(row, among) {
-  const union = (key) => distinct(among.map((item) => item[key])).reduce((bits, hex) => bits | BigInt(`0x${hex}`), 0n);
-  const picked = (bits) => {
-    const digits = bits.toString(2);
-    return row.features.filter((_, position) => digits[digits.length - 1 - position] === "1");
-  };
-  const covered = union("matched");
-  const missed = picked(~covered & ((1n << BigInt(row.features.length)) - 1n)).map(textAt);
-  return { missed, total: picked(covered).length + missed.length };
+  const [matched, failed] = ["matched", "failed"].map((key) => {
+    const digits = distinct(among.map((item) => item[key])).reduce((bits, hex) => bits | BigInt(`0x${hex}`), 0n).toString(2);
+    return (position) => digits[digits.length - 1 - position] === "1";
+  });
+  const shares = { matched: [], failed: [], untried: [], total: row.features.length };
+  row.features.forEach((name, at) => shares[matched(at) ? "matched" : failed(at) ? "failed" : "untried"].push(textAt(name)));
+  return shares;
 }

@@ -41,7 +41,10 @@ function failureView(failure) {
     { class: "failure" },
     html("div", { class: "message" }, html("b", {}, failure.verdict), " ", failure.message),
     filesView(failure),
+    failure.files.includes("folder.zip") && faint("The script needs its folder: folder.zip has all of it."),
+    failure.holds && html("p", { class: "private" }, `These files hold ${failure.holds} of the model that was checked.`),
     definitions([
+      ["on the base", failure.base],
       ["flaky", failure.marks.includes("flaky") && "It passed when it was run again."],
       ["varies", failure.marks.includes("varies") && "Runs on the same inputs gave different results."],
       ["fails", failure.fails],

@@ -7,7 +7,7 @@ from autoscan import limits
 from autoscan.errors import UsageError
 from autoscan.findings.labels import Severity
 from autoscan.report.causes import by_cause
-from autoscan.report.failures import FiledFailure, own_file, text_in
+from autoscan.report.failures import ARCHIVE, FiledFailure, own_file, text_in
 from autoscan.report.outcome import Report
 from autoscan.report.page.texts import Texts
 from autoscan.report.pictures import graph_in, wrong_elements_in
@@ -16,7 +16,7 @@ from autoscan.text import first_line
 # Past these, the page links to the folder's files and does not hold them.
 _MAX_HELD_FAILURES, _MAX_FILE_CHARACTERS, _MAX_MODEL_BYTES = 1000, 100_000, 16_000
 _MAX_LINE, _MAX_SCREEN = 1000, 6000
-_FILES = ("issue.md", "repro.py", "model.onnx")
+_FILES = ("issue.md", "repro.py", "model.onnx", ARCHIVE)
 
 
 def packed_failures(report: Report, texts: Texts) -> dict[str, dict[str, Any]]:

@@ -23,6 +23,14 @@ function wordsOfFailure(failure) {
   return (failure.words ??= folded(`failures/${id}`, title, severity, verdict, message, ops, culprit, fails, needs, marks));
 }
 
+/** The places that a word of the search stands for: all, unless it names some. */
+function placesNamedBy(word) {
+  const exact = places.filter((place) => Object.keys(AXES).some((axis) => place[axis].toLowerCase() === word));
+  if (exact.length) return exact;
+  const partly = places.filter((place) => place.id.toLowerCase().includes(word));
+  return partly.length && /[-.]/.test(word) ? partly : places;
+}
+
 /** What passes the filters in `address`, with the one named `but` left out. */
 function select(address, but) {
   const given = (key) => (key === but ? [] : address.getAll(key));
@@ -30,6 +38,9 @@ function select(address, but) {
   const words = given("q").join(" ").toLowerCase().split(/\s+/).filter(Boolean);
   const allows = (values, value) => !values.length || values.includes(value);
   const columns = new Set(places.filter((place) => Object.keys(AXES).every((axis) => allows(given(axis), place[axis]))));
+  for (const named of words.map((word) => new Set(placesNamedBy(word)))) {
+    for (const place of columns) if (!named.has(place)) columns.delete(place);
+  }
   const fits = (item, failure) =>
     allows(severities, failure?.severity) &&
     words.every((word) => (failure && wordsOfFailure(failure).includes(word)) || wordsOfItem(item).includes(word)) &&

@@ -8,6 +8,7 @@ import msgspec
 
 from autoscan.findings.known import load_known_issues
 from autoscan.records import Record
+from autoscan.records.results import fired_passes
 from autoscan.report import grid
 from autoscan.report.baseline import duration
 from autoscan.report.causes import base_causes
@@ -75,6 +76,14 @@ def packed_items(report: Report, paths: Sequence[str], texts: Texts) -> dict[str
             for kind, own in base_causes(report.records).items()
             for each in own
         ],
+        "passes": [
+            [
+                name,
+                list(counts),
+                [positions[r.key] for r in report.records if r.backend_name == name],
+            ]
+            for name, counts in fired_passes(report.records).items()
+        ],
         "known": _known_titles([*earlier.values(), *report.records]),
     }
 
@@ -117,7 +126,7 @@ class _Packer:
             if own:  # as one bit for each of the row's features
                 more[name] = f"{sum(1 << features[each] for each in set(own)):x}"
         if record.fired:
-            more["fired"] = record.fired
+            more["fired"] = list(record.fired.items())
         for path in sorted(record.failures, key=self.failures.__getitem__):
             name = "borrowed" if self._report.failures[path].is_borrowed_by(record) else "own"
             more.setdefault(name, []).append(self.failures[path])

@@ -3,8 +3,9 @@
 const VIEWS = new Map(
   [
     ["map", "Map", true],
-    ["failures", "Failures", items.some((item) => item.state === "failed"), causesView],
+    ["failures", "Failures", baseCauses.length || items.some((item) => item.state === "failed"), causesView],
     ["models", "Models", items.some((item) => item.model), modelsView],
+    ["passes", "Passes", data.passes.length, passesView],
     ["support", "Support", data.support.tables.length, supportView],
   ]
     .filter(([, , isThere]) => isThere)

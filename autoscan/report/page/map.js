@@ -3,11 +3,12 @@
 const ROW_HEIGHT = 20;
 const BAND_GAP = 8;
 const LETTER_WIDTH = 7;
+const [NAME_LETTER_WIDTH, NAME_PADDING] = [8, 20];
 const SPARE_ROWS = 8;
 
 const map = byId("map");
 const drawnRows = new Map();
-let mapRows = [];
+let [mapRows, namesWidth] = [[], 0];
 const cursor = { row: null, place: undefined }; // with no place, it is on the row's name
 const cellId = (row, column) => `cell-${row}-${column + 1}`;
 
@@ -15,11 +16,13 @@ function drawMap() {
   const hit = new Set(shown.items.map((item) => item.row));
   mapRows = rows.filter((row) => hit.has(row));
   const bands = [...Map.groupBy(shown.places, (place) => place.target)];
-  const names = narrow.matches ? 116 : 180;
-  const fixed = names + BAND_GAP * (bands.length + 1);
+  const longest = mapRows.reduce((most, row) => Math.max(most, row.name.length), 0);
+  const [least, most] = narrow.matches ? [116, 210] : [180, 280]; // a name that needs more takes two lines
+  namesWidth = Math.max(least, Math.min(most, NAME_PADDING + NAME_LETTER_WIDTH * longest));
+  const fixed = namesWidth + BAND_GAP * (bands.length + 1);
   const fitting = Math.floor((map.clientWidth - fixed) / (shown.places.length || 1));
   const cell = Math.max(narrow.matches ? 22 : 12, Math.min(120, fitting));
-  const sizes = { cell, row: ROW_HEIGHT, names, width: fixed + cell * shown.places.length };
+  const sizes = { cell, row: ROW_HEIGHT, names: namesWidth, width: fixed + cell * shown.places.length };
   for (const [name, pixels] of Object.entries(sizes)) map.style.setProperty(`--${name}`, `${pixels}px`);
   map.classList.toggle("wide", cell >= 64);
   filled(map, { "aria-rowcount": mapRows.length, "aria-colcount": shown.places.length + 1 }, []);
@@ -71,7 +74,7 @@ function rowView(row, index) {
   return html(
     "div",
     { class: "row", role: "row", "aria-rowindex": index + 1, style: `top: ${index * ROW_HEIGHT}px`, click },
-    html("div", { class: "name", role: "rowheader", id: cellId(index, -1), title: row.name }, row.name),
+    html("div", { class: NAME_PADDING + NAME_LETTER_WIDTH * row.name.length > namesWidth ? "name long" : "name", role: "rowheader", id: cellId(index, -1), title: row.name }, row.name),
     shown.places.map((place, column) => cellView(row, place, index, column)),
   );
 }
@@ -80,8 +83,8 @@ function cellView(row, place, index, column) {
   const own = row.cells.get(place) ?? [];
   const state = data.states.find((each) => own.some((item) => item.state === each));
   const change = changeLists.find(({ word }) => own.some((item) => item.changes.some((each) => each.word === word)));
-  const isPartly = state === "checked" && own.some((item) => item.checks.known);
-  const words = [state ?? "no item", isPartly && "with known issues", change?.word].filter(Boolean);
+  const isPartly = state === "checked" && own.some((item) => item.checks.known || item.checks.preexisting);
+  const words = [state ?? "no item", isPartly && "with old bugs", change?.word].filter(Boolean);
   const title = `${row.name} on ${place.id}: ${words.join(", ")}`;
   const attributes = { role: "gridcell", id: cellId(index, column), title, "aria-label": title };
   const cell = html("div", { class: "cell", "data-state": state, "data-change": change?.word, ...attributes });
@@ -96,7 +99,9 @@ function chooseInMap(row, place, options) {
 }
 
 function markChoiceInMap() {
-  const { row, place } = chosen();
+  const { failure } = chosen();
+  const linked = failure && (shown.hits.get(failure) ?? []);
+  const { row, place } = linked?.find((item) => item.place.id === failure.place) ?? linked?.[0] ?? chosen();
   map.querySelector(".chosen")?.classList.remove("chosen");
   if (mapRows.includes(row) && (!place || shown.places.includes(place))) reveal(moveCursor(row, place)).classList.add("chosen");
   else if (!mapRows.includes(cursor.row)) moveCursor(mapRows[0]);

@@ -2,9 +2,17 @@
 
 function panelView() {
   const { row, place, failure } = chosen();
+  const found = { failure, op: row, place };
+  const unknown = Object.keys(found).find((key) => address.has(key) && !found[key]);
+  if (unknown) return unknownPanel(unknown === "op" ? "operator" : unknown, address.get(unknown));
   if (failure) return failurePanel(failure);
   if (row) return place ? cellPanel(row, place) : rowPanel(row);
+  if (place) return [heading(place.id), featuresView("on this place", rows.filter((each) => each.cells.has(place)), [place])];
   return address.has("issue") ? issuePanel(address.get("issue")) : overview();
+}
+
+function unknownPanel(noun, name) {
+  return [heading("Not in this report"), line(`This report has no ${noun} “${name}”. The link may be from another run.`)];
 }
 
 function heading(title, subtitle) {
@@ -17,7 +25,29 @@ function heading(title, subtitle) {
 }
 
 const line = (text) => html("p", {}, text);
-const onShownPlaces = (row) => shown.places.flatMap((place) => row.cells.get(place) ?? []);
+const itemsOn = (row, among) => among.flatMap((place) => row.cells.get(place) ?? []);
+const featureCounts = ({ matched, failed, untried, total }) =>
+  `${number(matched.length)} of ${counted(total, "feature")} matched, ${number(failed.length)} failed, ${number(untried.length)} not tried`;
+
+function featureLists(row, among, where) {
+  const shares = featuresOf(row, among);
+  return (
+    shares.total > 0 && [
+      html("p", { class: "features" }, `${featureCounts(shares)} ${where}.`),
+      section("Features that failed", shares.failed, line, 50),
+      section("Features not tried", shares.untried, line, 50),
+    ]
+  );
+}
+
+/** The operators that lack a match of some feature on these places, those that lack most first. */
+function featuresView(where, own, among) {
+  const lacking = own
+    .map((row) => ({ row, ...featuresOf(row, itemsOn(row, among)) }))
+    .filter(({ matched, total }) => matched.length < total)
+    .sort((a, b) => b.total - b.matched.length - (a.total - a.matched.length));
+  return section(`Operators with features that have no match ${where}`, lacking, (each) => entry(each.row.name, featureCounts(each), "", () => openRow(each.row)));
+}
 
 function knownIssues(among) {
   const issues = new Map();
@@ -56,42 +86,37 @@ function overview() {
   const byTarget = new Map(shown.places.map((place) => [place.target, []]));
   for (const item of shown.items) byTarget.get(item.place.target).push(item);
   const changed = ({ item, what }) => entry(item.row.name, item.place.id, what, () => openItem(item));
-  const lacking = distinct(shown.items.map((item) => item.row))
-    .map((row) => ({ row, ...featuresOf(row, onShownPlaces(row)) }))
-    .filter(({ missed }) => missed.length)
-    .sort((a, b) => b.missed.length - a.missed.length);
-  const features = ({ row, missed, total }) => entry(row.name, `${missed.length} of ${total} features`, "", () => openRow(row));
   return [
     html("h2", {}, "Overview"),
     faint(data.settings),
     viewName() === "map" &&
-      faint("An item is one test on one place. A blank cell has none, and an amber corner means that some programs met a known issue."),
+      faint("An item is one test on one place. A blank cell has none, and an amber corner means that some programs met a known or preexisting bug."),
     html("div", { class: "targets" }, [...byTarget].filter(([, own]) => own.length).map(targetView)),
     changeLists.map(({ title, changes }) => section(title, changes.filter(({ item }) => shown.passing.has(item)), changed)),
-    viewName() !== "failures" && [section("Failures by cause", causesShown(), causeEntry), !data.baseline && folderlessSection()],
+    viewName() !== "failures" && [section("Failures by cause", causesShown(), causeEntry), !changeLists.length && folderlessSection(), baseSections(5)],
     knownIssues(shown.items),
-    section(`Operators with features that matched on no ${shown.places.length < places.length ? "chosen " : ""}place`, lacking, features),
+    featuresView(`on any ${shown.places.length < places.length ? "chosen " : ""}place`, distinct(shown.items.map((item) => item.row)), shown.places),
     section("Remarks on the whole run", data.remarks, line),
   ];
 }
 
 function rowPanel(row) {
-  const all = onShownPlaces(row);
+  const all = itemsOn(row, shown.places);
   const own = all.filter((item) => shown.passing.has(item));
   const unchecked = own.filter((item) => item.state !== "checked").sort((a, b) => stateRank(a) - stateRank(b));
-  const { missed, total } = featuresOf(row, all);
+  const { matched } = featuresOf(row, all);
   const gaps = shown.places
-    .map((place) => ({ place, ...featuresOf(row, row.cells.get(place) ?? []) }))
-    .filter((each) => each.missed.length > missed.length);
-  const gap = ({ place, missed, total }) =>
-    entry(place.id, `${missed.length} of ${total} did not match`, "", () => openDetails({ op: row.name, place: place.id }));
+    .filter((place) => row.cells.has(place))
+    .map((place) => ({ place, ...featuresOf(row, row.cells.get(place)) }))
+    .filter((each) => each.matched.length < matched.length);
+  const gap = (each) => entry(each.place.id, featureCounts(each), "", () => openDetails({ op: row.name, place: each.place.id }));
   const isOwn = ({ items }) => items.some((item) => item.row === row);
   return [
     heading(row.name, `${number(own.length - unchecked.length)} of ${counted(own.length, "item")} checked`),
-    total && line(`${number(total - missed.length)} of ${counted(total, "feature")} matched on ${placesText(all)}.`),
     section("Failures by cause", causesShown().filter(isOwn), causeEntry),
-    section("Features that did not match", missed, line, 50),
-    section("Places where more features did not match", gaps, gap),
+    baseSections(5, (item) => own.includes(item)),
+    featureLists(row, all, `on ${placesText(all) || "the chosen places"}`),
+    section("Places where fewer features matched", gaps, gap),
     section("Items that were not checked", unchecked, (item) => entry(item.state, item.place.id, "", () => openItem(item))),
     knownIssues(own),
   ];
@@ -120,7 +145,8 @@ function itemView(item) {
     item.model && modelView(item.model),
     definitions(factsOf(item)),
     knownIssues([item]),
-    section("Features that did not match here", featuresOf(item.row, [item]).missed, line, 50),
+    baseSections(5, (each) => each === item),
+    item.fired.length > 0 && definitions([["fired", item.fired.map(([name, count]) => `${name} (${number(count)})`).join(", ")]]),
     item.was &&
       html("section", { class: "was" }, html("h3", {}, "In the baseline"), stateView(item.was), definitions(factsOf(item.was)), knownIssues([item.was])),
   );
@@ -132,6 +158,7 @@ function cellPanel(row, place) {
   return [
     heading(row.name, place.id),
     own.length ? paged(own, itemView, 10) : faint("No item: no test declares this place, or the profile or the run's options left it out."),
-    html("p", {}, html("button", { class: "plain", click: () => openRow(row) }, "On all places")),
+    featureLists(row, own, "here"),
+    html("p", {}, html("button", { id: "everywhere", class: "plain", click: () => openDetails({ ...NO_FILTERS, op: row.name }) }, "On all places")),
   ];
 }

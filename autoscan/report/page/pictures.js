@@ -1,6 +1,6 @@
 // A failure's pictures: its graph, and where the wrong elements lie.
 
-const BOX = { height: 36, gap: 10, step: 56, letter: 6.6, letters: 48 };
+const BOX = { height: 36, gap: 10, step: 56, letter: 6.6, letters: 48, bow: 90 };
 const PICTURE_WIDTH = 440;
 
 /** Boxes in layers. An input or a constant stands just above the first node that reads it. */
@@ -33,10 +33,12 @@ function graphView(graph) {
       left += box.width + BOX.gap;
     }
   });
+  const reach = [Math.min(0, width / 2 - 100), Math.max(width, width / 2 + 100)]; // a curve stays between its control points
   const edge = (from, to) => {
     const top = from.y + BOX.height;
     // An edge that skips a layer bows out, or it would hide behind the boxes between.
-    const bow = to.y - from.y > BOX.step ? (from.x > width / 2 ? 90 : -90) : 0;
+    const bow = to.y - from.y > BOX.step ? (from.x > width / 2 ? BOX.bow : -BOX.bow) : 0;
+    reach.push(from.x + bow, to.x + bow);
     const middle = (top + to.y) / 2;
     return svg("path", { d: `M${from.x},${top} C${from.x + bow},${middle} ${to.x + bow},${middle} ${to.x},${to.y}` });
   };
@@ -49,17 +51,19 @@ function graphView(graph) {
       svg("text", { y: box.detail ? 15 : 22 }, cut(box.name)),
       svg("text", { y: 28 }, cut(box.detail)),
     );
-  const full = Math.max(width, 200);
+  const edges = boxes.flatMap((box) => box.from.map((source) => edge(boxes[source], box)));
+  const left = Math.min(...reach);
+  const full = Math.max(...reach) - left;
   const height = (layers.length - 1) * BOX.step + BOX.height + 2;
   return svg(
     "svg",
     {
-      viewBox: `${(width - full) / 2} 0 ${full} ${height}`,
+      viewBox: `${left} 0 ${full} ${height}`,
       width: Math.max(Math.min(full, PICTURE_WIDTH), full * 0.75),
       role: "img",
       "aria-label": "The failing graph",
     },
-    boxes.flatMap((box) => box.from.map((source) => edge(boxes[source], box))),
+    edges,
     boxes.map(drawn),
   );
 }
