@@ -1,5 +1,6 @@
 """A run's failures, and its outcomes against the base build, grouped by cause."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,12 +50,14 @@ def by_cause(records: Iterable[Record], failures: Mapping[str, FailureFacts]) ->
         needed = len(signature.features) if signature else 0
         return Severity.of_facts(facts).rank, not facts.shrunk, needed, path
 
-    seen, groups = Seen(), dict[Signature | str, Group]()
+    seen_in, groups = defaultdict[str, Seen](Seen), dict[object, Group]()
     for path in sorted(tables, key=order):
-        signature = signatures[path]
-        key = (signature and seen.explanation(signature)) or signature or path
+        facts, signature = failures[path], signatures[path]
+        # Where a test's own code fails, such as its kernel, the cause lies in that test.
+        seen = seen_in[owner := facts.test if facts.item else ""]
+        key = owner, (signature and seen.explanation(signature)) or signature or path
         if key not in groups:
-            groups[key] = Group(failures[path])
+            groups[key] = Group(facts)
             seen.signatures += [signature] if signature else []
         groups[key].paths.append(path)
         groups[key].tables |= tables[path]
@@ -104,7 +107,7 @@ class BaseCause:
             titles = self.records[0].known_titles
             return "; ".join(f"{id}: {titles[id]}" if id in titles else id for id in first.known)
         what = what_happens(first.verdict, first.symptom, first.message)
-        return f"{abridged(list(self.ops), 4)} {what}"
+        return f"{'Each of ' * (len(self.ops) > 1)}{abridged(list(self.ops), 4)} {what}"
 
     def row(self) -> list[str]:
         tables = ", ".join(grid.in_order(record.table for record in self.records))

@@ -25,7 +25,6 @@ LEGEND = "ok: every item there was checked; some: some were; -: it has no item t
 
 
 def summary(records: Sequence[Record]) -> list[str]:
-    records = _typed(records)
     lines = _matrix(records)
     if len({record.place for record in records}) > grid.MAX_PLACE_COLUMNS:
         lines += ["", *aligned(grid.coverage(records)), ""]
@@ -34,14 +33,8 @@ def summary(records: Sequence[Record]) -> list[str]:
     return [*lines, "", *map(printable, totals(records))]
 
 
-def _typed(records: Sequence[Record]) -> list[Record]:
-    """For the callers that still pass JSON."""
-    return [each if isinstance(each, Record) else Record.from_json(each) for each in records]
-
-
 def failures(records: Sequence[Record], out: Path) -> list[str]:
     """One line for each cause, the worst first. `out` holds the folders."""
-    records = _typed(records)
     lines = [
         line
         for title, (rows, limit) in base_lists(records).items()

@@ -59,7 +59,8 @@ def file_failure(
     found = isolate(engine, check, may_run=not (finding.flaky or finding.is_duplicate))
     if check.verdict is Verdict.CRASH or check.symptom == "shape":
         engine.pool.restart(place)  # the tries may have damaged its heap
-    name = _folder_name(f"{digest_of(check.case.model, check.inputs)} {place} {check.verdict}")
+    identity = f"{digest_of(check.case.model, check.inputs)} {place} {check.verdict}"
+    name = _folder_name(f"{identity} {test}" if item else identity)  # two kernels may fail alike
     culprit, ops = found.culprit, "+".join(operators_in(check.case.model))
     summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"
     reproduce = stored_draws(finding.chosen) if finding.chosen else b""
@@ -78,7 +79,7 @@ def file_failure(
     remarks = [names_spelled_out(note, check.case.model), *found.lines(), *context_lines(facts)]
     if finding.flaky or not finding.shrunk:
         flaky = "Flaky: it passed when it was run again."
-        remarks.append(flaky if finding.flaky else "It was not shrunk.")
+        remarks.append(flaky if finding.flaky else finding.note or "It was not shrunk.")
     command = replay_command((final_out or out) / name, place, engine.config.path, item)
     screen = describe(check, str(engine.pool.info(place)))
     text = _with_command("\n".join([screen, *filter(None, remarks)]), command)

@@ -7,6 +7,8 @@ TITLES = (
     "New failures",
     "No longer checked",
     "Checked less",
+    "Features that no longer match",
+    "Features not tried this time",
     "Now excused",
     "Fixed",
     "Timing changes",
@@ -83,6 +85,29 @@ def test_a_fall_in_matches_fails_unless_the_settings_explain_it(
 ):
     result, titles = changes(report, tmp_path, before, after, CI, settings)
     assert (titles, result.status) == (["Checked less"] * is_less, int(is_less))
+
+
+LOST, UNTRIED = "Features that no longer match", "Features not tried this time"
+CUBIC, LINEAR = "Resize: mode = cubic", "Resize: mode = linear"
+
+
+@pytest.mark.parametrize(
+    ("state", "seed", "more", "title"),
+    [
+        ("failed", 1, {}, LOST),  # it stopped at its old bug, which may hide a new one
+        ("checked", 0, {}, LOST),
+        ("checked", 1, {"failed_features": [CUBIC]}, LOST),
+        ("checked", 1, {}, UNTRIED),
+    ],
+)
+def test_a_feature_that_matched_before_is_missed(report, tmp_path, state, seed, more, title):
+    old_bug = item("Pad", "failed")
+    before = [old_bug, item("Resize", state, covered=[CUBIC, LINEAR, "of an older release"])]
+    after = [old_bug, item("Resize", state, covered=[LINEAR], not_covered=[CUBIC], **more)]
+    result, titles = changes(report, tmp_path, before, after, CI, CI | {"seed": seed})
+    assert (titles, result.status) == ([title], int(title == LOST))
+    assert "No new failure" not in result.out
+    assert f"t1  {CUBIC}\n" in result.out
 
 
 NAN = {"symptom": "special", "special_values": True}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+from report_support import record
 from support import case_of, device
 
 from autoscan import Place
@@ -19,6 +20,7 @@ from autoscan.findings.labels import Severity
 from autoscan.programs.loading import inputs_for
 from autoscan.records import FailureFacts
 from autoscan.records.privacy import shell_word, without_home, without_secrets
+from autoscan.report import terminal
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
 from autoscan.triage.severity import severity_as_it_stands
@@ -81,6 +83,18 @@ def test_a_run_and_its_report_hold_no_token_home_or_exporters_notes(project, is_
         [sys.executable, script], env=os.environ | environment, capture_output=True
     )
     assert b"AssertionError" in done.stderr
+
+
+def test_a_backends_message_does_not_repeat_the_token(project, capsys):
+    echo = "def prepare(model, token, **_):\n    raise PermissionError(f'bad token {token}')"
+    (project.path / "echo.py").write_text(echo)
+    project.makefile(
+        ".toml", places=device("bad", token=TOKEN).replace("planted.faulty_backend", "echo")
+    )
+    onnx.save(case_of(RELU)[0].model, project.path / "m.onnx")
+    assert main(["check", "m.onnx", "--place=nnadapter.bad"]) == 1
+    assert "bad token <option token>" in capsys.readouterr().out
+    assert TOKEN[4:].encode() not in everything_in(project.path / "autoscan-out")
 
 
 def test_secrets_go_from_messages_and_modes_stay():
@@ -151,6 +165,13 @@ def test_a_write_past_the_end_of_a_tensor_ranks_as_a_crash(engine_with):
     assert severity_as_it_stands(replace(check, message=message)) is Severity.CRASH
     stored = FailureFacts(place=BAD.id, verdict="error", message=message, severity="refusal")
     assert Severity.of_facts(stored) is Severity.CRASH
+
+
+def test_failures_of_two_tests_own_code_keep_their_folders_and_causes(engine_with, tmp_path):
+    engine = engine_with(device("bad", "last"))
+    failures = [filed(engine, *case_of(RELU), tmp_path, test=n, item=f"t.py::{n}") for n in "AB"]
+    records = [record("Relu", "failed", failures=[each.relative_path]) for each in failures]
+    assert "Failures by cause (2):" in terminal.failures(records, tmp_path)
 
 
 def test_an_issue_says_that_it_is_a_regression_with_both_results(engine_with, tmp_path):
