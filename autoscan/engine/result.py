@@ -12,6 +12,7 @@ from autoscan.engine.support import Fact, nested, support_facts
 from autoscan.engine.timing import Timing, summarised
 from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.findings.folders import Failure
+from autoscan.findings.screen import gist
 from autoscan.places import Place
 from autoscan.programs.models import operators_in
 from autoscan.records.results import BaseKind, BaseOutcome, Details, MedianTimes, Record, Status
@@ -277,6 +278,7 @@ def _against_base(check: Check) -> BaseOutcome | None:
         kind, failing = "fixed", base
     else:
         return None
-    verdict = base.verdict if base and base.failed else Verdict.MISMATCH
-    ops, message = tuple(operators_in(check.case.model)), first_line(failing.message, 300)
+    own = Verdict.MISMATCH if check.symptom else Verdict.ERROR  # where only this build failed
+    verdict = base.verdict if base and base.failed else own
+    ops, message = tuple(operators_in(check.case.model)), first_line(gist(failing.message), 300)
     return BaseOutcome(kind, str(verdict), ops, 1, failing.symptom or "", message, failing.known)

@@ -1,6 +1,7 @@
 """A failed check in one screen."""
 
 import math
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -51,6 +52,17 @@ def shown_message(check: Check, most_lines: int) -> list[str]:
     lines = names_spelled_out(check.message, check.case.model).split("\n")
     remark = check.evidence.remark if check.evidence else ""
     return [line[:_WIDTH] for line in (*lines[:most_lines], remark) if line]
+
+
+def gist(message: str) -> str:
+    """Without the codes, the source file and the signature that may lead it, or long asides."""
+    line = message.strip().partition("\n")[0]
+    line = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", line)
+    line = re.sub(
+        r"^.*Status Message: |^\w+: \[\w+\] : \d+ : \w+ : (Exception during \w+: )?", "", line
+    )
+    line = re.sub(r'\w+\.Op\(.*?name="([\w.]+)".*?(\)(?=, [a-z]+ )|\)$|$)', r"\1", line)
+    return line
 
 
 def shown_values(check: Check) -> list[str]:

@@ -2,7 +2,6 @@
 
 import copy
 import platform
-import re
 import warnings
 from collections.abc import Iterator
 
@@ -13,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 from autoscan.cpu import cpu_name
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.screen import shown_message, shown_model, shown_values
+from autoscan.findings.screen import gist, shown_message, shown_model, shown_values
 from autoscan.oracle import compare
 from autoscan.oracle.graph import all_nodes
 from autoscan.programs.models import operators_in, subgraphs
@@ -53,7 +52,7 @@ def title_of(found: Isolation) -> str:
 def what_happens(verdict: str, symptom: str | None, message: str, after: str = "") -> str:
     silent: dict[str, str] = {Verdict.CRASH: "crashes the process", Verdict.TIMEOUT: "hangs"}
     what = _WRONG.get(symptom or "") or silent.get(verdict)
-    return f"{what}{after}" if what else f"fails{after}: {_gist(message)}"
+    return f"{what}{after}" if what else f"fails{after}: {first_line(scrubbed(gist(message)), 120)}"
 
 
 def context_lines(facts: FailureFacts) -> list[str]:
@@ -71,15 +70,6 @@ def context_lines(facts: FailureFacts) -> list[str]:
             "was checked. Publish them only if that may be public."
         )
     return lines
-
-
-def _gist(message: str) -> str:
-    """Without the codes, the source file and the signature that may lead it, or long asides."""
-    line = message.strip().partition("\n")[0]
-    line = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", line)
-    line = re.sub(r"^.*Status Message: |^\w+: \[\w+\] : \d+ : \w+ : ", "", line)
-    line = re.sub(r'\w+\.Op\(.*?name="([\w.]+)".*?(\)(?=, [a-z]+ )|\)$|$)', r"\1", line)
-    return first_line(scrubbed(line), 120)
 
 
 def issue_for(engine: Engine, found: Isolation, facts: FailureFacts) -> str:

@@ -64,6 +64,15 @@ def test_outcomes_against_the_base_are_listed_by_cause(tmp_path):
     ]
 
 
+def test_one_error_is_one_cause_whenever_it_is_raised(tmp_path):
+    source = f"/src/{'long/' * 50}tensor.h:12 T* Tensor::Data() const Tensor type mismatch."
+    leads = ["Exception during initialization:", "Non-zero status code. Status Message:"]
+    messages = (f"Fail: [ONNXRuntimeError] : 1 : FAIL : {lead} {source}" for lead in leads)
+    result = result_of(*(check("preexisting", base="error", message=each) for each in messages))
+    (row,) = terminal.failures([result.record()], tmp_path)[2:]
+    assert row.endswith("2 checks  Abs fails: Tensor type mismatch.")
+
+
 def test_the_summary_names_the_passes_that_seldom_or_never_fired():
     checks = [
         check("match", evidence=Evidence(fired=("Fuse", "Fold")[: 1 + (n < 2)])) for n in range(6)

@@ -153,7 +153,7 @@ def _model(record: Record) -> dict[str, Any]:
         "total": record.nodes.total,
         "snr": record.output_snr_db,
         "layers": msgspec.to_builtins(record.layers),
-        "falls": sorted(steepest_falls(msgspec.to_builtins(record.layers)).items()),
+        "falls": sorted(steepest_falls(record.layers).items()),
         "wrong": [{"name": n.name, "op": n.op, "position": at} for at, n in wrong.items()],
         "unchecked": unchecked_groups(record),
     }
@@ -176,6 +176,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
     facts += [*record.reasons.items(), *(("note", note) for note in record.notes)]
     facts += [
         ("elements", ", ".join(f"{n:,} {k}" for k, n in record.elements.items() if n)),
+        ("failing data set", record.failing_data_set),
+        ("next step", record.next_step),
         ("nothing to act on", ", ".join(record.not_applicable)),
     ]
     if timing := record.timing:
