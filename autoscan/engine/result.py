@@ -15,6 +15,7 @@ from autoscan.findings.folders import Failure
 from autoscan.findings.screen import gist
 from autoscan.places import Place
 from autoscan.programs.models import operators_in
+from autoscan.records.privacy import without_home
 from autoscan.records.results import BaseKind, BaseOutcome, Details, MedianTimes, Record, Status
 from autoscan.records.stored import Count, plain
 from autoscan.text import first_line, printable_lines
@@ -159,7 +160,7 @@ class Result:
             known_programs=self.known_programs,
             checks=self.checks,
             known=self.known,
-            reasons=self.reasons,
+            reasons={verdict: without_home(why) for verdict, why in self.reasons.items()},
             ops=sorted(self.ops),
             covered=sorted(self.features_covered),
             wanted=sorted(self.features_wanted),

@@ -61,8 +61,7 @@ def gist(message: str) -> str:
     line = re.sub(
         r"^.*Status Message: |^\w+: \[\w+\] : \d+ : \w+ : (Exception during \w+: )?", "", line
     )
-    line = re.sub(r'\w+\.Op\(.*?name="([\w.]+)".*?(\)(?=, [a-z]+ )|\)$|$)', r"\1", line)
-    return line
+    return re.sub(r'\w+\.Op\(.*?name="([\w.]+)".*?(\)(?=, [a-z]+ )|\)$|$)', r"\1", line)
 
 
 def shown_values(check: Check) -> list[str]:

@@ -1,5 +1,6 @@
 """What must stay on the user's machine: the home folder, and secrets in a table's options."""
 
+import functools
 import json
 import os
 import re
@@ -46,12 +47,16 @@ def without_secrets(text: str, options: Mapping[str, Any]) -> str:
 
 def without_home(text: str) -> str:
     """With ~ for the home folder. It works on JSON's text too."""
-    home = Path.home()
-    for path in {str(home), str(home.resolve())} - {"/"}:
-        for form in {path, json.dumps(path)[1:-1]}:
-            if form in text:
-                text = re.sub(rf"(?:(?<![\w.~-])|(?<=\\[nt])){re.escape(form)}(?![\w-])", "~", text)
+    for form in _forms_of(Path.home()):
+        if form in text:
+            text = re.sub(rf"(?:(?<![\w.~-])|(?<=\\[nt])){re.escape(form)}(?![\w-])", "~", text)
     return text
+
+
+@functools.cache
+def _forms_of(home: Path) -> set[str]:
+    paths = {str(home), str(home.resolve())} - {"/"}
+    return paths | {json.dumps(path)[1:-1] for path in paths}
 
 
 def shell_word(word: str) -> str:

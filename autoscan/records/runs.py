@@ -45,7 +45,8 @@ def load_run(given: Path) -> StoredRun:
         raise UsageError(f"There is no folder {given}.")
     if not path.exists():
         raise UsageError(f"{given} is not a run's output folder: it has no {FILE_NAME}.")
-    text = limits.read_text(path, _MAX_BYTES)
+    # Older releases wrote the home folder out, also in the name of a model's item.
+    text = without_home(limits.read_text(path, _MAX_BYTES))
     try:
         entry = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -27,6 +27,7 @@ from autoscan.findings.screen import describe
 from autoscan.generate.features import Feature
 from autoscan.programs.models import digest_of, operators_in
 from autoscan.records.failures import BaseResult, FailureFacts, StoredCulprit
+from autoscan.records.privacy import without_home
 from autoscan.text import first_line, printable_lines
 from autoscan.triage.isolate import isolate
 from autoscan.triage.issue import context_lines, issue_for, title_of
@@ -62,7 +63,7 @@ def file_failure(
     identity = f"{digest_of(check.case.model, check.inputs)} {place} {check.verdict}"
     name = _folder_name(f"{identity} {test}" if item else identity)  # two kernels may fail alike
     culprit, ops = found.culprit, "+".join(operators_in(check.case.model))
-    summary = f"{check.verdict} in {ops} on {place}: {first_line(check.message, 100)}"
+    summary = f"{check.verdict} in {ops} on {place}: {first_line(without_home(check.message), 100)}"
     reproduce = stored_draws(finding.chosen) if finding.chosen else b""
     facts = msgspec.structs.replace(
         _facts(engine, finding, test, seed, item, reproduce),
