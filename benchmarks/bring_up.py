@@ -1,4 +1,5 @@
-"""From no known issue to a green scan by `autoscan accept`; then, which regressions turn it red.
+"""From no known issue to a green scan by `autoscan accept`; then, what turns it red:
+a new seed, which should not, and planted regressions, which should.
 
 python benchmarks/bring_up.py tract
 python benchmarks/bring_up.py intel_openvino --shard 1/8
@@ -23,6 +24,7 @@ from autoscan.places.config import ACCEPTED
 
 BACKENDS = {"tract": "Tract", "intel_openvino": "OpenVino"}
 ROUNDS, REGRESSIONS, WANTED_SHARE = 2, 40, 0.95
+MOST_RED_ON_A_NEW_SEED = 0.05
 
 
 def cpu_seconds():
@@ -62,6 +64,15 @@ def bring_up(folder, scan, jobs):
             return status == 0
         autoscan(folder, f"accept-{number + 1}", "accept", "autoscan-out", f"--jobs={jobs}")
     return False
+
+
+def holds_on_a_new_seed(folder, scan, seed):
+    options = [f"--scan-seed={seed}", "--out=new-seed", "--scan-shrink-seconds=0"]
+    autoscan(folder, "new-seed", *scan, *options, "-p", "no:cacheprovider")
+    ran = [record for record in records_in(folder / "new-seed") if record["programs"]]
+    red = sum(record["status"] == "failed" for record in ran)
+    print(f"  {red} of the {len(ran)} items that ran are red on seed {seed}")
+    return red <= MOST_RED_ON_A_NEW_SEED * len(ran)
 
 
 def regressions(records, with_issues):
@@ -122,6 +133,7 @@ def main():
     parser.add_argument("device", choices=BACKENDS)
     parser.add_argument("files", nargs="*", help="such as op_tests/test_unary.py; by default, all")
     parser.add_argument("--shard", default="1/1", metavar="I/N", help="a sample of the items")
+    parser.add_argument("--new-seed", type=int, default=1, metavar="N")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and keep the logs")
     arguments = parser.parse_args()
@@ -135,7 +147,8 @@ def main():
             f"pythonpath = [{json.dumps(str(Path(__file__).absolute().parent))}]\n"
         )
         is_green = bring_up(folder, [*scan, *arguments.files], jobs)
-        return 0 if is_green and plant(folder, scan, table) else 1
+        holds = holds_on_a_new_seed(folder, [*scan, *arguments.files], arguments.new_seed)
+        return 0 if plant(folder, scan, table) and is_green and holds else 1
 
 
 if __name__ == "__main__":

@@ -185,7 +185,8 @@ class KnownIssues:
 
 
 def load_known_issues(user_files: Iterable[Path] = ()) -> KnownIssues:
-    return _extended(_packaged(), user_files)
+    """The packaged ones come first."""
+    return _extended(_packaged(), files) if (files := list(user_files)) else _packaged()
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 
 from autoscan.findings.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.findings.error_limits import WrongValues, has_wrong_values
-from autoscan.findings.known import Issue, KnownIssues, Rule
+from autoscan.findings.known import Issue, KnownIssues, Rule, load_known_issues
 from autoscan.known.reproducers import Backends, Judge, Reproducers
 from autoscan.known.traces import view_of
 from autoscan.oracle.errors import ReferenceFailure
@@ -110,7 +110,7 @@ class Matcher:
         if check.verdict not in GAPS or check.message.startswith(UNCLAIMED):
             return check
         model, place = check.case.model, check.place
-        if not self.lists_gaps(place) or self.describes(check):
+        if self.describes(check) or not self.lists_gaps(place):
             return check
         listed_ops = set(self._config.tables[place.table].gaps or ())
         if listed_ops & {*operators_in(model), *(node.op_type for node in model.graph.node)}:
@@ -121,10 +121,17 @@ class Matcher:
         return replace(check, lost_coverage=True)
 
     def lists_gaps(self, place: Place) -> bool:
-        """Then any other refusal is lost coverage."""
-        names = self._pool.info(place).name, place.table
+        """Then any other refusal is lost coverage.
+
+        The packaged gaps say nothing of a release older than those that they were recorded on.
+        """
+        info, packaged = self._pool.info(place), load_known_issues()
+        gaps = self._known().gaps
+        recorded = [issue for issue in packaged.issues if issue.backend == info.name]
+        if recorded and all(issue.is_newer_than(info.version) for issue in recorded):
+            gaps = gaps[len(packaged.gaps) :]
         is_in_table = self._config.tables[place.table].gaps is not None
-        return is_in_table or any(gap.backend in names for gap in self._known().gaps)
+        return is_in_table or any(gap.backend in (info.name, place.table) for gap in gaps)
 
     def with_issues_applied(self, check: Check) -> Check:
         explained = self._without_described_nodes(check)

@@ -1,5 +1,7 @@
 """Known issues on other releases and other CPUs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import case_of
@@ -7,7 +9,9 @@ from support import case_of
 from autoscan import Place, UsageError
 from autoscan.cli import main
 from autoscan.findings import known
+from autoscan.findings.checks import Check, Verdict
 from autoscan.findings.known import load_known_issues
+from autoscan.known.matcher import Matcher
 
 HOST = Place.parse("host-uint8-nchw-t1")
 SATURATION = "ort-u8s8-saturation"
@@ -67,3 +71,24 @@ def test_on_a_cpu_with_vnni_the_saturation_is_neither_an_excuse_nor_fixed(monkey
     assert not issue.covers_backend("onnxruntime", "1.32.0", HOST)
     assert main(["known", SATURATION, "ort-quantize-float8-overflow"]) == 0
     assert f"not run  {SATURATION}: this CPU has avx512_vnni" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("filling", ["90", "170", "255"])
+def test_the_bug_of_two_bit_weights_shows_whatever_the_memory_held(
+    engine_with, monkeypatch, filling
+):
+    monkeypatch.setenv("MALLOC_PERTURB_", filling)  # glibc fills new blocks with its complement
+    engine = engine_with("")
+    (issue,) = (each for each in engine.known.issues if each.id == "ort-dq-matmul-two-bits")
+    assert engine.matcher.reproduce(issue, HOST).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(("version", "is_lost"), [("1.2.0", False), ("99.0", True)])
+def test_a_release_older_than_the_packaged_gaps_has_lost_nothing(
+    engine, monkeypatch, version, is_lost
+):
+    info = replace(engine.pool.info(HOST), version=version)
+    monkeypatch.setattr(engine.pool, "info", lambda _: info)
+    case, inputs = case_of("g (float[1] x) => (float[1] y) { y = Relu(x) }")
+    matcher = Matcher(load_known_issues, engine.config, engine.pool, engine.judge)
+    assert matcher.explain(Check(case, HOST, inputs, Verdict.UNSUPPORTED)).lost_coverage is is_lost
