@@ -14,7 +14,7 @@ from autoscan.findings.known import Issue, featured_ids
 from autoscan.findings.labels import Severity
 from autoscan.folders import write_atomically
 from autoscan.places import Place, Selection, load_config
-from autoscan.report.findings import Finding, findings_page
+from autoscan.report.findings import Reproduction, findings_page
 from autoscan.report.root_causes import listing, root_causes, weight
 from autoscan.text import first_line, printable
 from autoscan.triage.isolate import isolate
@@ -72,7 +72,7 @@ def _named(issues: Sequence[Issue], patterns: Sequence[str]) -> list[Issue]:
     return [i for i in issues if any(fnmatchcase(i.id, pattern) for pattern in patterns or "*")]
 
 
-def _reproduce(engine: Engine, issue: Issue, place: Place | None, at_home: bool) -> Finding:
+def _reproduce(engine: Engine, issue: Issue, place: Place | None, at_home: bool) -> Reproduction:
     if place is None:
         return _not_run(
             issue, issue.why_not_this_cpu() or "no place here has that backend and version"
@@ -101,7 +101,7 @@ def _reproduce(engine: Engine, issue: Issue, place: Place | None, at_home: bool)
     lines = [f"{state:8} {issue.id} on {check.place}: {outcome}: {message}", *faults]
     print(*map(printable, lines), sep=f"\n{'':9}", flush=True)
     engine.matcher.remarks.clear()
-    return Finding(issue, state, check, str(engine.pool.info(check.place)))
+    return Reproduction(issue, state, check, str(engine.pool.info(check.place)))
 
 
 def _misfit(engine: Engine, issue: Issue, check: Check) -> str | None:
@@ -124,12 +124,12 @@ def _mislabel(issue: Issue, shown: Severity, at_home: bool) -> str | None:
     return f"Its severity is {issue.severity}, but its reproducer shows {shown}."
 
 
-def _not_run(issue: Issue, reason: str) -> Finding:
+def _not_run(issue: Issue, reason: str) -> Reproduction:
     print(printable(f"not run  {issue.id}: {reason}"))
-    return Finding(issue, f"not run: {reason}")
+    return Reproduction(issue, f"not run: {reason}")
 
 
-def _foremost(findings: Sequence[Finding]) -> list[Finding]:
+def _foremost(findings: Sequence[Reproduction]) -> list[Reproduction]:
     """The featured ones in their order, then the gravest of each other root cause."""
     live = {finding.issue.id: finding for finding in findings if finding.state == "live"}
     first = [name for name in featured_ids() if name in live]
@@ -139,7 +139,7 @@ def _foremost(findings: Sequence[Finding]) -> list[Finding]:
     return [live[name] for name in names[:_SHOWN]]
 
 
-def _with_script(engine: Engine, finding: Finding) -> Finding:
+def _with_script(engine: Engine, finding: Reproduction) -> Reproduction:
     assert finding.check
     found = isolate(engine, finding.check)
     if found.script.reads != "nothing":

@@ -29,7 +29,7 @@ _VARYING = re.compile(r"\b0x[0-9a-f]{8,}\b|\[\d\d:\d\d:\d\d\]")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Reproduction:
     issue: Issue  # a live one has a severity: its own, or else the one that its reproducer showed
     state: str  # "live", "allowed" (it was withdrawn, and passes), or why it is neither
     check: Check | None = None
@@ -41,7 +41,9 @@ class Finding:
         return self.state in ("live", "allowed")
 
 
-def findings_page(issues: Sequence[Issue], shown: Sequence[Finding], run: Sequence[Finding]) -> str:
+def findings_page(
+    issues: Sequence[Issue], shown: Sequence[Reproduction], run: Sequence[Reproduction]
+) -> str:
     """Counts `issues`, but for those that were run and did not hold."""
     others = [finding for finding in run if not finding.holds]
     refuted = {finding.issue.id for finding in others if finding.check}
@@ -71,7 +73,7 @@ def findings_page(issues: Sequence[Issue], shown: Sequence[Finding], run: Sequen
     return "\n\n".join(blocks) + "\n"
 
 
-def _entry(finding: Finding) -> Iterator[str]:
+def _entry(finding: Reproduction) -> Iterator[str]:
     issue, check = finding.issue, finding.check
     assert check
     yield f"### {escaped(issue.caption)}"
@@ -127,7 +129,7 @@ def _typed(value: Value) -> str:
     return show(value) if value is None else f"sequence ({', '.join(map(_typed, value))})"
 
 
-def _why_not(finding: Finding) -> str:
+def _why_not(finding: Reproduction) -> str:
     if check := finding.check:
         return f"{finding.state.lower()}: {check.verdict} on {check.place}"
     return finding.state
