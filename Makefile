@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV := .venv
-EXTRAS ?= dev,tvm
+EXTRAS ?= dev,docs,tvm
 # Those that this machine can run.
 TARGETS_Linux_x86_64 := host x86 arm opencl
 TARGETS_Linux_aarch64 := host arm opencl
@@ -8,7 +8,7 @@ TARGETS ?= $(or $(TARGETS_$(shell uname -s)_$(shell uname -m)),host)
 # More arguments for pytest, such as ARGS="-k Softmax".
 ARGS ?=
 
-.PHONY: scan test setup lint ci-scan ci-report ci-fuzz
+.PHONY: scan test quick docs setup lint ci-scan ci-report ci-fuzz ci-versions
 
 scan: setup
 	$(VENV)/bin/pytest op_tests pass_tests -q -n auto --dist worksteal --scan-profile smoke \
@@ -16,6 +16,12 @@ scan: setup
 
 test: setup
 	$(VENV)/bin/pytest tests -q -n auto --dist worksteal $(ARGS)
+
+quick: $(VENV)/.installed
+	$(VENV)/bin/pytest tests -q -m quick $(ARGS)
+
+docs: $(VENV)/.installed
+	$(VENV)/bin/mkdocs build --strict
 
 # A target that cannot be set up says why, and the others still run.
 setup: $(VENV)/.installed
@@ -47,6 +53,13 @@ ci-report: $(VENV)/.installed
 ci-fuzz: $(VENV)/.installed
 	$(VENV)/bin/autoscan setup $(TARGETS)
 	$(VENV)/bin/autoscan fuzz --time $(FUZZ_SECONDS) --seed $(SEED) $(addprefix --place ,$(TARGETS))
+
+# A plain install, without TVM, into an environment of its own: VERSIONS is oldest or newest.
+VERSIONS ?= newest
+ci-versions:
+	$(PYTHON) -m venv --clear build/$(VERSIONS)
+	build/$(VERSIONS)/bin/pip install -q $(if $(filter oldest,$(VERSIONS)),-c constraints-oldest.txt) -e .
+	build/$(VERSIONS)/bin/pytest tests -q -m quick $(ARGS)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "autoscan needs Python 3.11 or later: try make PYTHON=python3.11")'

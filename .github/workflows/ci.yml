@@ -28,9 +28,38 @@ jobs:
       - uses: ./.github/actions/prepare
         with:
           tools: all
-      - run: make lint
+      - run: make lint docs
       - run: .venv/bin/autoscan setup arm.ort
       - run: make test
+
+  versions:
+    name: ${{ matrix.versions }} versions on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { versions: oldest, os: ubuntu-24.04, python: "3.11" }
+          - { versions: newest, os: ubuntu-24.04, python: "3.13" }
+          - { versions: newest, os: macos-15, python: "3.13" }
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make ci-versions VERSIONS=${{ matrix.versions }}
+
+  aarch64:
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/prepare
+        with:
+          tools: arm
+      - run: make quick
+      - run: make ci-scan TARGET=arm PROFILE=smoke
 
   operators:
     runs-on: ubuntu-24.04
@@ -58,7 +87,7 @@ jobs:
         with:
           tools: ${{ matrix.target }}
       - run: make ci-scan TARGET=${{ matrix.target }} SHARD=${{ matrix.shard }}/2
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: scan-${{ matrix.target }}-${{ matrix.shard }}
@@ -73,7 +102,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/prepare
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: scan-*
           merge-multiple: true
@@ -81,7 +110,7 @@ jobs:
       - run: make ci-report
       - if: ${{ !cancelled() }}
         run: cat autoscan-report/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: autoscan-report
@@ -105,7 +134,7 @@ jobs:
         run: |
           .venv/bin/autoscan report autoscan-out --out autoscan-fuzz || test $? -eq 1
           cat autoscan-fuzz/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: autoscan-fuzz

@@ -31,6 +31,8 @@ class _Axis(enum.Enum):
 
 
 class TargetType(_Axis):
+    """Where a program runs. `Host` is ONNX Runtime, and `NNAdapter` any plug-in's device."""
+
     Host = "host"
     X86 = "x86"
     ARM = "arm"
@@ -41,6 +43,8 @@ class TargetType(_Axis):
 
 
 class PrecisionType(_Axis):
+    """The type of the tensors that name none. `Any` stands for fp32."""
+
     FP16 = "fp16"
     BF16 = "bf16"
     FP32 = "fp32"
@@ -65,6 +69,8 @@ class PrecisionType(_Axis):
 
 
 class DataLayoutType(_Axis):
+    """How the backend stores tensors. `Any` stands for nchw; no backend has Metal's."""
+
     NCHW = "nchw"
     NHWC = "nhwc"
     NCHW4c = "nchw4c"
@@ -80,7 +86,7 @@ class DataLayoutType(_Axis):
 
 @dataclass(frozen=True)
 class Place:
-    """`Any` and `None` stand for fp32 and nchw."""
+    """A target, a precision, a layout and a thread count. `None` stands for fp32 and nchw."""
 
     target: TargetType
     precision: PrecisionType = PrecisionType.FP32
@@ -114,6 +120,7 @@ class Place:
 
     @classmethod
     def parse(cls, text: str) -> "Place":
+        """From an id, such as x86-fp32-nchw-t1."""
         found = re.fullmatch(r"(\w+)(?:\.(\w+))?-(\w+)-(\w+)-t(\d{1,9})", text.strip().lower())
         if not found:
             raise UsageError(f"{text!r} is no place id. One looks like x86-fp32-nchw-t1.")

@@ -17,6 +17,8 @@ from autoscan.programs.data import Values
 
 @dataclass(frozen=True)
 class FixedCase:
+    """A named program, for a `CaseTableTest` or for `pinned_programs`."""
+
     name: str
     program: ProgramConfig
     _: KW_ONLY

@@ -6,6 +6,8 @@ from autoscan.findings.checks import Check, Verdict
 
 
 class IgnoreReasons(enum.Enum):
+    """The kind of failure that `add_ignore_check_case` excuses."""
+
     ACCURACY_ERROR = "accuracy"
     OP_FUSION_ERROR = "fusion"
     BACKEND_NOT_SUPPORT = "backend"

@@ -16,8 +16,8 @@ runs:
         cache-dependency-path: |
           pyproject.toml
           constraints.txt
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       if: inputs.tools != ''
       with:
         path: ~/.local/share/autoscan
-        key: tools-${{ runner.os }}-${{ inputs.tools }}-${{ hashFiles('pyproject.toml', 'autoscan/backends/tools/*') }}
+        key: tools-${{ runner.os }}-${{ runner.arch }}-${{ inputs.tools }}-${{ hashFiles('pyproject.toml', 'autoscan/backends/tools/*') }}
