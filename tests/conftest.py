@@ -13,6 +13,30 @@ from autoscan.places import load_config
 
 pytest_plugins = ["pytester"]
 
+# The files with the marker `quick`. They need no extra and no tool, so CI also runs them on the
+# oldest and the newest versions of our dependencies, and on macOS.
+QUICK = """
+backends/test_onnx_backend.py backends/test_refusals.py engine/test_planted_faults.py
+generate/test_drawing.py oracle/test_comparison.py oracle/test_masks.py places/test_config.py
+programs/test_dataflow.py test_portability.py
+triage/test_signature.py
+"""
+
+
+def is_quick(path):
+    return path in (Path(__file__).parent / name for name in QUICK.split())
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The other files may import TVM, which is slow or missing."""
+    if config.option.markexpr == "quick" and collection_path.is_file():
+        return not is_quick(collection_path) or None
+
+
+def pytest_itemcollected(item):
+    if is_quick(item.path):
+        item.add_marker("quick")
+
 
 @pytest.fixture(scope="session")
 def engine():

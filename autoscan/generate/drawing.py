@@ -15,7 +15,7 @@ from hypothesis.control import BuildContext
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData, Status
 from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplete
-from hypothesis.internal.conjecture.shrinker import StopShrinking
+from hypothesis.internal.conjecture.shrinker import StopShrinking, sort_key
 from hypothesis.internal.escalation import InterestingOrigin
 
 from autoscan.generate.provider import BoldProvider, Provider, SmallProvider
@@ -151,6 +151,7 @@ def shrink(
 ) -> Drawn[T] | None:
     """The simplest draw that still fails, until `is_over`. None if `choices` does not fail."""
     origin = InterestingOrigin.from_exception(AssertionError())
+    failing: list[ConjectureData] = []
 
     def test(data: ConjectureData) -> None:
         try:
@@ -159,9 +160,10 @@ def shrink(
         except Exception:  # `assume`, or a fault of the test, which must not cost us the failure
             data.mark_invalid()
         # Only after drawing: Hypothesis takes a run that ends early for a flaky strategy.
-        if runner.interesting_test_cases and is_over():
+        if failing and is_over():
             raise RunIsComplete
         if still_fails(value):
+            failing.append(data)
             data.mark_interesting(origin)
 
     def fails(result: Any) -> bool:
@@ -184,5 +186,5 @@ def shrink(
             with contextlib.suppress(StopShrinking):
                 greedy.greedy_shrink()
             runner.shrink(greedy.shrink_target, fails)
-    best = runner.interesting_test_cases.get(origin)
+    best = min(failing, key=lambda data: sort_key(data.nodes), default=None)
     return draw_again(sample, best.choices) if best else None

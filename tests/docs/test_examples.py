@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import results_in
 
+import autoscan
 from autoscan.findings.known import load_known_issues
 from autoscan.places import load_config
 
@@ -65,6 +66,13 @@ def test_the_example_files_load(page, tmp_path):
         else:
             path.write_text(text)
             assert load_config(path).path == path
+
+
+def test_the_api_reference_lists_and_describes_each_public_name():
+    listed = re.findall(r"^::: autoscan\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(autoscan.__all__)
+    for name in listed:  # a dataclass without a docstring gets its signature
+        assert not (getattr(autoscan, name).__doc__ or f"{name}(").startswith(f"{name}("), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

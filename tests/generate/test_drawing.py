@@ -1,5 +1,4 @@
 import math
-import time
 from random import Random
 
 import pytest
@@ -18,19 +17,19 @@ def numbers(draw):
 
 
 def test_shrinking_finds_the_smallest_failing_draw():
-    best = shrink(numbers, (40, 90, 70), lambda xs: xs[1] >= 17, time.monotonic() + 600)
+    best = shrink(numbers, (40, 90, 70), lambda xs: xs[1] >= 17)
     assert best.value == [0, 17, 0]
 
 
-def test_past_its_deadline_shrinking_keeps_the_failure():
-    assert shrink(numbers, (40, 90, 70), lambda xs: True, time.monotonic()).value == [40, 90, 70]
+def test_past_its_budget_shrinking_keeps_the_failure():
+    assert shrink(numbers, (40, 90, 70), lambda xs: True, lambda: True).value == [40, 90, 70]
 
 
 def test_a_test_that_raises_on_smaller_draws_keeps_its_failure():
     def sample(draw):
         return 100 // draw(st.integers(0, 100))
 
-    assert shrink(sample, (50,), lambda _: True, time.monotonic() + 600).choices == (1,)
+    assert shrink(sample, (50,), lambda _: True).choices == (1,)
 
 
 def conv(draw, seed):
@@ -79,7 +78,7 @@ def test_a_draw_repeats_from_its_choices_here_and_under_hypothesis():
     assert 20 < len(drawn) < 30
     for each in drawn:
         assert draw_again(mixed, each.choices).value == each.value
-        assert shrink(mixed, each.choices, lambda _: True, 0).value == each.value
+        assert shrink(mixed, each.choices, lambda _: True, lambda: True).value == each.value
         assert draw_again(mixed, each.choices[:-1]) is None
 
 
