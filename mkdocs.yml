@@ -33,7 +33,6 @@ nav:
   - setup.md
   - Guides:
       - compilers.md
-      - kernels.md
       - bringing-up-a-backend.md
       - models.md
       - writing-tests.md
