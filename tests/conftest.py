@@ -31,6 +31,7 @@ def pytest_ignore_collect(collection_path, config):
     """The other files may import TVM, which is slow or missing."""
     if config.option.markexpr == "quick" and collection_path.is_file():
         return not is_quick(collection_path) or None
+    return None
 
 
 def pytest_itemcollected(item):
