@@ -92,7 +92,7 @@ class Executions:
             histories.append(pool.history(place))
             if not expectation.undefined:
                 builds[-1].runs.append((job.inputs, job.repeats))
-                pool.remember(place, job.case.model, job.repeats.data_sets(job.inputs))
+                pool.remember(place, job.case, job.repeats.data_sets(job.inputs))
         answers, case, built = iter(pool.compile_and_run(place, builds)), None, None
         with contextlib.suppress(StopIteration):  # the worker died
             for offset, (expectation, history) in enumerate(

@@ -44,7 +44,7 @@ def repeats_in_a_scan(
 def _count(pool: Pool, case: Case, place: Place, inputs: Feeds, most: int, budget: int) -> int:
     if pool.is_emulated(place):
         most, budget = most // _EMULATED_FEWER_RUNS, budget // _EMULATED_FEWER_BYTES
-    size = case.model.ByteSize() + sum(t.nbytes for v in inputs.values() for t in tensors_in(v))
+    size = case.nbytes + sum(t.nbytes for v in inputs.values() for t in tensors_in(v))
     return min(most, budget // size)
 
 

@@ -79,6 +79,11 @@ class Case:
     def digest(self) -> str:
         return digest_of(self.model)
 
+    @cached_property
+    def nbytes(self) -> int:
+        """Of the model. Protobuf serialises it to tell, which takes seconds for a large one."""
+        return self.model.ByteSize()
+
     @property
     def build_options(self) -> BuildOptions:
         return replace(self.options, report_ops=True) if self.expected_ops else self.options
@@ -100,7 +105,8 @@ class Case:
     def rebuilt(self, options: BuildOptions) -> "Case":
         """The same model and expected results, built another way and judged on values alone."""
         other = Case(self.model, options, self.tolerance, stored=self.stored)
-        vars(other).update(reference=self.reference, digest=self.digest, _last=self._last)
+        shared = ("reference", "digest", "nbytes", "_last")
+        vars(other).update({name: getattr(self, name) for name in shared})
         return other
 
 

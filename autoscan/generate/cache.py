@@ -52,7 +52,7 @@ def remembered(what: str, compute: Callable[[], T]) -> T:
 
 def expectation_of(case: Case, inputs: Feeds) -> Expectation:
     """That of a large program is stored, since each of its places needs it."""
-    size = case.model.ByteSize() + sum(t.nbytes for v in inputs.values() for t in tensors_in(v))
+    size = case.nbytes + sum(t.nbytes for v in inputs.values() for t in tensors_in(v))
     is_stored = _SMALLEST_STORED <= size <= _LARGEST_STORED and not case.stored
     if not is_stored or may_have_custom(case.model):  # whose reference may have changed
         return case.expect(inputs)

@@ -46,7 +46,7 @@ class Trial:
     @cached_property
     def nbytes(self) -> int:
         values = (value for inputs in self.data_sets for value in inputs.values())
-        return self.case.model.ByteSize() + sum(t.nbytes for v in values for t in tensors_in(v))
+        return self.case.nbytes + sum(t.nbytes for v in values for t in tensors_in(v))
 
 
 @dataclass(frozen=True)

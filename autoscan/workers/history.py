@@ -3,9 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-import onnx
-
-from autoscan.findings.checks import EarlierRun
+from autoscan.findings.checks import Case, EarlierRun
 from autoscan.values import Feeds, tensors_in
 
 _MAX_RUNS, _MAX_BYTES = 256, 32 << 20
@@ -21,14 +19,14 @@ class History:
     def runs(self) -> tuple[EarlierRun, ...]:
         return tuple(self._runs)
 
-    def add(self, model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> None:
+    def add(self, case: Case, data_sets: Sequence[Feeds]) -> None:
         for inputs in data_sets:
             size = 0
             if not self._runs or self._runs[-1].inputs is not inputs:  # a repeat takes no room
                 tensors = (tensor for value in inputs.values() for tensor in tensors_in(value))
-                size = model.ByteSize() + sum(tensor.nbytes for tensor in tensors)
+                size = case.nbytes + sum(tensor.nbytes for tensor in tensors)
             self._bytes += size
-            self._runs.append(EarlierRun(model, inputs))
+            self._runs.append(EarlierRun(case.model, inputs))
             self._sizes.append(size)
         while len(self._runs) > _MAX_RUNS or self._bytes > _MAX_BYTES:
             self._runs.popleft()

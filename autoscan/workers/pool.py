@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cloudpickle
-import onnx
 
 from autoscan.backends.protocol import BuildOptions, Run
 from autoscan.errors import InternalError, UsageError
@@ -129,11 +128,11 @@ class Pool:
         run, seconds = self.request(place, "run", inputs, place.threads)
         return run, seconds
 
-    def remember(self, place: Place, model: onnx.ModelProto, data_sets: Sequence[Feeds]) -> None:
+    def remember(self, place: Place, case: Case, data_sets: Sequence[Feeds]) -> None:
         """Note the runs that are about to be made."""
         if self._history_of != (owner := (place, self._worker(place))):
             self._history, self._history_of = History(), owner
-        self._history.add(model, data_sets)
+        self._history.add(case, data_sets)
 
     def history(self, place: Place) -> tuple[EarlierRun, ...]:
         """The latest runs on this place in its present worker."""
