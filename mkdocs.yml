@@ -37,6 +37,7 @@ nav:
       - models.md
       - writing-tests.md
   - Running:
+      - base-builds.md
       - places.md
       - profiles.md
       - ci.md
