@@ -257,7 +257,7 @@ class Result:
             evidence=plain(self.evidence),
             not_applicable=dict(self.not_applicable),
             elements={"compared": self.compared, "masked": self.masked} if self.compared else {},
-            worst_error=self.worst_error,
+            worst_error=plain(self.worst_error),
             covered=sorted(self.features_covered),
             not_covered=sorted(self.features_wanted - self.features_covered | failed),
             failed_features=sorted(failed),

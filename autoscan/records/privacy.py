@@ -47,15 +47,16 @@ def without_secrets(text: str, options: Mapping[str, Any]) -> str:
 
 def without_home(text: str) -> str:
     """With ~ for the home folder. It works on JSON's text too."""
-    for form in _forms_of(Path.home()):
+    # This runs for each record, and Path.home() would cost more than all the rest.
+    for form in _forms_of(os.path.expanduser("~")):  # noqa: PTH111
         if form in text:
             text = re.sub(rf"(?:(?<![\w.~-])|(?<=\\[nt])){re.escape(form)}(?![\w-])", "~", text)
     return text
 
 
 @functools.cache
-def _forms_of(home: Path) -> set[str]:
-    paths = {str(home), str(home.resolve())} - {"/"}
+def _forms_of(home: str) -> set[str]:
+    paths = {str(Path(home)), str(Path(home).resolve())} - {"/"}
     return paths | {json.dumps(path)[1:-1] for path in paths}
 
 

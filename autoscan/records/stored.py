@@ -33,7 +33,7 @@ class Stored(msgspec.Struct, kw_only=True):
         return msgspec.convert(entry, cls)
 
     def to_json(self) -> dict[str, Any]:
-        entry = plain(msgspec.to_builtins(self, enc_hook=_builtin, str_keys=True))
+        entry = msgspec.to_builtins(self, enc_hook=plain, str_keys=True)
         other = entry.pop("other", {})
         return dict(other | entry)
 
@@ -52,11 +52,6 @@ class Stored(msgspec.Struct, kw_only=True):
 
     def __or__(self, other: Mapping[str, Any]) -> Self:
         return self.from_json(self.to_json() | plain(other))
-
-
-def _builtin(value: object) -> Any:
-    """What a backend's evidence may hold beside JSON's types, such as a numpy scalar."""
-    return plain(value)
 
 
 def plain(value: Any) -> Any:

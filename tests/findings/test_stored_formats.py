@@ -16,6 +16,7 @@ from autoscan.fuzzing.state import State
 from autoscan.generate.features import Feature
 from autoscan.places import load_config
 from autoscan.records import load_facts
+from autoscan.records.stored import plain
 from autoscan.triage.features import without_details
 from autoscan.triage.signature import Signature
 
@@ -101,7 +102,7 @@ def test_every_key_of_a_stored_run_and_of_its_failures_survives(run, tmp_path, c
     assert all({k: v for k, v in a.items() if v not in (None, [])} == b for a, b in parts)
     for folder in run.parent.glob("failures/*"):
         assert is_within(
-            json.loads((folder / "failure.json").read_text()), load_facts(folder).to_json()
+            json.loads((folder / "failure.json").read_text()), plain(load_facts(folder).to_json())
         )
         assert load_failure(folder).case.model.graph.node
 
