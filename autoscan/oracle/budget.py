@@ -51,14 +51,14 @@ class Budget:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        # The timer of CPU time, since pytest-timeout has that of the clock.
-        handler = signal.signal(signal.SIGVTALRM, self._tick)
+        _handle_ticks()
+        _enforced.append(self)
         try:
             signal.setitimer(signal.ITIMER_VIRTUAL, _TICK_SECONDS, _TICK_SECONDS)
             yield
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            signal.signal(signal.SIGVTALRM, handler)
+            _enforced.pop()
 
     def require_time(self) -> None:
         """Both clocks must agree: a busy machine stretches one, and many threads the other."""
@@ -95,9 +95,18 @@ class Budget:
                 f"over memory_mb = {allowed:,.0f}"
             )
 
-    def _tick(self, _: int, frame: FrameType | None) -> None:
+    def check(self, frame: FrameType | None) -> None:
         # An import that is cut short leaves its modules broken.
         names = (each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
         if not any(name.startswith("<frozen importlib") for name in names):
             self.require_time()
             self._require_memory()
+
+
+_enforced: list[Budget] = []
+
+
+@functools.cache
+def _handle_ticks() -> None:
+    """Once, since it costs as much as a small node. pytest-timeout has the clock's timer."""
+    signal.signal(signal.SIGVTALRM, lambda _, frame: _enforced and _enforced[-1].check(frame))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoscan.oracle.precision import distance, is_real, is_text, magnitude, real
+from autoscan.oracle.precision import all_set, any_set, distance, is_real, is_text, magnitude, real
 from autoscan.oracle.results import Difference, Expected, Tolerance
 from autoscan.values import Array
 
@@ -64,7 +64,7 @@ class ElementCheck:
                 tally.masked, tally.numbers = 0, True
             tally.masked -= int(np.count_nonzero(impossible)) if tally.masked else 0
         tally.compared = flat.size - tally.masked
-        if wrong.any():
+        if any_set(wrong):
             tally.difference = self._describe(flat, wrong, tally)
         elif self._too_large_together(tally):
             gap = distance(flat, self._value)
@@ -110,8 +110,8 @@ class ElementCheck:
         finite = np.isfinite(want)
         checked = ~self._mask[part] if self._special_values else finite & ~self._mask[part]
         wrong = self._measure(distance(got, want), want, limit, checked, tally)
-        tally.ordinary |= bool((wrong & finite).any())
-        tally.numbers = tally.numbers or bool((checked & (want == want)).any())
+        tally.ordinary |= any_set(wrong & finite)
+        tally.numbers = tally.numbers or any_set(checked & (want == want))
         if self._special_values and self._expected.signed_zeros and self._tolerance is None:
             wrong |= checked & (want == 0) & (limit == 0) & (np.signbit(got) != np.signbit(want))
         return wrong
@@ -137,14 +137,14 @@ class ElementCheck:
             tally.masked += skipped
             gap, want = np.where(checked, gap, 0.0), np.where(checked, want, 0.0)
         if not tally.telling:
-            tally.nonzero |= bool(want.any())
-            tally.telling = not (np.abs(want) <= limit).all()
-        worst = float(gap.max())
-        if worst:
+            tally.nonzero |= any_set(want != 0)
+            tally.telling = not all_set(np.abs(want) <= limit)
+        if any_set(gap != 0):
+            worst = float(gap.max())
             share = np.divide(gap, limit, out=np.zeros(gap.shape), where=gap > 0)
             tally.worst_error = max(tally.worst_error, worst)
             tally.worst_share = max(tally.worst_share, float(share.max()))
-            tally.squared_shares += float(np.square(share).sum())
+            tally.squared_shares += float(share @ share)
         return gap > limit
 
     def _describe(self, flat: Array, wrong: Array, tally: Tally, share: float = 1.0) -> Difference:

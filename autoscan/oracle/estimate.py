@@ -77,11 +77,17 @@ class Estimate:
             return self
         value = self.value.astype(self.dtype)
         if self.error is None:
-            return replace(self, value=value)
+            return self._with(value=value)
         shift = magnitude(self.value - real(value))
         stored = None if self.stored_error is None else np.asarray(self.stored_error + shift)
         shift += self.error
-        return replace(self, value=value, error=shift, stored_error=stored)
+        return self._with(value=value, error=shift, stored_error=stored)
+
+    def _with(self, **changes: object) -> "Estimate":
+        """As `dataclasses.replace`, which takes ten times as long."""
+        other = object.__new__(Estimate)
+        vars(other).update(vars(self), **changes)
+        return other
 
     def widened(self, more: Array | float) -> "Estimate":
         stored = None if self.stored_error is None else self.stored_error + more

@@ -1,6 +1,7 @@
 """ONNX's type and shape inference: the oracle's second voice."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from autoscan.oracle.estimate import Datum, Estimate
-from autoscan.oracle.precision import DType, is_text
+from autoscan.oracle.precision import DType, is_real, is_text
 from autoscan.values import Feeds
 
 # Tensors up to this size may be shapes, axes or scales, so inference gets their values.
 _SHAPE_LIKE = 64
+_SHAPED_BY_FLOATS = frozenset({"Resize", "Upsample", "Range", "OneHot"})
 # The last three are what its C++ exceptions become.
 _REFUSALS = (
     *(shape_inference.InferenceError, onnx.checker.ValidationError),
@@ -48,18 +50,34 @@ def read_type(proto: onnx.TypeProto) -> Inferred:
     return Inferred(dtype, tuple(sizes))
 
 
-def tensor_type(dtype: DType, shape: Sequence[int] | None) -> onnx.TypeProto:
+def tensor_type(dtype: DType, shape: Sequence[int | None] | None) -> onnx.TypeProto:
+    """It is shared, and must not be changed."""
+    return _tensor_type(dtype, None if shape is None else tuple(shape))
+
+
+@functools.lru_cache(1024)
+def _tensor_type(dtype: DType, shape: tuple[int | None, ...] | None) -> onnx.TypeProto:
     code = onnx.TensorProto.STRING if is_text(dtype) else helper.np_dtype_to_tensor_dtype(dtype)
     return helper.make_tensor_type_proto(code, shape)
 
 
-def is_shape_like(datum: Datum) -> bool:
-    return (
-        isinstance(datum, Estimate)
-        and datum.value.ndim <= 1
-        and datum.value.size <= _SHAPE_LIKE
-        and not is_text(datum.dtype)
-    )
+@functools.cache
+def _import(domain: str, version: int) -> onnx.OperatorSetIdProto:
+    return helper.make_opsetid(domain, version)
+
+
+def _is_shape_like(op_type: str, operand: Estimate) -> bool:
+    if operand.value.ndim > 1 or operand.value.size > _SHAPE_LIKE:
+        return False
+    return operand.dtype.kind in "iu" or (op_type in _SHAPED_BY_FLOATS and is_real(operand.dtype))
+
+
+def signature(op_type: str, operand: Datum) -> object:
+    """All that inference reads of an operand."""
+    if not isinstance(operand, Estimate):
+        return operand[0].dtype if operand else None
+    content = operand.value.tobytes() if _is_shape_like(op_type, operand) else None
+    return operand.dtype, operand.value.shape, content
 
 
 def infer_node(
@@ -100,7 +118,7 @@ def _infer_node(
     for name, operand in zip(node.input, operands, strict=True):
         if isinstance(operand, Estimate):
             types[name] = tensor_type(operand.dtype, operand.value.shape)
-            if with_values and is_shape_like(operand):
+            if with_values and _is_shape_like(node.op_type, operand):
                 data[name] = numpy_helper.from_array(operand.value)
         elif operand:
             types[name] = helper.make_sequence_type_proto(tensor_type(operand[0].dtype, None))
@@ -108,7 +126,7 @@ def _infer_node(
             return unknown
     if schema is None:
         return unknown
-    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    imports = [_import(domain, version) for domain, version in opsets.items()]
     found = shape_inference.infer_node_outputs(schema, node, types, data, None, imports)
     found.pop("", None)  # all outputs that are left out have this name
     return [read_type(found[name]) if name in found else Inferred() for name in node.output]

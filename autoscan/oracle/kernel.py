@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from autoscan.oracle.corrections import registry
 from autoscan.oracle.errors import OverLimit, ReferenceFailure, failure_of
 from autoscan.oracle.inference import tensor_type
 from autoscan.programs.custom import attribute_value, find_custom
 from autoscan.values import Value
+
+_SMALL_NODE = 1024  # bytes; a larger one holds data, which no cache should keep
 
 
 @functools.cache
@@ -51,11 +52,12 @@ class Kernel:
         self.open_sizes = registry.open_size.find(self.op_type, self.opset)
         self.conventions = registry.convention.find(self.op_type, self.opset)
         self.custom = find_custom(domain, node.op_type)
+        self._count = len(node.output)
         self._stock: Any = None
 
     def run(self, args: Sequence[Value], named: dict[str, Any]) -> tuple[list[Value], bool]:
         """The outputs, and whether a correction gave them."""
-        count = len(self.node.output)
+        count = self._count
         if self.custom:
             return list(self.custom.results(args, self.attributes, count)), True
         for entry in self.corrections:
@@ -85,15 +87,26 @@ class Kernel:
             raise
         except Exception as error:
             raise failure_of(self.op_type, error) from error
-        return [_as_value(item) for item in results[: len(self.node.output)]]
+        return [_as_value(item) for item in results[: self._count]]
 
     def _load_stock(self, args: Sequence[Value]) -> Any:
-        from onnx.reference import ReferenceEvaluator  # slow to import, and not always needed
+        kinds = tuple((a.dtype, a.ndim) if isinstance(a, np.ndarray) else None for a in args)
+        node = self.node.SerializeToString()
+        load = _shared_stock if len(node) < _SMALL_NODE else _stock
+        return load(node, tuple(self.opsets.items()), kinds)
 
-        graph = helper.make_graph([self.node], "node", [], [])
-        if graph.node[0].domain == "ai.onnx":
-            graph.node[0].domain = ""
-        for name, arg in zip(self.node.input, args, strict=True):
-            if isinstance(arg, np.ndarray):
-                graph.input.add(name=name, type=tensor_type(arg.dtype, [None] * arg.ndim))  # type: ignore[list-item]
-        return ReferenceEvaluator(graph, opsets=self.opsets).rt_nodes_[0]
+
+def _stock(serialised: bytes, opsets: tuple[tuple[str, int], ...], kinds: tuple[Any, ...]) -> Any:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and not always needed
+
+    graph = onnx.GraphProto(name="node")
+    (node := graph.node.add()).ParseFromString(serialised)
+    if node.domain == "ai.onnx":
+        node.domain = ""
+    for name, kind in zip(node.input, kinds, strict=True):
+        if kind:
+            graph.input.add(name=name, type=tensor_type(kind[0], [None] * kind[1]))
+    return ReferenceEvaluator(graph, opsets=dict(opsets)).rt_nodes_[0]
+
+
+_shared_stock = functools.lru_cache(1024)(_stock)  # drawn programs repeat their nodes

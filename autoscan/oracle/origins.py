@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from autoscan.oracle.estimate import Datum, Estimate
-from autoscan.oracle.precision import is_real, precision_of
+from autoscan.oracle.precision import all_set, any_set, is_real, precision_of
 from autoscan.programs.models import names_read_by
 
 
@@ -22,9 +22,9 @@ class Origins:
     def observe(self, name: str, datum: Datum) -> None:
         if not isinstance(datum, Estimate):
             return
-        if datum.error is not None and np.isinf(datum.error.max(initial=0.0)):
+        if datum.error is not None and any_set(np.isinf(datum.error)):
             self._masked.add(name)
-        if is_real(datum.dtype) and not np.isfinite(datum.value).all():
+        if is_real(datum.dtype) and not all_set(np.isfinite(datum.value)):
             if np.isnan(datum.value).any():
                 self._nan.add(name)
             if np.isinf(datum.value).any():

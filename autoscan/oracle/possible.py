@@ -12,7 +12,15 @@ from autoscan.oracle.bounds import Call, derive
 from autoscan.oracle.bounds.movement import data_operands
 from autoscan.oracle.corrections import indexing, windows
 from autoscan.oracle.estimate import Datum, Estimate, Possible
-from autoscan.oracle.precision import FLOAT32, is_real, is_text, magnitude, precision_of, real
+from autoscan.oracle.precision import (
+    FLOAT32,
+    any_set,
+    is_real,
+    is_text,
+    magnitude,
+    precision_of,
+    real,
+)
 from autoscan.values import Array
 
 # For the output at an index.
@@ -92,8 +100,8 @@ def _within_its_range(operand: Estimate) -> Estimate:
 def _has_mask(estimate: Estimate) -> bool:
     if estimate.error is None or is_text(estimate.dtype):
         return False
-    worst = estimate.error.max(initial=0.0)
-    return bool(np.isinf(worst) if is_real(estimate.dtype) or estimate.quantised else worst > 0)
+    is_bounded = is_real(estimate.dtype) or estimate.quantised
+    return any_set(np.isinf(estimate.error) if is_bounded else estimate.error > 0)
 
 
 def _rule(*op_types: str) -> Callable[[Rule], Rule]:

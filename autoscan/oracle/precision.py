@@ -60,11 +60,20 @@ def real(array: Array) -> Array:
     return np.asarray(array, FLOAT64)
 
 
+def any_set(flags: Array) -> bool:
+    """As `flags.any()`, which takes three times as long on a small array."""
+    return bool(np.count_nonzero(flags))
+
+
+def all_set(flags: Array) -> bool:
+    return bool(np.count_nonzero(flags) == flags.size)
+
+
 def magnitude(array: Array) -> Array:
     """Absolute values, with 0 for NaN and infinity, which no rounding changes."""
     size = np.asarray(np.abs(real(array)))
-    if not np.isfinite(size.max(initial=0.0)):
-        size[~np.isfinite(size)] = 0.0
+    if not all_set(finite := np.isfinite(size)):
+        size[~finite] = 0.0
     return size
 
 
@@ -81,7 +90,7 @@ def distance(a: Array, b: Array) -> Array:
     """`|a - b|`; 0 between equal infinities and between NaNs, and infinite from one to a number."""
     a, b = real(a), real(b)
     gap = np.asarray(np.abs(a - b))
-    if np.isnan(gap.max(initial=0.0)):
+    if any_set(np.isnan(gap)):
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         gap = np.where(same, 0.0, np.where(np.isnan(gap), np.inf, gap))
     return gap

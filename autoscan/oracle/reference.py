@@ -18,10 +18,10 @@ from autoscan.oracle.functions import inlined
 from autoscan.oracle.graph import Graph, all_nodes
 from autoscan.oracle.inference import Inferred, infer_outputs
 from autoscan.oracle.origins import Origins
-from autoscan.oracle.precision import is_real, is_text, real
+from autoscan.oracle.precision import any_set, is_real, is_text, real
 from autoscan.oracle.results import Expectation, Expected
 from autoscan.oracle.step import Run
-from autoscan.values import Feeds, Value
+from autoscan.values import Array, Feeds, Value
 
 
 @contextlib.contextmanager
@@ -133,16 +133,22 @@ def expected_of(datum: Datum, origin: str) -> Expected | list[Expected] | None:
     return _stored(datum, origin)
 
 
+@functools.lru_cache(1024)
+def _zeros(shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """A bound and a mask, as read-only views of one element."""
+    return np.broadcast_to(0.0, shape), np.broadcast_to(False, shape)
+
+
 def _stored(estimate: Estimate, origin: str = "") -> Expected:
     """Tells an estimate's bound from its mask."""
     value, possible = estimate.value, estimate.possible
     error = estimate.error if estimate.stored_error is None else estimate.stored_error
     if error is None:
-        bound, mask = np.broadcast_to(0.0, value.shape), np.broadcast_to(False, value.shape)
+        bound, mask = _zeros(value.shape)
     elif is_real(estimate.dtype):
         mask = np.asarray(np.isinf(error))
         unbounded = mask | ~np.isfinite(value)
-        bound = np.where(unbounded, 0.0, error) if unbounded.any() else error
+        bound = np.where(unbounded, 0.0, error) if any_set(unbounded) else error
     else:
         mask = np.asarray(np.isinf(error) if estimate.quantised else error > 0)
         bound = np.where(mask, 0.0, error)

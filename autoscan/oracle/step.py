@@ -15,8 +15,8 @@ from autoscan.oracle.bounds.allowances import as_computed, as_read
 from autoscan.oracle.budget import Budget
 from autoscan.oracle.corrections import Undefined
 from autoscan.oracle.errors import OverLimit, ReferenceFailure, failure_of
-from autoscan.oracle.estimate import Datum, Estimate, estimates_in, update, wide
-from autoscan.oracle.inference import Inferred, infer_node, inference_refuses, is_shape_like
+from autoscan.oracle.estimate import Datum, Estimate, update, wide
+from autoscan.oracle.inference import Inferred, infer_node, inference_refuses, signature
 from autoscan.oracle.kernel import Kernel
 from autoscan.oracle.possible import with_possible_values
 from autoscan.oracle.precision import FLOAT64, DType, is_real, is_text, wide_type
@@ -25,6 +25,7 @@ from autoscan.programs.custom import FaultyReference, result_type
 from autoscan.values import Array, Value, tensors_in
 
 BATCH_ELEMENTS = 1 << 18
+_SIGNATURES_KEPT = 64  # the steps of contrib bodies are shared, and meet many
 _NOTHING_TO_GET_WRONG = frozenset({"Constant", "Identity"})
 
 
@@ -49,7 +50,7 @@ class Run:
 class Step:
     def __init__(self, node: onnx.NodeProto, opsets: dict[str, int]) -> None:
         self.kernel = Kernel(node, opsets)
-        self._inferred: tuple[object, list[Inferred]] = (None, [])
+        self._inferred: dict[object, list[Inferred]] = {}
 
     def __call__(self, operands: list[Datum], run: Run) -> list[Datum]:
         op_type = self.kernel.op_type
@@ -95,7 +96,7 @@ class Step:
             "attributes": kernel.attributes,
             "opset": kernel.opset,
             "op_type": kernel.op_type,
-            "dtypes": [next((e.dtype for e in estimates_in(o)), None) for o in operands],
+            "dtypes": [_dtype_of(operand) for operand in operands],
             "out_dtypes": [output.dtype for output in inferred],
             "n_outputs": len(inferred),
         }
@@ -104,15 +105,15 @@ class Step:
                 raise Undefined(condition.function.__name__.strip("_").replace("_", " "))
         if kernel.op_type in ("Div", "Mod") and _is_whole_and_may_be_zero(operands[1]):
             raise Undefined("integer division by a value that may be zero")
-        run.doubts.extend(filter(None, (fault(args, named) for fault in kernel.faults)))
-        for doubt in filter(None, (entry(args, named) for entry in kernel.open_sizes)):
-            run.doubts.append(doubt)
-            run.sizes_are_open = True
+        for entry in kernel.faults + kernel.open_sizes:
+            if doubt := entry(args, named):
+                run.doubts.append(doubt)
+                run.sizes_are_open |= entry in kernel.open_sizes
         for entry in kernel.conventions:
             run.convention = run.convention or entry(args, named)
         results, corrected = kernel.run(args, named)
         run.from_spec &= corrected or kernel.op_type in _NOTHING_TO_GET_WRONG
-        if any(kernel.node.output[len(results) :]):
+        if len(results) < len(inferred) and any(kernel.node.output[len(results) :]):
             count = f"{len(results)} of the {len(inferred)}"
             raise ReferenceFailure(f"the reference has only {count} outputs of {kernel.op_type}")
         dtypes: list[Any] = []
@@ -155,11 +156,14 @@ class Step:
         return outputs
 
     def _infer(self, operands: list[Datum]) -> list[Inferred]:
-        key = [_signature(operand, index) for index, operand in enumerate(operands)]
-        if key != self._inferred[0]:
-            kernel = self.kernel
-            self._inferred = key, infer_node(kernel.node, kernel.schema, kernel.opsets, operands)
-        return self._inferred[1]
+        kernel = self.kernel
+        key = tuple([signature(kernel.op_type, operand) for operand in operands])
+        if (inferred := self._inferred.get(key)) is None:
+            if len(self._inferred) >= _SIGNATURES_KEPT:
+                self._inferred.clear()
+            inferred = infer_node(kernel.node, kernel.schema, kernel.opsets, operands)
+            self._inferred[key] = inferred
+        return inferred
 
 
 def _as_read_otherwise(call: Call, reading: dict[str, Any]) -> Call:
@@ -174,13 +178,10 @@ def _is_whole_and_may_be_zero(operand: Datum) -> bool:
     return bool((np.abs(operand.value.astype(float)) <= operand.error).any())
 
 
-def _signature(operand: Datum, index: int) -> object:
-    if not isinstance(operand, Estimate):
-        return operand and operand[0].dtype
-    # A float vector in first place is data, never a shape; a scalar may be Range's start.
-    is_data = index == 0 and operand.value.ndim == 1 and is_real(operand.dtype)
-    content = operand.value.tobytes() if is_shape_like(operand) and not is_data else None
-    return operand.dtype, operand.value.shape, content
+def _dtype_of(operand: Datum) -> DType | None:
+    if isinstance(operand, Estimate):
+        return operand.dtype
+    return operand[0].dtype if operand else None
 
 
 def _guess_dtype(result: Value, input_dtypes: list[DType | None]) -> DType:

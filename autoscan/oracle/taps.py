@@ -1,6 +1,7 @@
 """Interpolation: the elements that a position reads, their weights, and the doubt in those."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -74,7 +75,7 @@ def filtered(
 
 def _weighted(values: Array, weight: Array) -> Array:
     """Without reading what has no weight, which may be NaN. A lone tap keeps the type."""
-    if np.isin(weight, (0, 1)).all():
+    if ((weight == 0) | (weight == 1)).all():
         return np.where(weight == 0, np.zeros((), values.dtype), values)
     return np.where(weight == 0, 0.0, values * weight)
 
@@ -90,15 +91,21 @@ def along(x: Array, axis: int, taps: Taps, weigh: Weigh) -> Array:
 def at_points(image: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
     """Sample an image [channels, *extents] at points, giving [channels, *points]."""
     weights = [weigh(taps) if weigh else taps.weight for taps in axes]
+    pixels = image.reshape(len(image), math.prod(image.shape[1:]))
+    strides = [math.prod(image.shape[axis + 2 :]) for axis in range(len(axes))]
+    is_plain = image.dtype == np.float64 and all(np.isfinite(a).all() for a in (image, *weights))
     # The last axis is read at once, and the others tap by tap.
     total = None
     for columns in itertools.product(*(range(taps.elements.shape[-1]) for taps in axes[:-1])):
-        index = [taps.elements[..., [c]] for taps, c in zip(axes, columns, strict=False)]
-        weight = weights[-1]
-        for own, column in zip(weights, columns, strict=False):
-            weight = weight * own[..., [column]]
-        where: Any = (slice(None), *index, axes[-1].elements)
-        terms = _weighted(image[where], weight)
-        part = terms.sum(-1) if terms.shape[-1] > 1 else terms[..., 0]
+        index, weight = axes[-1].elements, weights[-1]
+        for taps, own, stride, column in zip(axes, weights, strides, columns, strict=False):
+            index = index + stride * taps.elements[..., column, None]
+            weight = weight * own[..., column, None]
+        values = pixels.take(index, 1)
+        if is_plain and index.shape[-1] > 1:
+            part = np.einsum("c...k,...k->c...", values, weight)
+        else:
+            terms = _weighted(values, weight)
+            part = terms.sum(-1) if terms.shape[-1] > 1 else terms[..., 0]
         total = part if total is None else total + part
     return np.asarray(total)

@@ -42,7 +42,7 @@ def _carried(call: Call, linear: Linear, sizes: list[Array]) -> Array | None:
         factors = [*sizes[:index], magnitude(error), *sizes[index + 1 :]]
         errors.append(norm_of_terms(linear, factors) if call.independent else linear(*factors))
         sizes = [*sizes[:index], np.asarray(sizes[index] + factors[index]), *sizes[index + 1 :]]
-        if np.isinf(error.max()):
+        if np.isinf(error.max(initial=0.0)):
             flags = [np.ones(size.shape) for size in sizes]
             flags[index] = real(np.isinf(error))
             errors.append(np.where(linear(*flags) > 0, np.inf, 0.0))

@@ -56,9 +56,10 @@ class Ops:
         operands = [_operand(each, given[0]) for each in given]
         while operands[-1] is None:
             operands.pop()
-        inputs = ["" if each is None else f"x{index}" for index, each in enumerate(operands)]
-        node = helper.make_node(op_type, inputs, [f"y{n}" for n in range(outputs)], **attributes)
-        results = Step(node, {"": opset})(operands, self.run)
+        present = tuple(each is not None for each in operands)
+        settings = [(n, tuple(v) if isinstance(v, list) else v) for n, v in attributes.items()]
+        step = _step(op_type, present, outputs, opset, repr(settings), tuple(settings))
+        results = step(operands, self.run)
         return results[0] if outputs == 1 else results
 
     def plus(self, x: Estimate, optional: Any) -> Estimate:
@@ -76,6 +77,19 @@ class Ops:
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
             raise ReferenceFailure(f"there is no reference for {self._op_type} with {otherwise}")
+
+
+@functools.lru_cache(1024)
+def _step(
+    op_type: str, present: tuple[bool, ...], outputs: int, opset: int, _: str, attributes: Any
+) -> Step:
+    """Preparing a small node costs more than running it. The text tells 1 from 1.0."""
+    inputs = [f"x{index}" if is_present else "" for index, is_present in enumerate(present)]
+    node = helper.make_node(op_type, inputs, [f"y{n}" for n in range(outputs)], **dict(attributes))
+    return Step(node, {"": opset})
+
+
+_signature_of = functools.cache(inspect.signature)
 
 
 def _operand(given: Any, first: Any) -> Datum:
@@ -99,7 +113,7 @@ class Composite:
         while inputs and inputs[-1] is None:
             inputs.pop()
         try:
-            inspect.signature(function).bind(op, *inputs, **kernel.attributes)
+            _signature_of(function).bind(op, *inputs, **kernel.attributes)
         except TypeError as error:
             op.require(False, f"these inputs and attributes ({error})")
         run.from_spec = False  # ONNX Runtime's word counts: these are its operators

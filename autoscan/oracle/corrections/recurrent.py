@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM. `onnx.reference` ignores most of their attributes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,11 @@ def _activations(names: list[str], attributes: dict[str, Any]) -> Iterator[Activ
         yield lambda x, function=function, values=values: function(x, *values)  # type: ignore[misc]
 
 
-@dataclass(frozen=True)
+def _parts(gates: Array, count: int) -> Array:
+    return gates.reshape(len(gates), count, gates.shape[1] // count).swapaxes(0, 1)
+
+
+@dataclass
 class _Cell:
     """One direction. A step takes the input's share of the gates, and the state."""
 
@@ -61,8 +65,8 @@ class _Cell:
         return np.where(np.isfinite(x) & (np.abs(x) > self.largest), np.nan, x)
 
     def activate(self, which: int, x: Array) -> Array:
-        limit = self.attributes.get("clip", np.inf)
-        result = self.activations[which](np.clip(self.in_range(x), -limit, limit))
+        x, limit = self.in_range(x), self.attributes.get("clip")
+        result = self.activations[which](x if limit is None else np.clip(x, -limit, limit))
         return result + self.offset(x.shape, self.time) if self.offset else result
 
     def rnn(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
@@ -71,7 +75,7 @@ class _Cell:
     def gru(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
         size = h.shape[1]
         back = h @ self.r.T + self.r_bias
-        update, reset = np.split(self.activate(0, (fed + back)[:, :-size]), 2, axis=1)
+        update, reset = _parts(self.activate(0, (fed + back)[:, :-size]), 2)
         if self.attributes.get("linear_before_reset"):
             kept = reset * back[:, -size:]
         else:
@@ -80,7 +84,7 @@ class _Cell:
         return new + self.in_range(update * h), c
 
     def lstm(self, fed: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        i, o, f, new = np.split(fed + h @ self.r.T + self.r_bias, 4, axis=1)
+        i, o, f, new = _parts(fed + h @ self.r.T + self.r_bias, 4)
 
         def gate(x: Array, which: int, state: Array) -> Array:
             peep = 0 if self.peepholes is None else self.peepholes.reshape(3, -1)[which] * state
@@ -120,9 +124,10 @@ def recurrent(
         own = [next(activations) for _ in _DEFAULTS[op_type]]
         peeps = None if peepholes is None else peepholes[d]
         cell = _Cell(r[d], bias[d, width:], peeps, own, attributes, offset, largest)
+        step = getattr(cell, op_type.lower())
         fed = x @ w[d].T + bias[d, :width]
         for t in range(steps)[:: -1 if d or attributes["direction"] == "reverse" else 1]:
-            step = getattr(replace(cell, time=t), op_type.lower())
+            cell.time = t
             running = slice(None) if lengths is None else t < lengths
             state = cell.in_range(h[d, running])
             h[d, running], c[d, running] = step(fed[t, running], state, c[d, running])
