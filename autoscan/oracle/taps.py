@@ -9,6 +9,7 @@ import numpy as np
 
 from autoscan.values import Array
 
+_GATHERED = 1 << 20  # elements at a time
 _POSITION_ROUNDINGS = 4.0
 _STEEPEST_FILTER = 1.5
 _CUBIC_ROUNDINGS = 16.0  # the terms of its polynomial are larger than their sum
@@ -24,6 +25,8 @@ class Taps(NamedTuple):
     slack: Array
 
     def opened(self, rows: Any) -> "Taps":
+        if not np.any(rows):
+            return self
         return self._replace(slack=np.where(np.asarray(rows)[..., None], np.inf, self.slack))
 
     def zeroed(self, unread: Any) -> "Taps":
@@ -88,16 +91,26 @@ def along(x: Array, axis: int, taps: Taps, weigh: Weigh) -> Array:
     return terms.sum(axis + 1) if taps.elements.shape[1] > 1 else terms.squeeze(axis + 1)
 
 
-def at_points(image: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
-    """Sample an image [channels, *extents] at points, giving [channels, *points]."""
+def at_points(images: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
+    """Sample each of [batch, channels, *extents] at its points: [batch, channels, *points]."""
+    rows = max(1, _GATHERED // max(1, images.shape[1] * math.prod(axes[-1].elements.shape[1:])))
+    parts = (slice(start, start + rows) for start in range(0, max(1, len(images)), rows))
+    return np.concatenate(
+        [_sampled(images[p], [Taps(*(a[p] for a in taps)) for taps in axes], weigh) for p in parts]
+    )
+
+
+def _sampled(images: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
     weights = [weigh(taps) if weigh else taps.weight for taps in axes]
-    pixels = image.reshape(len(image), math.prod(image.shape[1:]))
-    strides = [math.prod(image.shape[axis + 2 :]) for axis in range(len(axes))]
-    is_plain = image.dtype == np.float64 and all(np.isfinite(a).all() for a in (image, *weights))
+    count, *strides = (math.prod(images.shape[axis:]) for axis in range(2, images.ndim + 1))
+    pixels = images.swapaxes(0, 1).reshape(images.shape[1], len(images) * count)
+    firsts = count * np.arange(len(images)).reshape(-1, *[1] * (weights[-1].ndim - 1))
+    last = firsts + axes[-1].elements
+    is_plain = images.dtype == np.float64 and all(np.isfinite(a).all() for a in (images, *weights))
     # The last axis is read at once, and the others tap by tap.
     total = None
     for columns in itertools.product(*(range(taps.elements.shape[-1]) for taps in axes[:-1])):
-        index, weight = axes[-1].elements, weights[-1]
+        index, weight = last, weights[-1]
         for taps, own, stride, column in zip(axes, weights, strides, columns, strict=False):
             index = index + stride * taps.elements[..., column, None]
             weight = weight * own[..., column, None]
@@ -108,4 +121,4 @@ def at_points(image: Array, axes: Sequence[Taps], weigh: Weigh) -> Array:
             terms = _weighted(values, weight)
             part = terms.sum(-1) if terms.shape[-1] > 1 else terms[..., 0]
         total = part if total is None else total + part
-    return np.asarray(total)
+    return np.asarray(total).swapaxes(0, 1)

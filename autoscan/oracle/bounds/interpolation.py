@@ -22,16 +22,19 @@ def interpolated(call: Call) -> Estimate | list[Datum]:
     if not call.kernel.corrections or not set(call.inexact) <= set(linear):
         return sampled(call)
     x = call.args[0]
+    kept: list[Taps] = []
     if call.named.get("mode") == "nearest" or is_text(x.dtype):
         doubt = call.rerun({0: np.ones(x.shape)}, weigh=lambda taps: 1 + taps.slack)[0]
-        carried = call.rerun({0: call.operands[0].radius}, weigh=lambda taps: taps.weight)[0]
+        carried = 0.0
+        if call.inexact:
+            carried = call.rerun({0: call.error(0)}, weigh=lambda taps: taps.weight)[0]
         return call.estimate(np.where(np.isfinite(doubt), carried, np.inf))
     # Integers are mixed as floats.
     unit = (call.precision if call.is_real else precision_of(FLOAT32)).unit
     sizes = {i: magnitude(call.args[i]) for i in linear}
 
     def mix(operands: dict[int, Array], weigh: Weigh) -> Array:
-        return np.asarray(call.rerun(sizes | operands, weigh=weigh)[0])
+        return np.asarray(call.rerun(sizes | operands, weigh=weigh, kept=kept)[0])
 
     def largest(taps: Taps) -> Array:
         # a + t * (b - a) rounds by the size of a, however small its weight is.

@@ -7,6 +7,7 @@ from onnx import helper
 
 from autoscan.oracle.bounds.call import Call, rule
 from autoscan.oracle.corrections.casts import spread
+from autoscan.oracle.corrections.products import requantised
 from autoscan.oracle.estimate import Datum, Estimate
 from autoscan.oracle.precision import FLOAT32, distance, is_real, magnitude, precision_of, real
 from autoscan.values import Array
@@ -70,7 +71,9 @@ def requantise(call: Call) -> Estimate | list[Datum]:
     if not precision.narrow and all((np.frexp(scale)[0] == 0.5).all() for scale in scales):
         return call.estimate(None, quantised=True)  # powers of two round nothing
     shift = 2 * _ROUNDINGS * precision.unit
-    error = _flips(call, 6, scales[2] * (1 - shift), scales[2] * (1 + shift))
+    (y,) = call.rerun({}, unrounded=True)
+    ends = (requantised(y, np.asarray(scales[2] * (1 + s)), call.args[7]) for s in (-shift, shift))
+    error = np.maximum(*(distance(end, call.results[0]) for end in ends))
     return call.estimate(error, quantised=True)
 
 

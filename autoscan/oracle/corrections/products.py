@@ -93,7 +93,7 @@ def _centred_conv(x: Array, w: Array, x_zero: Any, w_zero: Any, attributes: Any)
     return conv(*centred, attributes=attributes)
 
 
-def _requantised(y: Array, scale: Array, zero: Array) -> Array:
+def requantised(y: Array, scale: Array, zero: Array) -> Array:
     return quantize_linear(y, scale, zero, axis=None, block_size=0, saturate=1, output_dtype=0)
 
 
@@ -105,11 +105,12 @@ def conv_integer(
 
 
 @correction("QLinearConv")
-def qlinear_conv(*operands: Array, attributes: dict[str, Any]) -> Array:
+def qlinear_conv(*operands: Array, attributes: dict[str, Any], unrounded: bool = False) -> Array:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
     bias = operands[8] if len(operands) > 8 else None
     sums = _centred_conv(x, w, x_zero, w_zero, attributes) + _per_filter(bias, x.ndim - 1)
-    return _requantised(sums * x_scale * _per_filter(w_scale, x.ndim - 1), y_scale, y_zero)
+    y = sums * x_scale * _per_filter(w_scale, x.ndim - 1)
+    return y if unrounded else requantised(y, y_scale, y_zero)
 
 
 @correction("MatMulInteger")
@@ -118,7 +119,8 @@ def matmul_integer(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -
 
 
 @correction("QLinearMatMul")
-def qlinear_matmul(*operands: Array) -> Array:
+def qlinear_matmul(*operands: Array, unrounded: bool = False) -> Array:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     left = (real(a) - _per_row(a_zero, a)) * _per_row(a_scale, a)
-    return _requantised(np.asarray(left @ ((real(b) - real(b_zero)) * b_scale)), y_scale, y_zero)
+    y = np.asarray(left @ ((real(b) - real(b_zero)) * b_scale))
+    return y if unrounded else requantised(y, y_scale, y_zero)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.oracle.corrections import Undefined, correction, left_open, undefined
+from autoscan.oracle.errors import ReferenceFailure
 from autoscan.oracle.precision import DType, is_real, precision_of
 from autoscan.oracle.taps import Taps, Weigh, at_points, drift_of, filtered, nearest
 from autoscan.values import Array
@@ -20,19 +21,24 @@ def samples_at_no_finite_position(x: Array, grid: Array) -> bool:
 
 @correction("GridSample")
 def grid_sample(
-    x: Array, grid: Array, *, attributes: dict[str, Any], dtypes: list[DType], weigh: Weigh = None
+    x: Array,
+    grid: Array,
+    *,
+    attributes: dict[str, Any],
+    dtypes: list[DType],
+    weigh: Weigh = None,
+    kept: list[Taps] | None = None,
 ) -> Array:
+    """`kept` takes the taps along to the next call, if that has the same positions."""
     unit = max(precision_of(dtype).unit for dtype in dtypes if is_real(dtype))
     if attributes["mode"] != "nearest":
-        x = x.astype(np.float64)
-    images = []
-    for image, points in zip(x, grid, strict=True):
-        axes = [
-            _grid_taps(points[..., -1 - axis], extent, unit, attributes)
-            for axis, extent in enumerate(x.shape[2:])
-        ]
-        images.append(at_points(image, axes, weigh))
-    return np.array(images).reshape(*x.shape[:2], *grid.shape[1:-1])
+        x = x.astype(np.float64, copy=False)
+    if len(x) != len(grid):
+        raise ReferenceFailure("GridSample has more or fewer grids than images")
+    axes = [] if kept is None else kept
+    for axis in range(len(axes), x.ndim - 2):
+        axes.append(_grid_taps(grid[..., -1 - axis], x.shape[2 + axis], unit, attributes))
+    return at_points(x, axes, weigh)
 
 
 def _grid_taps(normalised: Array, extent: int, unit: float, attributes: dict[str, Any]) -> Taps:
@@ -119,23 +125,22 @@ def deform_conv(
     attributes: dict[str, Any],
     dtypes: list[DType],
     weigh: Weigh = None,
+    kept: list[Taps] | None = None,
 ) -> Array:
     (batch, channels), image = x.shape[:2], x.shape[2:]
     group, offset_group = attributes["group"], attributes["offset_group"]
     taps, windows = math.prod(w.shape[2:]), offset.shape[2:]
     regular = [at.reshape(taps, -1) for at in _window_positions(image, w.shape[2:], attributes)]
     count, unit = math.prod(windows), precision_of(dtypes[0]).unit
-    shifts = offset.reshape(batch, offset_group, taps, len(image), count)
-    images = x.reshape(batch, offset_group, channels // offset_group, *image)
-    columns = np.empty((*images.shape[:3], taps, count))
-    for n, g in np.ndindex(batch, offset_group):
-        axes = []
-        for axis, extent in enumerate(image):
-            position = regular[axis] + shifts[n, g, :, axis]
-            axes.append(
-                filtered(position, drift_of(np.abs(position) + 1, unit)).zero_padded(extent)
-            )
-        columns[n, g] = at_points(images[n, g], axes, weigh)
+    shifts = offset.reshape(batch * offset_group, taps, len(image), count)
+    images = x.reshape(batch * offset_group, channels // offset_group, *image)
+    axes = [] if kept is None else kept
+    for axis in range(len(axes), len(image)):
+        position = regular[axis] + shifts[:, :, axis]
+        drift = drift_of(np.abs(position) + 1, unit)
+        axes.append(filtered(position, drift).zero_padded(image[axis]))
+    columns = at_points(images, axes, weigh)
+    columns = columns.reshape(batch, offset_group, images.shape[1], taps, count)
     if mask is not None:
         columns *= mask.reshape(batch, offset_group, 1, taps, count)
     filters = w.reshape(group, len(w) // group, -1)
