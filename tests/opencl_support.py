@@ -31,9 +31,14 @@ class Device:
 
     def compile(self, model, place=PLAIN):
         """A function from inputs and a thread count to the run."""
-        key = uuid.uuid4().hex
-        self.ask("compile", key, model.SerializeToString(), Place.parse(place), BuildOptions())
-        return lambda inputs, threads=1: self.ask("run", key, inputs, threads)[0]
+        request = uuid.uuid4().hex, False, model.SerializeToString(), Place.parse(place)
+
+        def run(inputs, threads=1):
+            self.ask("compile", *request, BuildOptions())  # the worker has kept it
+            return self.ask("run", inputs, threads)[0]
+
+        self.ask("compile", *request, BuildOptions())
+        return run
 
     def checked(self, model, place=PLAIN, tolerance=1e-4):
         """The evidence of a run whose result agrees with the reference."""

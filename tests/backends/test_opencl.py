@@ -59,6 +59,7 @@ def test_one_fused_kernel_serves_each_thread_count(device):
         result = run(inputs, threads)
         assert_right(model, inputs, result.outputs)
         assert result.evidence.facts["kernels"] == ["fused_conv2d_add_relu"]
+        assert sum(name.startswith("dlight.gpu.") for name in result.evidence.fired) == 1
         if "threads" not in result.evidence.not_applicable:  # as on a GPU
             assert (result.evidence.facts["threads"], result.evidence.fallback) == (threads, {})
 
@@ -138,7 +139,7 @@ def test_a_batch_shares_one_build_and_drops_what_the_driver_rejects(device):
 
         def spoil(context, source, options):
             builds.append(source)
-            return build(context, source.replace("exp(", "no_such("), options)
+            return build(context, source.replace("= exp(", "= no_such + ("), options)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(programs, "build_source", spoil)

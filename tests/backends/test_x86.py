@@ -20,7 +20,8 @@ from x86_support import (  # noqa: F401
 )
 
 from autoscan.backends.protocol import BuildOptions, Unsupported
-from autoscan.backends.tvm import graph, refusals, running, schedule, shortcuts, x86
+from autoscan.backends.tvm import base, graph, refusals, releases, running, schedule, shortcuts, x86
+from autoscan.backends.tvm.stock import StockBackend
 from autoscan.backends.tvm.threads import on_threads
 from autoscan.errors import InternalError, UsageError
 from autoscan.places import Place, PrecisionType
@@ -232,6 +233,40 @@ def test_a_pass_can_be_left_out():
     assert evidence.native_ops == ("matmul", "add", "relu")
 
 
+def test_only_the_passes_and_rules_that_changed_the_program_fired():
+    model = model_of("(float[4,40] x) => (float[4,40] y) { a = Exp(x) y = Softmax(a) }")
+    passes = ("EliminateCommonSubexpr", "dlight.cpu.GEMV", "dlight.cpu.Reduction")
+    fired = set(checked(model, passes=(*passes, "dlight.gpu.RMSNorm")).fired)
+    assert fired & {*passes, "FoldConstant"} == {"dlight.cpu.Reduction"}
+    assert {"LegalizeOps", "StaticPlanBlockMemory"} < fired < set(backend_for().passes_and_rules())
+
+
+def test_a_name_may_carry_arguments_also_into_a_plain_script():
+    name = 'ConvertLayout({"relax.nn.conv2d": ["NHWC", "OHWI"]})'
+    model = model_of("(float[1,3,5,5] x) => (float[] y) { y = Conv(x, w) }", w=(4, 3, 2, 2))
+    options, inputs = BuildOptions(passes=(name, "dlight.cpu.GEMV")), inputs_for(model)
+    assert "ConvertLayout" in checked(model, passes=options.passes).fired
+    calls = backend_for().plain_calls(model, Place.parse("x86-fp32-nchw-t1"), options)
+    call = next(call for call in calls if "dlight.cpu.GEMV()" in call.build and name in call.build)
+    names = {"np": np, "model": model, "inputs": inputs}
+    exec("\n".join([call.imports, call.build, call.run]), names)
+    assert_right(model, inputs, names["outputs"])
+
+
+def test_a_release_that_lacks_what_we_call_is_unavailable_but_for_stock(monkeypatch):
+    monkeypatch.delattr(tvm.s_tir, "SBlockRealize")
+    monkeypatch.setattr(base, "why_other_release", releases.why_other_release.__wrapped__)
+    assert "lacks s_tir.SBlockRealize" in backend_for().why_unavailable(Place("x86"))
+    assert StockBackend(backend_for("x86.stock").table).why_unavailable(Place("x86")) is None
+
+
+def test_another_system_than_linux_is_unavailable(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(base, "llvm_identity", None)
+    backend_for().preload()
+    assert "Linux only" in backend_for().why_unavailable(Place("x86"))
+
+
 @pytest.mark.parametrize("given", [str, graph.make_pass])
 def test_a_pass_can_be_added_by_name_or_as_an_object(given):
     model = model_of("(float[4] x) => (float[4] y) { a = Exp(x) b = Exp(x) y = Add(a, b) }")
@@ -246,6 +281,9 @@ def test_a_pass_can_be_added_by_name_or_as_an_object(given):
         ({"without_passes": ("FoldConstants",)}, "Did you mean 'FoldConstant'"),
         ({"without_passes": ("LegalizeOps",)}, "cannot build without"),
         ({"passes": ("ConvertLayout",)}, "needs arguments"),
+        ({"passes": ("TopologicalSort(print)",)}, "must be literals"),
+        ({"passes": ("dlight.gpu.Gemv",)}, "Did you mean 'dlight.gpu.GEMV'"),
+        ({"without_passes": ("dlight.gpu.Fallback",)}, "cannot build without"),
         ({"passes": (3,)}, "a name or a pass object"),
         ({"tiles": ((4, 0),)}, "above 0"),
     ],

@@ -4,7 +4,7 @@ stock.py keeps only the cache and the tensors' poison and guards. plain_calls.py
 
 - graph.py, passes.py: it decomposes, folds and fuses. `tvm.compile` does none of that on the CPU,
   so those passes would go untested.
-- schedule.py, tiling.py, tuning.py, gpu.py: kernels are scheduled. Unscheduled, they have no
+- schedule.py, tiling.py, tuning.py: kernels for a CPU are scheduled. Unscheduled, they have no
   parallel or vector loop, and a place's threads would have nothing to act on.
 - x86.py: the code is for this CPU, so that its vector instructions are used.
 - layouts.py, packing.py, opencl/images.py: tensors are packed, as a layout is an axis of a place.

@@ -37,11 +37,9 @@ class Prepared:
 
     @classmethod
     def of(cls, lowered: Lowered, model: onnx.ModelProto, place: Place, prefix: str) -> "Prepared":
-        if prefix:
-            vm = (*lowered.pipeline.vm, functools.partial(with_prefix, prefix=prefix))
-            lowered = replace(lowered, pipeline=replace(lowered.pipeline, vm=vm))
-        code = Unlinked.of(lowered.build, lowered.target.kind.name)
-        return cls(model, place, lowered.evidence, code, str(lowered.target), prefix)
+        renaming = [functools.partial(with_prefix, prefix=prefix)] if prefix else []
+        code = Unlinked.of(lambda: lowered.build(*renaming), lowered.target.kind.name)
+        return cls(model, place, lowered.final_evidence(), code, str(lowered.target), prefix)
 
 
 class Spoiled(Exception):
@@ -58,6 +56,7 @@ class TvmBackend(Backend):
     calls_passes_remotely = True
     own_steps = "autoscan's schedule and runtime for that target"
     checks_passes = True
+    is_gpu = False
     lowers_itself = True  # with our own choice of passes, and our schedule
 
     @classmethod
@@ -88,7 +87,10 @@ class TvmBackend(Backend):
             graph.apply_passes(mod, steps, tvm.target.Target("llvm"))
 
     def optional_passes(self, options: BuildOptions) -> list[Any]:
-        return passes.optional_passes(options)
+        return passes.optional_passes(options, self.is_gpu)
+
+    def passes_and_rules(self) -> list[str]:
+        return passes.passes_and_rules(self.is_gpu) if self.lowers_itself else []
 
     def require_operators(self, names: Sequence[str]) -> None:
         for name in names:
@@ -104,7 +106,7 @@ class TvmBackend(Backend):
         place = (
             place if place.layout.value in PACKINGS else replace(place, layout=DataLayoutType.NCHW)
         )
-        return lower(model, place, options, tvm.target.Target("llvm"), schedule=lambda mod, _: mod)
+        return lower(model, place, options, tvm.target.Target("llvm"))
 
     def generated_kernels(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions | None

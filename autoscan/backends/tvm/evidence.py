@@ -18,6 +18,7 @@ def merged(*parts: Evidence) -> Evidence:
         fallback={axis: why for part in parts for axis, why in part.fallback.items()},
         not_applicable=tuple(axis for part in parts for axis in part.not_applicable),
         facts={key: fact for part in parts for key, fact in part.facts.items()},
+        fired=tuple(dict.fromkeys(name for part in parts for name in part.fired)),
         onnx_ops=next((part.onnx_ops for part in parts if part.onnx_ops is not None), None),
         native_ops=next((part.native_ops for part in parts if part.native_ops is not None), None),
     )

@@ -43,15 +43,6 @@ def run(model, inputs):
 """
 
 
-def schedule_gpu(mod: tvm.IRModule, problems: list[str]) -> tvm.IRModule:
-    """The rules of TVM's default GPU pipeline. They are TVM's own, so their errors count."""
-    from tvm.s_tir import dlight
-
-    gpu = dlight.gpu
-    rules = (gpu.Matmul, gpu.GEMV, gpu.Reduction, gpu.GeneralReduction, gpu.Fallback)
-    return dlight.ApplyDefaultSchedule(*(rule() for rule in rules))(mod)
-
-
 def target_config(table: Table, **defaults: Any) -> dict[str, Any]:
     """The table's `options` are attributes of the TVM target."""
     config = {**defaults, **table.settings["options"], "kind": table.target.value, "host": "llvm"}
@@ -115,6 +106,8 @@ class SourceOnly:
 
 
 class GpuBackend(TvmBackend):
+    is_gpu = True
+
     @functools.cached_property
     def kind(self) -> str:
         return str(self.table.target.value)
@@ -138,7 +131,7 @@ class GpuBackend(TvmBackend):
     ) -> GpuExecutable | SourceOnly:
         hasten_intrinsics()
         target = tvm.target.Target(self.target_options)
-        lowered = lower(model, place, options, target, schedule=schedule_gpu)
+        lowered = lower(model, place, options, target)
         try:
             code = Unlinked.of(lowered.build, self.kind)
         except tvm.error.InternalError as error:
@@ -155,7 +148,7 @@ class GpuBackend(TvmBackend):
         if host and code.source:
             host.import_module(loaded_form(saved_form(code.source), self.kind))
         vm = running.load(code.with_kernels(host), self.device)
-        return GpuExecutable(vm, self.device, model, lowered.evidence)
+        return GpuExecutable(vm, self.device, model, lowered.final_evidence())
 
     def plain_calls(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions
@@ -163,6 +156,6 @@ class GpuBackend(TvmBackend):
         return [*super().plain_calls(model, place, options), codegen_call(self.kind)]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
-        lowering = repro.lowering_source(place, options, self.target_options, "schedule_gpu")
+        lowering = repro.lowering_source(place, options, self.target_options, None)
         run = _RUN.format(kind=self.kind, index=int(self.table.settings["device_id"]))
-        return repro.assemble(schedule_gpu, run=lowering + run)
+        return repro.assemble(run=lowering + run)

@@ -1,8 +1,10 @@
 """From ONNX to Relax, and the named passes that lower it."""
 
+import ast
 import contextlib
 import io
 import math
+import operator
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -29,6 +31,10 @@ KERNEL_PASSES = (
     "RewriteDataflowReshape",
     "DeadCodeElimination",
 )
+# Those of TVM's default GPU pipeline. Each takes the kernels that none before it has scheduled.
+GPU_RULES = tuple(
+    f"dlight.gpu.{name}" for name in ("Matmul", "GEMV", "Reduction", "GeneralReduction", "Fallback")
+)
 VM_PASSES = (
     "ToNonDataflow",
     "RemovePurityChecking",
@@ -50,7 +56,16 @@ def import_model(model: onnx.ModelProto) -> tvm.IRModule:
 
 
 def make_pass(name: str) -> Any:
-    return getattr(relax.backend if name.startswith("Dispatch") else relax.transform, name)()
+    """A name may end in literal arguments, as that of `TopologicalSort("breadth-first")` does."""
+    bare, parenthesis, rest = name.partition("(")
+    arguments = ast.literal_eval(f"[{rest.removesuffix(')')}]") if parenthesis else []
+    if bare.startswith("dlight."):
+        from tvm.s_tir import dlight
+
+        rule = operator.attrgetter(bare.removeprefix("dlight."))(dlight)
+        return dlight.ApplyDefaultSchedule(rule(*arguments))
+    home = relax.backend if bare.startswith("Dispatch") else relax.transform
+    return getattr(home, bare)(*arguments)
 
 
 def apply_passes(mod: tvm.IRModule, passes: Iterable[Any], target: Any) -> tvm.IRModule:

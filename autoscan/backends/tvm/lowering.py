@@ -1,11 +1,12 @@
 """From an ONNX model to scheduled kernels, with evidence. All TVM targets share this."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
 import tvm
+import tvm_ffi
 
 from autoscan.backends.protocol import CONTROL, BuildOptions, Evidence, Unsupported
 from autoscan.backends.tvm import evidence, graph, operators, shortcuts
@@ -14,7 +15,6 @@ from autoscan.backends.tvm.layouts import pack_module
 from autoscan.backends.tvm.packing import PACKINGS
 from autoscan.backends.tvm.passes import Pipeline, name_of, pipeline_for
 from autoscan.backends.tvm.refusals import raise_unless_from_tvm, recognising_refusals
-from autoscan.backends.tvm.schedule import schedule_cpu
 from autoscan.backends.tvm.tiling import tile_heaviest
 from autoscan.errors import UsageError
 from autoscan.places import DataLayoutType, Place
@@ -24,17 +24,46 @@ Step = Callable[[tvm.IRModule, list[str]], tvm.IRModule]
 
 
 @dataclass(frozen=True)
+class PassRunner:
+    """Applies passes, and notes those that change the module."""
+
+    target: Any
+    fired: list[str] = field(default_factory=list)
+
+    def __call__(self, mod: tvm.IRModule, passes: Iterable[Any]) -> tvm.IRModule:
+        for each in passes:
+            # A pass may change the module that it is given.
+            before, mod = mod, graph.apply_passes(mod.clone(), [each], self.target)
+            if not tvm_ffi.structural_equal(before, mod):
+                self.fired.append(name_of(each).partition("(")[0])
+        return mod
+
+
+@dataclass(frozen=True)
 class Lowered:
     mod: tvm.IRModule
-    target: Any
+    run_passes: PassRunner
     pipeline: Pipeline
     evidence: Evidence
 
-    def build(self) -> Any:
+    @property
+    def target(self) -> Any:
+        return self.run_passes.target
+
+    def build(self, *last_passes: Any) -> Any:
         """A `relax.VMExecutable`."""
         with recognising_refusals():
             checked = not shortcuts.arguments_are_proven(self.mod)
-            return graph.build(self.mod, self.target, self.pipeline.vm, checked=checked)
+            mod = self.run_passes(self.mod, self.pipeline.vm)
+            return graph.build(mod, self.target, last_passes, checked=checked)
+
+    def final_evidence(self) -> Evidence:
+        """After `build`, whose passes count too."""
+        return evidence.merged(self.evidence, Evidence(fired=tuple(self.run_passes.fired)))
+
+
+def unchanged(mod: tvm.IRModule, problems: list[str]) -> tvm.IRModule:
+    return mod
 
 
 def lower(
@@ -43,25 +72,19 @@ def lower(
     options: BuildOptions,
     target: Any,
     *,
-    schedule: Step = schedule_cpu,
-    rewrite: Step | None = None,
+    schedule: Step = unchanged,
 ) -> Lowered:
-    """`rewrite` works on Relax operators. It replaces the shared layouts and their evidence."""
-    layout = DataLayoutType.NCHW if rewrite else place.layout
+    """`schedule` comes after the rules for a CPU, and before those for a GPU."""
+    layout, run_passes = place.layout, PassRunner(target)
     if layout is not DataLayoutType.NCHW and layout.value not in PACKINGS:
         raise Unsupported(f"TVM has no {layout} layout on this target.")
-    pipeline = pipeline_for(options, layout)
+    pipeline = pipeline_for(options, layout, target.kind.name)
     _check_tiles(options.tiles)
     shortcuts.reuse_folding_kernels()
 
-    def optimise(passes: Pipeline) -> tuple[tvm.IRModule, tvm.IRModule, Evidence]:
-        # A pass may change the module that it is given.
-        optimised = graph.apply_passes(imported.clone(), passes.extra, target)
-        mod = graph.apply_passes(optimised, passes.operator, target)
-        if rewrite:
-            with target:
-                mod = rewrite(mod, [])
-        return optimised, *_make_kernels(mod, layout, passes, target)
+    def optimise(passes: Pipeline, run: PassRunner) -> tuple[tvm.IRModule, tvm.IRModule, Evidence]:
+        optimised = run(imported, passes.extra)
+        return optimised, *_make_kernels(run(optimised, passes.operator), layout, passes, run)
 
     def left_by(passes: Pipeline, optimised: tvm.IRModule, fused: tvm.IRModule) -> dict[str, Any]:
         folds = "FoldConstant" in passes.kernel
@@ -73,24 +96,25 @@ def lower(
 
     imported = import_model(model)
     with recognising_refusals():
-        optimised, fused, layout_part = optimise(pipeline)
+        optimised, fused, layout_part = optimise(pipeline, run_passes)
     mod, schedule_part = _schedule(fused, schedule, options, target)
+    mod = run_passes(mod, pipeline.rules)
     parts = [evidence.kernel_evidence(mod), evidence.precision_evidence(mod, model, place)]
-    parts += [schedule_part] if rewrite else [schedule_part, layout_part]
+    parts += [schedule_part, layout_part]
     if options.report_ops:
         left = left_by(pipeline, optimised, fused)
         facts: dict[str, Any] = {"passes": pipeline.names(), "operators": left["native_ops"]}
         if options.passes:
             control = pipeline.without(options.passes)
             try:
-                without = optimise(control)[:2]
+                without = optimise(control, PassRunner(target))[:2]
             except Exception as error:  # then it lowers thanks to the passes alone
                 raise_unless_from_tvm(error, "building without the passes")
                 facts["fails_without_passes"] = str(error).strip().partition("\n")[0]
             else:
                 facts[CONTROL] = left_by(control, *without)
         parts.append(Evidence(facts=facts, **left))
-    return Lowered(mod, target, pipeline, evidence.merged(*parts))
+    return Lowered(mod, run_passes, pipeline, evidence.merged(*parts))
 
 
 def import_model(model: onnx.ModelProto) -> tvm.IRModule:
@@ -100,17 +124,17 @@ def import_model(model: onnx.ModelProto) -> tvm.IRModule:
 
 
 def _make_kernels(
-    mod: tvm.IRModule, layout: DataLayoutType, pipeline: Pipeline, target: Any
+    mod: tvm.IRModule, layout: DataLayoutType, pipeline: Pipeline, run: PassRunner
 ) -> tuple[tvm.IRModule, Evidence]:
     if layout is DataLayoutType.NCHW:
-        return graph.apply_passes(mod, pipeline.kernel, target), Evidence(facts={"layout": "nchw"})
+        return run(mod, pipeline.kernel), Evidence(facts={"layout": "nchw"})
     problems: list[str] = []
     mod = pack_module(mod, layout.value, problems)
     # Later passes turn an unpack that moves nothing into a view, which hides what was packed.
     fusion_end = pipeline.kernel.index("FuseTIR") + 1
-    mod = graph.apply_passes(mod, pipeline.kernel[:fusion_end], target)
+    mod = run(mod, pipeline.kernel[:fusion_end])
     seen = layout_evidence(mod, layout.value, problems)
-    return graph.apply_passes(mod, pipeline.kernel[fusion_end:], target), seen
+    return run(mod, pipeline.kernel[fusion_end:]), seen
 
 
 def _schedule(

@@ -64,6 +64,10 @@ def codegen_call(kind: str) -> PlainCall:
 
 
 def _applying(passes: Sequence[str]) -> str:
+    if not all(map(str.isidentifier, passes)):
+        steps = "".join(f"    mod = {_expression(name)}(mod)\n" for name in passes)
+        imports = "from tvm.s_tir import dlight\n" if "dlight" in steps else ""
+        return f'{imports}mod = from_onnx(model)\nwith tvm.target.Target("llvm"):\n{steps}'
     names = "\n".join(textwrap.wrap(f'passes = """{" ".join(passes)}"""', 96))
     return (
         f"{names}\nmod = from_onnx(model)\n"
@@ -72,6 +76,13 @@ def _applying(passes: Sequence[str]) -> str:
         '        home = relax.backend if name.startswith("Dispatch") else relax.transform\n'
         "        mod = getattr(home, name)()(mod)\n"
     )
+
+
+def _expression(name: str) -> str:
+    call = name if "(" in name else f"{name}()"
+    if name.startswith("dlight."):
+        return f"dlight.ApplyDefaultSchedule({call})"
+    return f"relax.{'backend' if name.startswith('Dispatch') else 'transform'}.{call}"
 
 
 def _build(module: str, target: str) -> str:

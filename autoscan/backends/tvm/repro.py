@@ -28,11 +28,10 @@ def lowering_source(
     place: Place,
     options: BuildOptions,
     target: Mapping[str, Any],
-    schedule: str = "schedule_cpu",
-    rewrite: str | None = None,
+    schedule: str | None,
 ) -> str:
-    """Defines `compile_model(model)`. `schedule` and `rewrite` are expressions for `lower`'s."""
-    pipeline = pipeline_for(options, place.layout if rewrite is None else DataLayoutType.NCHW)
+    """Defines `compile_model(model)`. `schedule` is an expression for that of `lower`."""
+    pipeline = pipeline_for(options, place.layout, target["kind"])
     lines = [
         f"# The test also ran the pass object {name_of(each)!r}: add it to the first list."
         for each in pipeline.extra
@@ -43,18 +42,15 @@ def lowering_source(
         f"target = tvm.target.Target({dict(target)!r})",
         f"mod = apply_passes(import_model(model), {early!r}, target)",
     ]
-    if rewrite:
-        lines += ["with target:", f"    mod = {rewrite}(mod, [])"]
-    elif place.layout is not DataLayoutType.NCHW:
+    if place.layout is not DataLayoutType.NCHW:
         lines.append(f"mod = pack_module(mod, {place.layout.value!r}, [])")
     lines.append(f"mod = apply_passes(mod, {list(pipeline.kernel)!r}, target)")
-    lines.append("with target:")
+    steps = [f"{schedule}(mod, [])"] if schedule else []
     if options.tiles and target["kind"] == "llvm":
-        lines.append(f"    mod = tile_heaviest(mod, {options.tiles!r}, [])")
-    lines += [
-        f"    mod = {schedule}(mod, [])",
-        f"return build(mod, target, {list(pipeline.vm)!r})",
-    ]
+        steps.insert(0, f"tile_heaviest(mod, {options.tiles!r}, [])")
+    if steps:
+        lines += ["with target:", *(f"    mod = {step}" for step in steps)]
+    lines.append(f"return build(mod, target, {[*pipeline.rules, *pipeline.vm]!r})")
     return "def compile_model(model):\n" + "".join(f"    {line}\n" for line in lines)
 
 

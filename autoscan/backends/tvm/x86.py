@@ -130,14 +130,14 @@ class X86Backend(LinkingBackend):
     ) -> list[PlainCall]:
         calls = [*stock_calls(model), *pipeline_calls(model, options, self.target_options)]
         if all(isinstance(each, str) for each in options.passes):
-            source = self._source(place, options, "(lambda mod, problems: mod)")
+            source = self._source(place, options, None)
             is_plain = place.layout is DataLayoutType.NCHW and not options.tiles
             needs = "autoscan's guarded and poisoned memory" if is_plain else ""
             run = "outputs = run(model, inputs)"
             calls.append(PlainCall("without autoscan's schedule", source, "", run, needs=needs))
         return calls
 
-    def _source(self, place: Place, options: BuildOptions, schedule: str) -> str:
+    def _source(self, place: Place, options: BuildOptions, schedule: str | None) -> str:
         call = f"on_threads({place.threads}, lambda: call(vm, tvm.cpu(), model, inputs))"
         lowering = repro.lowering_source(place, options, self.target_options, schedule)
         return repro.assemble(run=lowering + "\n" + _RUN.format(call=call))

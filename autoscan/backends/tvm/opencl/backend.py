@@ -16,7 +16,7 @@ from autoscan.backends.tvm import gpu, library, repro, running
 from autoscan.backends.tvm.base import LinkingBackend, Prepared, Spoiled, host_kernels
 from autoscan.backends.tvm.codegen import Kernels
 from autoscan.backends.tvm.evidence import kernel_attributes, merged
-from autoscan.backends.tvm.lowering import lower
+from autoscan.backends.tvm.lowering import Step, lower, unchanged
 from autoscan.backends.tvm.opencl import images, kernels, runtime, shim
 from autoscan.backends.tvm.opencl.evidence import thread_evidence, with_images
 from autoscan.backends.tvm.opencl.programs import Built
@@ -119,6 +119,8 @@ class OpenClExecutable:
 
 
 class OpenClBackend(LinkingBackend):
+    is_gpu = True
+
     @functools.cached_property
     def session(self) -> Session:
         return Session.open(self.table)
@@ -172,9 +174,7 @@ class OpenClBackend(LinkingBackend):
     def screen(self, model: onnx.ModelProto, place: Place) -> None:
         """dlight raises as often as the importer, at a tenth of the cost of a build."""
         target, buffers = tvm.target.Target(self.target_options), DataLayoutType.NCHW
-        lower(
-            model, replace(place, layout=buffers), BuildOptions(), target, schedule=gpu.schedule_gpu
-        )
+        lower(model, replace(place, layout=buffers), BuildOptions(), target)
 
     def prepare(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions, prefix: str
@@ -223,11 +223,11 @@ class OpenClBackend(LinkingBackend):
         place: Place,
         options: BuildOptions,
         prefix: str,
-        schedule: Any = gpu.schedule_gpu,
+        schedule: Step = unchanged,
     ) -> Prepared:
         target = tvm.target.Target(self.target_options)
         lowered = lower(model, place, options, target, schedule=schedule)
-        if schedule is not gpu.schedule_gpu:
+        if schedule is not unchanged:
             wanting = list(kernel_attributes(lowered.mod, "wants_images"))
             extra = Evidence(facts={"kernels_wanting_images": wanting})
             lowered = replace(lowered, evidence=merged(lowered.evidence, extra))
@@ -236,7 +236,7 @@ class OpenClBackend(LinkingBackend):
     def _for_images(
         self, model: onnx.ModelProto, place: Place, options: BuildOptions, prefix: str
     ) -> Prepared:
-        schedule = functools.partial(images.schedule_images, **self._image_options(place))
+        schedule = functools.partial(images.move_to_images, **self._image_options(place))
         why, fault = f"buffers ran: {images.NO_SUCH_SHAPE}", None
         try:
             if _has_fixed_pictures(model):
@@ -262,16 +262,16 @@ class OpenClBackend(LinkingBackend):
         return [*super().plain_calls(model, place, options), codegen_call("opencl")]
 
     def repro_source(self, place: Place, options: BuildOptions) -> str:
-        schedule = "schedule_gpu"
+        schedule = None
         if place.layout.value in images.SCOPES:
-            schedule = f"functools.partial(schedule_images, **{self._image_options(place)!r})"
+            schedule = f"functools.partial(move_to_images, **{self._image_options(place)!r})"
             place, options = _packed(place, options)
         choice = replace(self.session.choice, thread_counts=(place.threads,))
         run = repro.lowering_source(place, options, self.target_options, schedule)
         run += _RUN.format(
             shim=SHIM_SOURCE.read_text(), choice=choice, environment=choice.environment()
         )
-        parts = (gpu.schedule_gpu, devices, kernels, oclgrind, shim, runtime, images)
+        parts = (devices, kernels, oclgrind, shim, runtime, images)
         return repro.assemble(*parts, run=run)
 
 

@@ -7,7 +7,6 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, tirx
 
-from autoscan.backends.tvm.gpu import schedule_gpu
 from autoscan.backends.tvm.graph import kernels_of
 from autoscan.backends.tvm.layouts import operator_of, shape_of
 from autoscan.backends.tvm.opencl.runtime import CHANNEL_TYPES, image_size
@@ -177,9 +176,3 @@ def move_to_images(
         if "packed_call" in kernel.attrs:
             mod[mod.get_global_var(name)] = flatten_textures(schedule_packed(kernel))
     return mod
-
-
-def schedule_images(
-    mod: tvm.IRModule, problems: list[str], scope: str, limits: tuple[int, int, int]
-) -> tvm.IRModule:
-    return schedule_gpu(move_to_images(mod, problems, scope, limits), problems)
