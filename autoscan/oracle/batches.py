@@ -60,6 +60,7 @@ def in_batches(
                     whole = arrays[name] = np.zeros((length, *piece.shape[1:]), piece.dtype)
                 whole[part] = piece
     possible = _joined(ranges, arrays["value"].shape) if ranges else None
+    result = replace(result, summands=None)
     return replace(result, **arrays, signed_zeros=signed, scattered=scattered, possible=possible)
 
 
@@ -72,5 +73,5 @@ def _joined(ranges: list[tuple[slice, Possible]], shape: tuple[int, ...]) -> Pos
 
 def _part(whole: Estimate, part: slice) -> Estimate:
     error = None if whole.error is None else whole.error[part]
-    value = whole.value[part]
+    value, whole = whole.value[part], replace(whole, summands=None)
     return replace(whole, value=value, error=error, stored_error=None, step=None, possible=None)

@@ -109,4 +109,9 @@ _enforced: list[Budget] = []
 @functools.cache
 def _handle_ticks() -> None:
     """Once, since it costs as much as a small node. pytest-timeout has the clock's timer."""
-    signal.signal(signal.SIGVTALRM, lambda _, frame: _enforced and _enforced[-1].check(frame))
+    signal.signal(signal.SIGVTALRM, _tick)
+
+
+def _tick(_: int, frame: FrameType | None) -> None:
+    if _enforced:
+        _enforced[-1].check(frame)

@@ -48,6 +48,8 @@ class Estimate:
     quantised: bool = False  # whether an integer's error counts quantisation steps
     step: Array | None = None  # of a dequantised tensor, for messages
     terms: int = 1  # the length of the sums that made it
+    # Of an Add or Sub: its operands' sizes at a second look, and otherwise 0.
+    summands: Array | float | None = None
     scattered: bool = False  # whether its elements' errors are independent of each other
     max_gain: float | None = None  # how far its errors may scale it as a whole
     law: Law | None = None

@@ -109,6 +109,8 @@ def test_corrections_agree_with_onnx_reference_where_it_is_right(op, feature):
         expectation = Reference(model).expect(inputs)
         if not 0 < expectation.outputs[0].size <= 100 or len(expectation.outputs) > 1:
             continue
+        if op == "GridSample" and 1 in instance.program.tensors["X"].shape[2:]:
+            continue  # it divides by 0 to reflect a lone pixel
         outputs = ReferenceEvaluator(model).run(None, inputs)
         assert not compare(expectation, outputs).difference, onnx.printer.to_text(model)
         if (compared := compared + 1) == 2:

@@ -272,3 +272,14 @@ def test_onnx_runtime_may_keep_what_would_underflow_between_fp16_nodes():
     expectation = Reference(model).expect(inputs)
     assert compare(expectation, [np.float16([4.2e-7, 1])]).verdict == "match"
     assert compare(expectation, [np.float16([1e-6, 1])]).verdict == "mismatch"
+
+
+def test_a_fusion_may_regroup_two_additions_that_cancel():
+    """ONNX Runtime's SkipLayerNormalization adds the bias last."""
+    weights = {"b": normal(8) * 100, "g": normal(8)}
+    inputs = {"x": np.tile(-weights["b"], (2, 3, 1)), "s": normal(2, 3, 8) / 100}
+    body = "a = Add(x, b) c = Add(a, s) y = LayerNormalization(c, g, g)"
+    model = model_of(body, inputs, weights=weights)
+    expectation, (y,) = Reference(model).expect(inputs), run_ort(model, inputs)
+    assert compare(expectation, [y]).verdict == "match"
+    assert compare(expectation, [y * np.float32(1.02)]).verdict == "mismatch"

@@ -360,3 +360,10 @@ def test_int8_accuracy_allows_for_roundings_that_all_go_one_way():
     rounded = np.full((1, 2), 4 * np.rint(a).sum(), np.float32)
     assert compare(expectation, [rounded]).verdict == "match"
     assert compare(expectation, [rounded * np.float32(0.97)]).verdict == "mismatch"
+
+
+def test_int8_accuracy_may_scale_a_code_and_its_zero_point_apart():
+    weights = np.tile(np.uint8([0x88, 0x99]), 8).repeat(16).reshape(16, 1, 16)
+    attributes = {"K": 1, "N": 16, "block_size": 32, "accuracy_level": 4}
+    found = verdict_on_onnx_runtime("MatMulNBits", f(9, 1), weights, f(16, 1), **attributes)
+    assert found.verdict == "match"

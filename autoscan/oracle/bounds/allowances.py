@@ -1,4 +1,4 @@
-"""What `allow` in places.toml adds to the bounds. docs/bounds.md derives each amount."""
+"""What `allow` in places.toml adds to the bounds."""
 
 import math
 from collections.abc import Collection

@@ -1,6 +1,7 @@
 """Elementwise operators: what their operands' errors become, and what they add themselves."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -87,7 +88,11 @@ def elementwise(call: Call) -> Estimate:
     # An attention mask adds the most negative number, and the sum must not count as overflowing.
     reach = (0.0 if carried is None else carried) if call.op_type in _ROUNDED_ONCE else None
     error = call.combine([carried, _own(call, carried)])
-    estimate = call.estimate(error, reach=reach, signed_zeros=signed)
+    summands = None
+    if call.op_type in ("Add", "Sub"):
+        error = call.combine([error, _regrouped(call)])
+        summands = sum(map(magnitude, call.args)) if call.look.is_on else 0.0
+    estimate = call.estimate(error, reach=reach, signed_zeros=signed, summands=summands)
     pole = _POLE_AT_ZERO.get(call.op_type)
     if pole is not None and not call.operands[pole].signed_zeros:
         estimate = estimate.opened((call.args[pole] == 0) & np.isinf(call.results[0]))
@@ -97,6 +102,14 @@ def elementwise(call: Call) -> Estimate:
         rounded = float(np.asarray(limit).astype(call.dtypes[0]))
         estimate = estimate.opened((np.abs(call.args[0]) == rounded) & (rounded != limit))
     return estimate
+
+
+def _regrouped(call: Call) -> Array | None:
+    """A fusion may compute (a + b) + c as (a + c) + b, and so round a, although b cancels it."""
+    earlier = [each.summands for each in call.operands if each.summands is not None]
+    if not earlier or not call.look.at(math.inf):
+        return None
+    return call.rounding(np.asarray(sum(earlier)))
 
 
 def _own(call: Call, carried: Array | None) -> Array | None:

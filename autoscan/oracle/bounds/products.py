@@ -167,9 +167,8 @@ def convolution(call: Call) -> Estimate:
     channels = weights.shape[1] if call.op_type == "Conv" else len(weights) // call.named["group"]
     bias, error = (None if x is None else x.reshape(shape) for x in (call.arg(2), call.error(2)))
     count = channels * math.prod(weights.shape[2:])
-    linear, unfolded = (
-        functools.partial(f, call) for f in (without_bias, unfolding.of_convolution)
-    )
+    linear = functools.partial(without_bias, call)
+    unfolded = functools.partial(unfolding.of_convolution, call)
     return _sum_of_products(call, linear, 2, count, bias, error, unfolded)
 
 

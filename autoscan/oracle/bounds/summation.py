@@ -1,8 +1,15 @@
 """The rounding error of a sum, in any order and in the tensor's own type.
 
 Adding term by term is the worst order. Step k then errs by a fraction of an ulp of the partial sum,
-and these errors add like a random walk. docs/bounds.md derives the constants, each for a chance of
-about 1e-10 per element.
+and these errors add like a random walk. With S the sum, Q the sum of the squared terms, b a bias
+and u the unit roundoff:
+
+    bound = u √n √((3 √Q)² + (1.8 |S| + 3.1 |b|)²)
+
+A rounding has a deviation of about u/2, and 6.2 deviations leave a chance of under 1e-9: hence 3.1
+for a bias, which is part of every partial sum. Partial sums that climb to S have a mean square of
+S²/3: hence 1.8. They also stray and come back. How far is random too, so that error has an
+exponential tail, and needs about 17 deviations: hence 3.
 """
 
 import math

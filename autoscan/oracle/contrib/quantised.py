@@ -56,10 +56,11 @@ def matmul_n_bits(
     weights = (steps * scale).T
     # Left unrounded, they count as exact: one rounding of each is far below the sum's own error.
     y = op.plus(op.MatMul(a, Estimate(weights, a.dtype)), bias)
-    if op.run.bounded and zeros and zeros.dtype != np.uint8:
-        # Kernels scale the code and the zero point apart, and a fraction may nearly cancel a code.
+    has_fractions = zeros and zeros.dtype != np.uint8
+    if op.run.bounded and (has_fractions or accuracy_level == _INT8_ACCURACY):
+        # Kernels scale the code and the zero point apart, and the two may nearly cancel.
         folded = np.abs(real(zero)[:, block_of] * scale).T
-        unit = precision_of(a.dtype).unit
+        unit = precision_of(a.dtype if has_fractions else FLOAT32).unit
         y = y.widened(_FOLDED_ROUNDINGS * unit * (magnitude(a.value) @ folded))
     if not op.run.bounded or accuracy_level < 2:
         return y
