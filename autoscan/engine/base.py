@@ -72,8 +72,6 @@ class Base:
         # A failure in a batch is explained again when it is built alone.
         if check.failed and self._tested.repeats and not is_batched:
             check = self._after_more_tries(check)
-        if check.base and check.base.symptom == "shape":  # as the tested engine does
-            self.engine.pool.restart(check.place)
         return self._named(check)
 
     def beside(self, check: Check, base: Check) -> Check:

@@ -41,6 +41,7 @@ from autoscan.values import Feeds
 from autoscan.workers.pool import Pool, Repeats
 from autoscan.workers.process import RequestFailed
 
+_DEATHS = (Verdict.CRASH, Verdict.TIMEOUT)  # of which an earlier overrun may be the cause
 NEEDS_ITS_BATCH = (
     "It fails only when it is built in a batch, with cheaper code generation. Alone it matches."
 )
@@ -146,19 +147,25 @@ class Engine:
                 execution = executions[step] if isinstance(step, int) else step
                 check = self.judge(trial.case, place, inputs, execution)
                 check = self._explained(check, is_batched=execution.is_batched)
-                is_collateral = is_damaged and check.verdict is Verdict.CRASH
-                if is_collateral or (check.failed and execution.is_batched):
-                    alone = self.check(trial.case, place, inputs)
-                    is_cured = alone.verdict is Verdict.MATCH and not is_damaged
-                    message = f"{check.message}\n{NEEDS_ITS_BATCH}"
-                    check = replace(check, message=message) if is_cured else alone
+                is_damaged |= self.pool.may_be_damaged(place)
+                if is_damaged and check.verdict in _DEATHS:
+                    self.pool.restart(place)
+                    check = self.check(trial.case, place, inputs)
+                elif check.failed and execution.is_batched:
+                    check = self._alone(check)
                 elif base := self.base_of(place):
                     check = base.sampled(check) if trial is trials[0] else check
-                is_damaged |= check.symptom == "shape" or self.matcher.may_have_overrun(check)
                 checks.append(check)
                 if check.failed or not check.built or check.verdict is Verdict.COMPILED:
                     break
             yield checks
+
+    def _alone(self, check: Check) -> Check:
+        """A verdict must not depend on a program's neighbours."""
+        alone = self.check(check.case, check.place, check.inputs)
+        if alone.verdict is Verdict.MATCH:
+            return replace(check, message=f"{check.message}\n{NEEDS_ITS_BATCH}")
+        return alone
 
     def execute(
         self, case: Case, place: Place, inputs: Feeds, *, may_batch: bool = False
@@ -166,7 +173,13 @@ class Engine:
         if refusal := self._refusal(case, place, inputs):
             return refusal
         repeats = repeats_alone(self.pool, case, place, inputs) if self.repeats else Repeats()
-        return Executions(self.pool, place, [Job(case, inputs, repeats, may_batch)])[0]
+        jobs = [Job(case, inputs, repeats, may_batch)]
+        done = Executions(self.pool, place, jobs)[0]
+        has_died = done.failure and done.failure.verdict in _DEATHS
+        if has_died and self.pool.may_be_damaged(place):
+            self.pool.restart(place)
+            return Executions(self.pool, place, jobs)[0]
+        return done
 
     def _refusal(self, case: Case, place: Place, inputs: Feeds) -> Execution | None:
         """For a program that is not sent, as the device or its release does not take it."""
@@ -189,14 +202,14 @@ class Engine:
 
         if first.run and first.run.evidence.rewritten is not None:
             return RewriteJudge(case, inputs, first, verdict, self.second_reference).check()
-        return worst_run(first, verdict)
+        if (check := worst_run(first, verdict)).symptom == "shape":
+            self.pool.note_damage(place)
+        return check
 
     def _explained(self, check: Check, *, is_batched: bool = False) -> Check:
         """By the base build if there is one, and else by known issues and gaps."""
         if check.verdict is Verdict.MATCH:
             return check
-        if check.symptom == "shape":  # it may have damaged the heap, and so the next program
-            self.pool.restart(check.place)
         if base := self.base_of(check.place):
             check = base.explain(check, is_batched=is_batched)
         else:

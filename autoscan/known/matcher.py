@@ -50,7 +50,7 @@ class Matcher:
             return replace(check, verdict=Verdict.KNOWN, known=(note,), lost_coverage=False)
         check = self.with_issues_applied(check)
         if self.may_have_overrun(check):
-            self._pool.restart(check.place)
+            self._pool.note_damage(check.place)
         return check
 
     def may_have_overrun(self, explained: Check) -> bool:

@@ -81,6 +81,7 @@ class Pool:
         # Of the latest place alone, which bounds its memory.
         self._history = History()
         self._history_of: tuple[Place, Worker] | None = None
+        self._damaged: set[tuple[str, int]] = set()
         self._broken: dict[str, RequestFailed] = {}
 
     def trace(self, watched_files: Iterable[str] = ()) -> None:
@@ -212,8 +213,16 @@ class Pool:
 
     def restart(self, place: Place) -> None:
         """The next request goes to a process that no earlier program has touched."""
+        self._damaged.discard(self._key(place))
         if worker := self._workers.pop(self._key(place), None):
             worker.stop()
+
+    def note_damage(self, place: Place) -> None:
+        """A bug may have damaged its worker's heap. A restart is dear, and most do no harm."""
+        self._damaged.add(self._key(place))
+
+    def may_be_damaged(self, place: Place) -> bool:
+        return self._key(place) in self._damaged
 
     def close(self) -> None:
         for worker in self._workers.values():
