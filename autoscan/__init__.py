@@ -7,6 +7,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autoscan.errors import UsageError as UsageError
     from autoscan.generate.graphs import random_graphs as random_graphs
+    from autoscan.kernels.kinds import CKernel as CKernel
+    from autoscan.kernels.kinds import OpenClKernel as OpenClKernel
+    from autoscan.kernels.kinds import PythonKernel as PythonKernel
+    from autoscan.kernels.kinds import TirKernel as TirKernel
+    from autoscan.kernels.sizes import kernel_sizes as kernel_sizes
     from autoscan.ops import operator_programs as operator_programs
     from autoscan.places import DataLayoutType as DataLayoutType
     from autoscan.places import Place as Place
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
     from autoscan.testing.ignoring import IgnoreReasons as IgnoreReasons
     from autoscan.testing.ir import IrPropertyTest as IrPropertyTest
     from autoscan.testing.ir import IrTableTest as IrTableTest
+    from autoscan.testing.kernels import KernelTest as KernelTest
     from autoscan.testing.operators import OperatorTest as OperatorTest
     from autoscan.testing.passes import FusePassAutoScanTest as FusePassAutoScanTest
     from autoscan.testing.passes import OrtPassTest as OrtPassTest
@@ -36,6 +42,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Imported on first use: pytest loads this package in every run, also in unrelated ones.
 _MODULE_OF = {
     "AutoScanTest": "testing.base",
+    "CKernel": "kernels.kinds",
     "CaseTableTest": "testing.tables",
     "CxxConfig": "testing.declaring",
     "DataLayoutType": "places",
@@ -45,18 +52,23 @@ _MODULE_OF = {
     "Ir": "programs.ir",
     "IrPropertyTest": "testing.ir",
     "IrTableTest": "testing.ir",
+    "KernelTest": "testing.kernels",
     "OpConfig": "programs.config",
+    "OpenClKernel": "kernels.kinds",
     "OperatorTest": "testing.operators",
     "OrtPassTest": "testing.passes",
     "Place": "places",
     "PrecisionType": "places",
     "ProgramConfig": "programs.config",
+    "PythonKernel": "kernels.kinds",
     "TargetType": "places",
     "TensorConfig": "programs.config",
+    "TirKernel": "kernels.kinds",
     "TvmPassTest": "testing.passes",
     "UsageError": "errors",
     "Values": "programs.data",
     "custom_operator": "programs.custom",
+    "kernel_sizes": "kernels.sizes",
     "operator_programs": "ops",
     "random_graphs": "generate.graphs",
 }

@@ -1,5 +1,6 @@
 """Running the text of a repro.py in a worker, to see that it fails as the check did."""
 
+import linecache
 import traceback
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ def run_script(call: str, assertion: str, model: bytes, inputs: Feeds) -> Ending
     """`call` gets `model` and `inputs`, and `assertion` the `outputs` that it leaves."""
     names = {"np": np, "onnx": onnx, "inf": np.inf, "nan": np.nan, "inputs": inputs}
     names["model"] = onnx.ModelProto.FromString(model)
+    names["__name__"] = "__main__"
+    # TVMScript and Numba read a function's source.
+    linecache.cache[FILE_NAME] = len(call), None, call.splitlines(keepends=True), FILE_NAME
     try:
         exec(compile(call, FILE_NAME, "exec"), names)
     except Exception as error:

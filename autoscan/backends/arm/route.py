@@ -8,6 +8,7 @@ from autoscan.backends.arm.connection import Connection, Route
 from autoscan.backends.tools.arm import (
     QEMU_CPU,
     Server,
+    Toolchain,
     find_qemu,
     find_toolchain,
     host_is_aarch64,
@@ -32,14 +33,14 @@ _FEATURES = {
 
 def route_to(server: Server, find_runtime: Callable[[Table], list[str]], table: Table) -> Route:
     """Raises SetupError, which says what is missing."""
+    return route_with(find_toolchain(server), find_runtime(table), table)
+
+
+def route_with(toolchain: Toolchain, libraries: list[str], table: Table) -> Route:
     settings = table.settings
     if settings["sve_bits"] not in SVE_BITS:
         raise SetupError(f"[{table.name}] sve_bits in places.toml must be one of {SVE_BITS}")
-    toolchain, libraries, bits = (
-        find_toolchain(server),
-        find_runtime(table),
-        int(settings["sve_bits"]),
-    )
+    bits = int(settings["sve_bits"])
     if settings["runner"]:
         return Route(_runner(table), libraries, bits, toolchain.server, str(table.folder))
     if host_is_aarch64():

@@ -1,0 +1,158 @@
+"""KernelTest: a test of one hand-written kernel."""
+
+import ast
+import contextlib
+import inspect
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from autoscan.errors import UsageError
+from autoscan.findings.checks import Case
+from autoscan.kernels.backend import KernelRequest, Origin, form_of
+from autoscan.kernels.binding import Binding
+from autoscan.kernels.kinds import Kernel, TirKernel
+from autoscan.kernels.programs import ModelPrograms, OperatorPrograms
+from autoscan.kernels.sizes import sweep
+from autoscan.ops import spec_of
+from autoscan.places import Config, Place
+from autoscan.programs.config import ProgramConfig
+from autoscan.runners.scan import Subject
+from autoscan.testing.base import AutoScanTest, Item, _blob
+from autoscan.testing.models import proto_of
+
+# Times the ten programs of the standard profile, this is the whole sweep of sizes.
+_FACTOR = 200
+# Where each program is compiled, or is simulated, it is the sizes beside the powers of two.
+_FACTOR_IF_SLOW = 12
+
+
+class KernelTest(AutoScanTest):
+    """Set `kernel`, and either set `operator` or define `sample_program_configs`.
+
+    A kernel in C or OpenCL also needs `launch(self, kernel, *operands, *results, **attributes)`.
+    """
+
+    operator: ClassVar[str] = ""
+    kernel: Any = None
+    # False keeps NaN, infinities and -0 out of its data.
+    special_values: ClassVar[bool] = True
+
+    _served: Place | None = None
+
+    def sample_program_configs(self, draw: Any) -> ProgramConfig:
+        """By default, the programs of `operator` that `launch` takes."""
+        if self.is_model_test():
+            prepare: Callable[..., Any] = self.prepare_input_data
+            given = prepare(draw) if inspect.signature(prepare).parameters else prepare()
+            return self._model_programs(draw, given)
+        return self._operator_programs(draw)
+
+    @property
+    def place(self) -> Place:
+        """That of the running item. `launch` may read it too."""
+        return self._served or super().place
+
+    # What the plugin calls.
+
+    def collect_places(self, config: Config) -> list[Place]:
+        kernel = self.kernel
+        if not isinstance(kernel, Kernel):
+            raise UsageError("Set `kernel` to a CKernel, OpenClKernel, PythonKernel or TirKernel.")
+        if not self._declarations:
+            self.enable_testing_on_place(kernel.default_targets)
+        places, targets = (
+            super().collect_places(config),
+            kernel.default_targets + kernel.other_targets,
+        )
+        if stray := next((place for place in places if place.target not in targets), None):
+            allowed = ", ".join(map(str, targets))
+            raise UsageError(f"A {type(kernel).__name__} runs on {allowed}, not on {stray.target}.")
+        # A variant such as arm.ort is another runtime, and no other CPU.
+        backends = {name: table.backend for name, table in config.tables.items()}
+        return [p for p in places if backends.get(p.table) in (None, backends[p.target.value])]
+
+    def own_backend(self) -> str:
+        return str(self.kernel.backend)
+
+    def profile_factor(self, place: Place) -> int:
+        is_slow = isinstance(self.kernel, TirKernel) or place.variant == "oclgrind"
+        return _FACTOR_IF_SLOW if is_slow else _FACTOR
+
+    def start_item(self, item: Item) -> None:
+        if self.operator:
+            item.result.ops[op := spec_of(self.operator).op] = None
+            item.result.extra["subject"] = op
+        super().start_item(item)
+
+    def serve(self, place: Place) -> None:
+        """Bind the test to one place, in the worker that runs `launch`."""
+        self._served = place
+
+    @cached_property
+    def _operator_programs(self) -> OperatorPrograms:
+        if not self.operator:
+            raise UsageError("The test must set `operator`, or define sample_program_configs.")
+        parameters = Binding(self).parameters
+        return OperatorPrograms(spec_of(self.operator), parameters, self.place.precision)
+
+    @cached_property
+    def _model_programs(self) -> ModelPrograms:
+        return ModelPrograms(proto_of(self.get_model())[0])
+
+    @cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="autoscan-kernel-")
+
+    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+        if passes:
+            raise UsageError("A kernel has no passes.")
+        subject, item = super()._subject(programs, quant, passes), self._running()
+        origin = self._origin(item.address)
+
+        def complete(case: Case, program: ProgramConfig) -> Case:
+            case = subject.complete(case, program)
+            with self._draw_state.as_after(program):
+                attributes = repr(dict(filter(_is_plain, vars(self).items())))
+            request = KernelRequest(origin, form_of(case.model), attributes, case.tolerance)
+            return replace(case, options=replace(case.options, kernel=request))
+
+        is_swept = type(self).sample_program_configs is KernelTest.sample_program_configs
+        is_swept &= type(self).prepare_input_data is AutoScanTest.prepare_input_data
+        special_values = subject.recipe.special_values and self.special_values
+        return replace(
+            subject,
+            recipe=replace(subject.recipe, special_values=special_values),
+            complete=complete,
+            item=item.address,
+            prefixes=sweep(programs) if is_swept else (),
+        )
+
+    def _origin(self, address: str) -> Origin:
+        file, *classes, _ = address.partition(f"[{self.place.id}")[0].split("::")
+        modules = (n for n, m in list(sys.modules.items()) if vars(m).get("__file__") == file)
+        return Origin(file, next(modules), tuple(classes), self._scratch.name)
+
+    def _scan_model(self, subject: Subject) -> None:
+        """A kernel runs the whole of a model or nothing, so it is one more source of programs."""
+        self._scan(subject)
+
+    def _run(self, subject: Subject, reproduce: Any) -> None:
+        try:
+            super()._run(replace(subject, reproduce=_blob(reproduce)), reproduce)
+        finally:  # the next kernel must not meet what this one left in the process
+            self._running().engine.pool.restart(self.place)
+            vars(self).pop("_scratch").cleanup()
+
+
+def _is_plain(attribute: tuple[str, Any]) -> bool:
+    name, value = attribute
+    if name.startswith("_") or name == "kernel":
+        return False
+    with contextlib.suppress(ValueError, SyntaxError):
+        ast.literal_eval(repr(value))
+        return True
+    return False
