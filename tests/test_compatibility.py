@@ -78,4 +78,5 @@ def test_its_commands_still_take_their_options(release, capsys):
 
 def test_its_known_issues_keep_their_ids(release):
     ids = set((release / "known-issue-ids.txt").read_text().split())
-    assert ids - {issue.id for issue in load_known_issues().issues} == set()
+    allowed = Path(__file__).with_name("data") / "allowed_results.toml"  # no longer taken for bugs
+    assert ids - {issue.id for issue in load_known_issues([allowed]).issues} == set()

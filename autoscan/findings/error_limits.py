@@ -20,7 +20,7 @@ from autoscan.places.config import ALLOWANCES
 from autoscan.programs.views import GraphView, NodeView
 from autoscan.values import Array, tensors_in
 
-_SHARE_KEYS = ("max_error", "max_relative_error", "max_factor")
+_SHARE_KEYS = ("max_error", "max_relative_error", "max_absolute_error", "max_factor")
 LIMIT_KEYS = ("wrong_values", *_SHARE_KEYS, "operand_errors", "liberty", "right_outputs")
 _WORDS = ("in_range", "operand", "shifted", "float8_digits", "largest", "huge", "unwritten")
 _WILD_WORDS = ("stray", "any")
@@ -173,12 +173,12 @@ class ErrorLimits:
     max_factor: float = 0.0
     right_outputs: tuple[str, ...] = ()  # of the node, which the bug leaves alone
     max_relative_error: float = 0.0
-    absolute_error: float = 0.0
+    max_absolute_error: float = 0.0
     liberty: str = ""  # a value of `allow`, under which the results are right
 
     def admit(self, wrong: WrongValues, node: NodeView | None) -> Array:
         with np.errstate(all="ignore"):
-            limit = max(self.max_error * wrong.scale, self.absolute_error)
+            limit = max(self.max_error * wrong.scale, self.max_absolute_error)
             expected = np.where(np.isfinite(wrong.expected), wrong.expected, 0.0)
             fits = (distance(wrong.got, expected) <= limit) & (limit > 0)
             if self.max_factor:
@@ -221,7 +221,7 @@ class ErrorLimits:
         values = (*DEFAULT_LIMITS.wrong_values, *np.unique(got)[-8:].tolist())
         with np.errstate(all="ignore"):
             worst = _OVER_REPRODUCER * float(magnitude(got - expected)[got != 0].max(initial=0.0))
-        return cls(values, worst / reproduced.scale, absolute_error=worst)
+        return cls(values, worst / reproduced.scale, max_absolute_error=worst)
 
 
 DEFAULT_LIMITS = ErrorLimits(("in_range",))

@@ -26,7 +26,6 @@ from autoscan.findings.labels import Severity, Standing
 from autoscan.findings.machines import is_before, release_of
 from autoscan.findings.predicates import Predicate, formal_names
 from autoscan.places import Place
-from autoscan.places.config import ACCEPTED
 from autoscan.programs.loading import inputs_for, parse_model
 from autoscan.programs.schemas import operator_names, require_operator
 from autoscan.programs.views import NodeView
@@ -56,7 +55,6 @@ class Rule:
     message: re.Pattern[str] | None = None
     when: Predicate | None = None
     passes: tuple[str, ...] = ()  # that a test must name
-    is_accepted: bool = False  # it stands in the file that `autoscan accept` writes
 
     @property
     def name(self) -> str:
@@ -220,7 +218,7 @@ def _extended(known: KnownIssues, files: Iterable[Path]) -> KnownIssues:
 
 
 def parse_known_issues(text: str, path: Path) -> KnownIssues:
-    issues, gaps, where, is_accepted = [], [], "the top", path.name == ACCEPTED
+    issues, gaps, where = [], [], "the top"
     try:
         document = tomllib.loads(text)
         _require_keys(document, ("format",), ("issue", "gap"))
@@ -228,11 +226,11 @@ def parse_known_issues(text: str, path: Path) -> KnownIssues:
             raise UsageError(f"this autoscan reads format {FORMAT}, not {document['format']!r}.")
         for number, entry in enumerate(_entries(document, "issue"), 1):
             where = f"issue {entry.get('id', number)}"
-            issues.append(replace(_issue(entry), folder=path.parent, is_accepted=is_accepted))
+            issues.append(replace(_issue(entry), folder=path.parent))
             _require_names(issues[-1], path)
         for number, entry in enumerate(_entries(document, "gap"), 1):
             where = f"gap {number}"
-            gaps.append(replace(_gap(entry), is_accepted=is_accepted))
+            gaps.append(_gap(entry))
             _require_names(gaps[-1], path)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None

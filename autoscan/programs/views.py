@@ -12,9 +12,11 @@ from autoscan.places.claims import ML
 from autoscan.programs.custom import find_custom
 from autoscan.programs.dataflow import Dataflow, nested_nodes
 from autoscan.programs.domains import first_opset, operator_of
-from autoscan.programs.models import opset_in
+from autoscan.programs.models import is_runtime_operator, opset_in
 from autoscan.programs.schemas import Schema, custom_schema, schema_of
 from autoscan.values import Array, Value, is_float, tensors_in
+
+_ADOPTED_BY = 17  # this opset has those of ONNX Runtime's own operators that ONNX took over
 
 
 class GraphView:
@@ -170,6 +172,8 @@ class NodeView:
         self._graph = graph
         self.op, self.opset = operator_of(proto), graph.opset
         self._schema = schema_of(self.op, graph.ml_opset if proto.domain == ML else self.opset)
+        if not self._schema and is_runtime_operator(proto, self.opset):
+            self._schema = schema_of(self.op, _ADOPTED_BY)
         if custom := find_custom(proto.domain, self.op):
             self._schema = custom_schema(custom, (each.name for each in proto.attribute))
         self.version = self._schema.version if self._schema else self.opset

@@ -53,7 +53,7 @@ def test_one_check_shows_it(engine_for, fault, place, words):
     case, inputs = case_of(RELU, x=[-1, 2, 3, 4])
     failure = filed_and_replayed(engine, engine.check(case, place, inputs))
     assert words in failure.text
-    assert failure.facts["varies"] == (fault != "overwrites")
+    assert failure.facts.varies == (fault != "overwrites")
 
 
 def test_a_crash_on_the_decoy_counts_against_nobody(engine_for):

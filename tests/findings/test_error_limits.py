@@ -16,9 +16,13 @@ DEQUANTISED = """g (float[4,8] a) => (float[4,2] y)
 <int8[8,2] q = {9, -7, 100, 3, -50, 2, 8, 77, -1, 4, 90, -90, 5, 6, 7, 8}, float s = {0.1}>
 { w = DequantizeLinear(q, s) y = MatMul(a, w) }"""
 
+SOFTMAX = """g (float[1,4] x) => (uint8[1,4] y) <float s = {0.125}, uint8 z = {0}, float t = {%r}>
+{ a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z) c = Softmax(b)
+  y = QuantizeLinear(c, t, z) }"""
+
 
 def spoilt(engine, check, change):
-    run = Run([change(check.outputs[0]).astype(np.float32)], check.evidence)
+    run = Run([change(check.outputs[0]).astype(check.outputs[0].dtype)], check.evidence)
     return engine.check(check.case, check.place, check.inputs, Execution(check.expectation, 0, run))
 
 
@@ -27,6 +31,7 @@ def spoilt(engine, check, change):
     [
         ("x86", RESIZE, {}, "tvm-resize-fractional-scale", lambda y: y + 1000),
         ("x86", RESIZE, {}, "tvm-resize-fractional-scale", lambda y: y * np.nan),
+        ("x86", RESIZE, {}, "tvm-resize-fractional-scale", np.zeros_like),
         ("x86", RELU, {"x": [np.nan, 1, 2]}, "tvm-relu-nan", lambda y: np.maximum(y, 1)),
         ("host", DEQUANTISED, {}, "ort-dq-matmul-quantises-input", lambda y: y * 1.1),
     ],
@@ -38,6 +43,15 @@ def test_a_recorded_issue_hides_no_other_error(table, graph, inputs, issue, chan
     worse = spoilt(engine, check, change)
     assert worse.verdict == "mismatch"
     assert f"{issue} describes a node here, but its errors are not like this one" in worse.message
+
+
+@pytest.mark.parametrize("scale", [1 / 256, 0.0051])
+@pytest.mark.parametrize("change", [np.zeros_like, lambda y: y // 2])
+def test_a_quantised_softmax_is_excused_one_step_and_no_more(engine, scale, change):
+    case, inputs = case_of(SOFTMAX % scale, x=[0, 0.5, 1, 2])
+    check = engine.check(case, Place.parse("host-fp32-nchw-t1"), inputs)
+    assert not check.failed
+    assert spoilt(engine, check, change).verdict == "mismatch"
 
 
 ISSUE = """
@@ -72,6 +86,11 @@ def test_an_issue_without_limits_learns_them_from_its_reproducer(fault, check):
     known = check(fault)
     assert known.verdict == "known"
     assert spoilt(check.engine, known, lambda y: np.full_like(y, 1e6)).verdict == "mismatch"
+
+
+def test_a_slight_error_of_a_reproducer_excuses_no_gross_one(check):
+    known = check("off")
+    assert spoilt(check.engine, known, lambda y: y / 2).verdict == "mismatch"
 
 
 def test_an_issue_keeps_to_its_own_limits(check):
