@@ -35,6 +35,7 @@ nav:
       - compilers.md
       - bringing-up-a-backend.md
       - models.md
+      - kernels.md
       - writing-tests.md
   - Running:
       - base-builds.md

@@ -59,7 +59,7 @@ def _channel() -> str:
     folders = [Path("/etc/conda"), home / ".config/conda", home / ".conda"]
     files = [folder / name for folder in folders for name in (".condarc", "condarc")]
     files += [home / ".condarc", home / ".mambarc", *([Path(prefix, ".condarc")] if prefix else [])]
-    settings = {}
+    settings: dict[str, Any] = {}
     for file in (*files, Path(os.environ.get("CONDARC", ""))):  # a later one wins
         settings.update(yaml.safe_load(file.read_bytes()) or {} if file.is_file() else {})
 
