@@ -5,6 +5,7 @@ keeps away from what the backend refuses, and then seeks the features that are s
 """
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ _BLOCKED_AFTER = 4  # programs with a feature, if none of them matched
 _STILL_TRIED = 0.1  # of the programs with such a feature: another may have been the cause
 _FIRED_ENOUGH = 5
 _ALWAYS_ASKED = 8  # then the reference is asked about a feature at each power of two
+_RAREST = 120  # it stops seeking once so many draws have had no wanted feature
 _DRAWS_PER_PROGRAM = 30  # so that a test whose draws give few distinct programs ends
 
 
@@ -93,7 +95,7 @@ class Selector:
         """
         draws = _DRAWS_PER_PROGRAM * (quota.programs + quota.spare)
         self._candidates = itertools.islice(candidates, draws)
-        self._for_seeking = itertools.islice(candidates, _DRAWS_PER_PROGRAM * quota.seeking)
+        self._for_seeking = itertools.islice(candidates, _RAREST * math.isqrt(quota.seeking))
         self._quota, self.coverage, self._admits = quota, coverage, admits
         self._steers, self._cost, self._random = steers, cost, Random(0)
         self.programs = self.matched = self._sought = 0
@@ -147,8 +149,8 @@ class Selector:
             if wanted - taken and not any(map(self.coverage.is_blocked, candidate.features)):
                 taken |= wanted
                 yield candidate
-            elif taken and (passed_over := passed_over + 1) > _DRAWS_PER_PROGRAM:
-                return  # the draws that are left may be needed once these have run
+            elif (passed_over := passed_over + 1) > (_DRAWS_PER_PROGRAM if taken else _RAREST):
+                return
 
 
 def search(

@@ -105,7 +105,7 @@ def test_dynamic_shapes_run_one_build_on_many_shapes(engine, target):
     assert [check.verdict for check in checks] == ["match"] * 18
     assert len({check.inputs["x"].shape for check in checks}) == 6
     assert {check.inputs["x"].shape[1] for check in checks} == {3}
-    assert not any(check.compile_seconds for check in checks[1:])
+    assert len({check.compile_seconds for check in checks}) == 1, "they must share one build"
 
 
 def test_an_output_gets_the_rank_that_inference_does_not_find():
