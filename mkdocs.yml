@@ -17,13 +17,15 @@ plugins:
         python:
           options:
             extensions: [scripts/api_comments.py]
-            filters: ["!^_", "!^(collect_|start_item|pytest_)"]
+            filters: # the rest is for the plugin and the engine
+              - "!^_"
+              - "!^(collect_.*|start_item|named_devices|sampled_spec|own_backend|profile_factor|serve)$"
+              - "!^(drawn|lod_levels|without_special|fill|sampler|table|dtype_name)$"
             heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: true
-            show_if_no_docstring: true
             show_root_full_path: false
             show_root_heading: true
             show_source: false
@@ -73,4 +75,5 @@ nav:
   - For contributors:
       - architecture.md
       - adding-an-operator.md
+      - formats.md
       - performance.md
