@@ -4,6 +4,7 @@ A piece keeps the model's nodes and small constants. Its other tensors are gener
 range and spread of the values that flowed there.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,20 +16,27 @@ import numpy as np
 import onnx
 
 from autoscan.errors import InternalError, UsageError
+from autoscan.generate.graphs import MAX_OPS
+from autoscan.generate.symbolic import with_symbols
 from autoscan.generate.trials import is_sound
+from autoscan.ops import Choices, DoesNotFit
+from autoscan.ops.choices import Draw
 from autoscan.ops.node import ORDINARY_DTYPES
+from autoscan.ops.patterns import near_miss
+from autoscan.ops.patterns.symbols import leading_axes, with_open_sizes
 from autoscan.oracle import Reference
 from autoscan.oracle.errors import ReferenceFailure
 from autoscan.oracle.functions import inlined
 from autoscan.places import PrecisionType
-from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig
+from autoscan.programs.blocks import blocks_of
+from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig, as_dtype
 from autoscan.programs.data import Values
 from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.domains import operator_of
 from autoscan.programs.feeding import InputWishes, generated_inputs
 from autoscan.programs.instance import Instance
 from autoscan.programs.loading import open_model
-from autoscan.programs.models import opset_in
+from autoscan.programs.models import InvalidProgram, opset_in
 from autoscan.programs.segments import choose_cuts
 from autoscan.programs.surgery import looks_like_a_shape
 from autoscan.values import Array, Value, is_float
@@ -46,36 +54,71 @@ class CutModel:
     pieces: tuple[ProgramConfig, ...]
     nodes: int
     nodes_in_pieces: int  # or in a piece that is the same but for its data
+    blocks: tuple[ProgramConfig, ...] = ()  # those of the pieces that are whole blocks
+    has_dynamic_axes: bool = False
+
+    def draw(self, draw: Draw, precision: PrecisionType) -> ProgramConfig:
+        """Mostly a variation of a piece. The few blocks get half of the draws."""
+        choices = Choices(draw)
+        piece = choices.one_of(self.blocks if self.blocks and choices.chance() else self.pieces)
+        program = _in_precision(piece, precision)
+        if choices.chance(0.8):
+            program = near_miss(draw, program, precision)
+        if choices.chance(0.05 if piece in self.blocks else 0.25):  # it runs the reference often
+            return with_symbols(draw, program, precision)
+        is_open = self.has_dynamic_axes and not program.sizes and choices.chance(0.7)
+        return with_open_sizes(program, leading_axes(choices)) if is_open else program
 
 
-def cut_model(path: Path, max_ops: int, ops: Collection[str], seed: int) -> CutModel:
-    """With `ops`, each piece has one of them."""
+def _in_precision(piece: ProgramConfig, precision: PrecisionType) -> ProgramConfig:
+    def retyped(_: str, tensor: TensorConfig) -> TensorConfig:
+        return replace(tensor, dtype=as_dtype(precision)) if tensor.dtype == np.float32 else tensor
+
+    program = piece.with_tensors(retyped)
+    if precision is not PrecisionType.FP32:
+        try:
+            Instance(program, precision, 0).model()
+        except InvalidProgram as error:
+            raise DoesNotFit(str(error)) from None
+    return program
+
+
+def cut_model(path: Path, max_ops: int | None, ops: Collection[str], seed: int) -> CutModel:
+    """With `ops`, each piece has one of them. Without `max_ops`, a block has its full size."""
     try:
         model = inlined(open_model(path)[0])
     except ReferenceFailure as error:
         raise UsageError(f"Cannot cut {path}: {error}.") from None
     flow = Dataflow(model)
     trace = Reference(model).trace(generated_inputs(model, InputWishes(), seed))
+    whole = [run for run in blocks_of(flow) if len(run) <= (max_ops or len(run))]
+    segments = list(dict.fromkeys(_runs_of_nodes(flow, max_ops or MAX_OPS)))
+    Random(seed).shuffle(segments)
     runs = [
         run
-        for run in dict.fromkeys(_runs_of_nodes(flow, max_ops))
+        for run in dict.fromkeys((*whole, *segments))
         if not ops or any(operator_of(flow.nodes[position]) in ops for position in run)
     ]
-    Random(seed).shuffle(runs)
     pieces: dict[str, ProgramConfig | None] = {}
     reached: set[int] = set()
+    blocks = {}
     for run in runs:
         if (program := _program_of(flow, run, trace)) is None:
             continue
         key = _structure(program)
         if key not in pieces and sum(map(bool, pieces.values())) < _MAX_PIECES:
             pieces[key] = _smaller(program)
-        reached.update(run if pieces.get(key) else ())
+        if piece := pieces.get(key):
+            reached.update(run)
+            blocks |= {key: piece} if run in whole else {}
     if not reached:
         wanted = f" with {' or '.join(ops)}" if ops else ""
         raise UsageError(f"{path} has no part{wanted} that the reference can run.")
     nodes = sum(flow.nodes[position].op_type != "Constant" for position in flow.order)
-    return CutModel(path.name, tuple(filter(None, pieces.values())), nodes, len(reached))
+    dims = (dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim)
+    is_dynamic = not all(dim.HasField("dim_value") for dim in dims)
+    kept = tuple(filter(None, pieces.values()))
+    return CutModel(path.name, kept, nodes, len(reached), tuple(blocks.values()), is_dynamic)
 
 
 def _runs_of_nodes(flow: Dataflow, most: int) -> Iterator[tuple[int, ...]]:
@@ -92,11 +135,10 @@ def _runs_of_nodes(flow: Dataflow, most: int) -> Iterator[tuple[int, ...]]:
 def _program_of(
     flow: Dataflow, run: tuple[int, ...], trace: Mapping[str, Value]
 ) -> ProgramConfig | None:
-    written = [name for position in run for name in flow.writes[position]]
-    read = dict.fromkeys(name for position in run for name in flow.reads[position])
+    read, outputs = flow.boundary(run)
     inputs: dict[str, TensorConfig] = {}
     weights: dict[str, TensorConfig] = {}
-    for name in (name for name in read if name not in written):
+    for name in read:
         value = trace.get(name)
         if not isinstance(value, np.ndarray):
             return None
@@ -106,11 +148,6 @@ def _program_of(
         else:
             generated = TensorConfig(value.shape, value.dtype, values=_values_like(value))
             (weights if is_fixed else inputs)[name] = generated
-    outputs = [
-        name
-        for name in written
-        if name not in read or name in flow.outputs or set(flow.readers[name]) - set(run)
-    ]
     ops = [_op_of(flow.nodes[position]) for position in run]
     return ProgramConfig(ops, weights, inputs, outputs, opset_in(flow.model))
 
@@ -155,7 +192,15 @@ def _resized(program: ProgramConfig, size: Callable[[int], int]) -> ProgramConfi
     def resized(value: Any) -> Any:
         return list(map(size, value)) if isinstance(value, list) else size(value)
 
+    literals = [t.data for t in program.weights.values() if looks_like_a_shape(t.data)]
+    sizes = {int(n) for data in literals for n in np.ravel(data) if n > 1 and size(n) != n}
+
     def tensor(_: str, old: TensorConfig) -> TensorConfig:
+        if old.data is not None and old.data.size == 1 and is_float(old.dtype):
+            # An attention is scaled by the root of its heads' size, and fused only if that holds.
+            for n, power in itertools.product(sorted(sizes), (0.5, -0.5, -0.25)):
+                if math.isclose(old.data.item(), n**power, rel_tol=1e-3):
+                    return replace(old, data=np.full_like(old.data, size(n) ** power))
         if old.data is not None and looks_like_a_shape(old.data):
             return replace(old, data=np.array(resized(old.data.tolist()), old.dtype))
         if old.data is not None:
