@@ -1,5 +1,6 @@
 """Programs as exporters write them. These are samples: `autoscan fuzz` goes deep."""
 
+import pytest
 from hypothesis import strategies as st
 
 from autoscan import AutoScanTest, TargetType, operator_programs, random_graphs
@@ -13,16 +14,18 @@ PROGRAMS = {TargetType.Host: 25, TargetType.X86: 5, TargetType.ARM: 2, TargetTyp
 
 
 class ExportTest(AutoScanTest):
+    targets = tuple(PROGRAMS)
+
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
-        self.enable_testing_on_place(list(PROGRAMS))
+        self.enable_testing_on_place(self.targets)
 
     def collect_places(self, config):
-        return [*super().collect_places(config), *config.optimizers]
+        return [*super().collect_places(config), *config.devices]
 
     def start_item(self, item):
         # Or reports would name an item of one program after that program's operator.
-        item.result.extra["subject"] = type(self).__name__.removeprefix("Test")
+        item.result.details.subject = type(self).__name__.removeprefix("Test")
         super().start_item(item)
 
     def test(self):
@@ -42,10 +45,24 @@ class TestSymbolicDimensions(ExportTest):
 
 
 class TestBlocks(ExportTest):
-    """Transformers, quantised layers, loops, and arithmetic on sizes."""
+    """Transformers, quantised layers, loops, and arithmetic on sizes: a sample of all of them."""
 
     def sample_program_configs(self, draw):
         return draw_block(draw, draw(st.sampled_from(sorted(all_blocks()))), self.place.precision)
+
+
+class TestEachBlock(ExportTest):
+    """pass_tests/test_near_misses.py has their variations."""
+
+    targets = (TargetType.Host, TargetType.X86)
+
+    @pytest.mark.parametrize("block", sorted(all_blocks()))
+    def test(self, block):
+        self.block = block
+        self.run_and_statis(max_examples=10 if self.place.target is TargetType.Host else 3)
+
+    def sample_program_configs(self, draw):
+        return draw_block(draw, self.block, self.place.precision)
 
 
 class TestLocalFunctions(ExportTest):

@@ -80,3 +80,16 @@ class TestSiluOnTvm(TvmPassTest):
     pattern = "silu"
     passes = ["FuseOps"]
     op_list = ["fused_*sigmoid_multiply"]
+
+
+class TestGeluApproximationOnOrt(OrtPassTest):
+    """It runs only when asked for, since it changes the result."""
+
+    pattern = "dense_gelu"
+    passes = ["GeluApproximation"]
+    op_list = ["MatMul", "FastGelu"]
+    near_misses = 0
+
+    def sample_predictor_configs(self):
+        # The form with tanh is at most 0.0005 from the exact one.
+        return self.get_predictor_configs(), None, (1e-3, 1e-3)

@@ -102,3 +102,23 @@ class TestMemoryPlanningOnTvm(TvmPassTest):
     passes = ["StaticPlanBlockMemory"]
     op_list = ["alloc_storage"]
     exact_ops = False
+
+
+class TestCastChainOnOrt(OrtPassTest):
+    """It runs only when asked for."""
+
+    pattern = "cast_chain"
+    passes = ["CastChainElimination"]
+    must_fire = True
+
+    def test(self):
+        self.run_and_statis(max_examples=40)
+
+
+class TestLabelEncodersOnOrt(OrtPassTest):
+    pattern = "label_encoders"
+    passes = ["LabelEncoderFusion"]
+    op_list = ["LabelEncoder"]
+
+    def test(self):
+        self.run_and_statis(max_examples=40)

@@ -67,8 +67,8 @@ _ONNX_NAMES = {
     "SkipLayerNormalization": "LayerNormalization",
 }
 _INSERTED_CAST = "InsertedPrecisionFreeCast"
-# Up to here, the further session that shows what fired takes about a millisecond.
-_CHEAP_MODEL_BYTES = 1 << 17
+# Up to here, the further session that shows what fired takes a millisecond or two.
+_CHEAP_MODEL_BYTES = 1 << 20
 
 
 class Session(Protocol):

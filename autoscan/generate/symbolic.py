@@ -20,6 +20,8 @@ _GROWTH = (1, 2, 3, 5, 8, 13)
 
 def with_symbols(source: Draw, program: ProgramConfig, precision: PrecisionType) -> ProgramConfig:
     """It runs on its own sizes, and on larger ones where they are valid."""
+    if program.sizes:  # a variation has left its sizes open already
+        return program
     draw = Choices(source)
     open_sizes = {
         (name, axis): size

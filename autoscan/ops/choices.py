@@ -23,6 +23,9 @@ _SMALL = (1, 2, 3, 4, 5)
 _SIZES = sorted([*_SMALL * 12, 6, 6, 7, 7, 8, 8, 8, 9, 9, 15, 16, 16, 17, 31, 32, 33, 63, 64, 65])
 _LONG = (127, 128, 129, 255, 256, 257, 300, 513)
 _ALL_SIZES = (*_SIZES, *_LONG)
+LEAST_TILED = 32  # kernels have a plain path for smaller matrices and fewer channels
+_TILES = tuple(2**power for power in range(2, 10))
+_LONG_LISTS = (9, 16, 17, 33)  # beyond the small buffers and unrolled cases of kernels
 _CLAIMS = ContextVar("claims", default=NO_CLAIMS)
 
 
@@ -37,6 +40,9 @@ def drawing_within(claims: Claims) -> Iterator[None]:
 
 
 class Choices:
+    # Set for a program that is large in all its axes, or that has long lists: see ops/large.py.
+    is_tiled = has_long_lists = False
+
     def __init__(self, draw: Draw) -> None:
         self.strategy = draw
         self.claims = _CLAIMS.get()
@@ -74,6 +80,19 @@ class Choices:
         high = min(high, self.claims.max_elements or high)
         options = _ALL_SIZES[bisect.bisect_left(_ALL_SIZES, low) : bisect.bisect(_ALL_SIZES, high)]
         return self.one_of(options) if options else low
+
+    def tile(self, low: int, high: int) -> int:
+        """A size on or beside a multiple of a tile's, which is a power of two from 4 to 512."""
+        steps = [step for step in _TILES if step <= high and (high // step) * step >= low]
+        if not steps:
+            return self.integer(low, high)
+        step = self.one_of(steps)
+        multiple = step * self.integer(max(-(-low // step), 1), high // step)
+        return max(multiple + self.one_of((0, 0, 1, -1)), low)
+
+    def count(self, options: Sequence[int]) -> int:
+        """Of operands, results or list entries."""
+        return self.one_of(_LONG_LISTS if self.has_long_lists else options)
 
     def shape(self, rank: int, *, min_size: int = 0, max_elements: int = MAX_ELEMENTS) -> Shape:
         sizes: list[int] = []

@@ -1,7 +1,7 @@
 """A program under construction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig, as_d
 from autoscan.programs.data import Fill, Shape, Values
 from autoscan.programs.models import make_model, tensor_info
 from autoscan.programs.nodes import DEFAULT_OPSET, to_node
+from autoscan.values import Array
 
 _CONSTANT_FILLS: tuple[Fill | None, ...] = (*[None] * 6, "edges", "zeros", "ones", "special")
 
@@ -26,6 +27,8 @@ class Tensor:
     name: str
     shape: Shape
     dtype: np.dtype[Any]
+    # The content of a literal, or of what is computed from literals and shapes.
+    data: Array | None = field(default=None, compare=False, repr=False)
 
     @property
     def rank(self) -> int:
@@ -95,7 +98,7 @@ class GraphBuilder:
     def _add(self, stem: str, config: TensorConfig, constant: bool) -> Tensor:
         name = self.fresh_name(stem)
         (self.weights if constant else self.inputs)[name] = config
-        return Tensor(name, tuple(config.shape), config.dtype)
+        return Tensor(name, tuple(config.shape), config.dtype, config.data)
 
     def op(self, op_type: str, /, *inputs: Tensor | str | None, **attrs: Any) -> str:
         """Add a node with one output, exactly as given, and return that output's name."""

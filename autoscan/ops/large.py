@@ -13,6 +13,7 @@ from autoscan.programs.config import ProgramConfig
 from autoscan.programs.data import LARGE_ELEMENTS, Shape, Values
 
 _HALVINGS = 14
+_TILED_GROWTH = 8  # over a spec's usual limit of elements: 32,768 for most
 
 
 class _LargeChoices(Choices):
@@ -27,6 +28,42 @@ class _LargeChoices(Choices):
 
     def size(self, *limits: int) -> int:
         return super().size(*limits) if self.has_grown else self.shape(1)[0]
+
+
+class _TiledChoices(Choices):
+    """Its first shape is large in all axes together."""
+
+    is_tiled, has_grown = True, False
+
+    def shape(self, rank: int, *, min_size: int = 0, max_elements: int = MAX_ELEMENTS) -> Shape:
+        if self.has_grown:
+            return super().shape(rank, min_size=max(min_size, 1), max_elements=max_elements)
+        self.has_grown, sizes = True, []
+        for left in range(rank, 0, -1):
+            room = _TILED_GROWTH * max_elements / math.prod(sizes)
+            share = min(room ** (1 / left), 2048)
+            most = share if left == 1 else 3 * share if left == 2 else 1.5 * share
+            sizes.append(self.tile(max(int(share / 4), min_size, 2), max(int(most), min_size, 2)))
+        return tuple(self.permutation(sizes))
+
+
+class _LongListChoices(Choices):
+    has_long_lists = True
+
+    def shape(self, rank: int, *, min_size: int = 0, max_elements: int = MAX_ELEMENTS) -> Shape:
+        return tuple(self.one_of((2, 1, 2, 3)) for _ in range(rank))
+
+
+def draw_tiled_program(
+    spec: Spec, precision: PrecisionType, layout: DataLayoutType, draw: Draw
+) -> ProgramConfig:
+    """Large in all axes together, on and beside the multiples of tile sizes."""
+    return spec.draw_program(draw, precision, layout, _TiledChoices)
+
+
+def draw_long_lists(spec: Spec, precision: PrecisionType, draw: Draw) -> ProgramConfig:
+    """With many operands, results or axes, for an operator that takes any number of them."""
+    return spec.draw_program(draw, precision, DataLayoutType.NCHW, _LongListChoices)
 
 
 class _FromLargeInput(GraphBuilder):

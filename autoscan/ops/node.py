@@ -157,8 +157,12 @@ class NodeBuilder:
         return self.set(name, value) if value != default or self.draw.chance(0.4) else value
 
     def rank(self, low: int, high: int) -> int:
+        if self.draw.has_long_lists and high >= 5 and self.draw.chance():
+            low, high = 7, 8  # for long lists of axes, pads and steps
         if (claimed := self.draw.claims.max_rank) is not None:
             high = max(low, min(high, claimed))
+        if self.draw.is_tiled:  # a scalar or a vector has no tiles, and five axes leave no room
+            low, high = max(low, min(2, high)), min(high, max(4, low))
         preferred = self.graph.prefer_rank
         if preferred is not None and low <= preferred <= high and not self.draw.chance(0.1):
             return preferred

@@ -151,17 +151,22 @@ class Spec:
         return PrecisionType.FP32 if is_quantised else precision
 
     def draw_program(
-        self, draw: Draw, precision: PrecisionType, layout: DataLayoutType = DataLayoutType.NCHW
+        self,
+        draw: Draw,
+        precision: PrecisionType,
+        layout: DataLayoutType = DataLayoutType.NCHW,
+        kind: type[Choices] = Choices,
     ) -> ProgramConfig:
         if not (opsets := self._opsets_for(precision)):
             allowed, drawn = ", ".join(map(str, self.precisions)), self.drawn_as(precision)
             raise UsageError(f"ONNX does not define {self.op} for {drawn}, only for {allowed}.")
         rank = 4 if layout in CHANNEL_LAYOUTS + IMAGE_LAYOUTS else None
-        choices = Choices(draw)
+        choices = kind(draw)
         opset = choices.one_of(choices.claims.nearest_opsets(opsets))
         if not self._is_drawn_at(opset, precision):
             reject()
         graph = GraphBuilder(draw, self.drawn_as(precision), opset, prefer_rank=rank)
+        graph.draw = choices
         return graph.program(self.apply(graph))
 
     def has_opset_within(self, claims: Claims, precision: PrecisionType) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from autoscan.ops.choices import LEAST_TILED
 from autoscan.ops.graph import DoesNotFit, Tensor
 from autoscan.ops.node import NodeBuilder
 from autoscan.programs.data import Shape, Values
@@ -13,6 +14,7 @@ _RANKS = (*[3] * 7, *[4] * 18, *[5] * 4, 6)
 # Blocked layouts and vector code act on multiples of 4 and 16.
 _CHANNELS = (1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8, 8, 8, 12, 16, 16, 17, 32, 33, 64)
 _MAX_IMAGE_ELEMENTS = 6144
+_TILED_IMAGE_SIZES = {1: (32, 128), 2: (8, 16)}  # by the number of axes; about 200 pixels
 
 
 def images(
@@ -37,6 +39,9 @@ def _image_shape(node: NodeBuilder) -> Shape | None:
     draw = node.draw
     rank = node.rank(3, 6) if node.graph.prefer_rank else draw.one_of(_RANKS)
     batch, count = draw.one_of((1, 1, 1, 2, 2, 3)), channels(node)
+    if draw.is_tiled:
+        least, most = _TILED_IMAGE_SIZES.get(rank - 2, (3, 4))
+        return (min(batch, 2), count, *(draw.tile(least, most) for _ in range(rank - 2)))
     sizes: list[int] = []
     for _ in range(rank - 2):
         room = _MAX_IMAGE_ELEMENTS // (batch * count * math.prod(sizes))
@@ -45,6 +50,8 @@ def _image_shape(node: NodeBuilder) -> Shape | None:
 
 
 def channels(node: NodeBuilder, most: int = _CHANNELS[-1]) -> int:
+    if node.draw.is_tiled:
+        return node.draw.tile(LEAST_TILED, 2 * LEAST_TILED)
     return node.draw.one_of([count for count in _CHANNELS if count <= max(most, 1)])
 
 

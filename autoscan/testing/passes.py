@@ -106,7 +106,7 @@ class FusePassAutoScanTest(AutoScanTest):
             before, sample = result.programs, self._sampler(1 - _ALMOST_NEVER)
             rest = replace(subject, programs=subject.programs - exact, sample=sample, pinned=())
             super()._scan(rest)
-            result.extra["near_misses"] = result.programs - before
+            result.details.near_misses = result.programs - before
 
     def _sampler(self, chance_of_near_miss: float) -> Callable[[Draw], ProgramConfig]:
         def sample(draw: Draw) -> ProgramConfig:

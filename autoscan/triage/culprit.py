@@ -39,7 +39,9 @@ def pass_to_blame(
         left_out = (*options.without_passes, *names)
         case = check.case.rebuilt(replace(options, without_passes=left_out, report_fired=True))
         tried = engine.judge(case, check.place, check.inputs)
-        return tried if tried.verdict in _RIGHT else None
+        # An error is cured once there is a result, though wide bounds may leave that unjudged.
+        runs = check.outputs is None and tried.outputs is not None and not tried.failed
+        return tried if runs or tried.verdict in _RIGHT else None
 
     cures = [
         (name, cured.evidence.fired if cured.evidence else ())

@@ -162,27 +162,23 @@ def test_the_pass_that_did_the_damage_is_blamed_not_one_that_enabled_it(engine, 
 
 
 DILATED = 'Conv<auto_pad = "SAME_UPPER", dilations = [2, 2]>'
-REFUSING = """
-from autoscan.backends import ort
-
-class Backend(ort.OrtBackend):
-    def open(self, model, settings, threads, save):
-        if settings["optimize"] and "ReshapeFusion" not in settings["disabled"]:
-            raise RuntimeError("[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : no kernel\\nfor this")
-        return super().open(model, settings, threads, save)
-"""
+CUBIC = """g (float[1,3,3,2] x, int64[4] sizes) => (float[1,?,?,2] y) {
+    t = Transpose<perm = [0, 3, 1, 2]>(x)
+    r = Resize<mode = "cubic">(t, , , sizes)
+    y = Transpose<perm = [0, 2, 3, 1]>(r)
+}"""
 
 
-def test_a_refusal_that_an_optimisation_causes_is_an_error_with_a_culprit(engine_with, tmp_path):
-    (tmp_path / "refusing.py").write_text(REFUSING)
-    engine = engine_with('[host]\nbackend = "refusing:Backend"')
-    case, inputs = case_of(CONV.replace("T[", "float["))
-    check = engine.check(case, HOST, inputs)
+def test_a_refusal_that_an_optimisation_causes_is_an_error_with_a_culprit(engine):
+    case, inputs = case_of(CUBIC, 17, sizes=[1, 2, 2, 2])
+    check = engine.judge(case, HOST, inputs)
     assert check.verdict == "error"
-    assert check.message.endswith("no kernel\nfor this")
-    assert isolate(engine, check).culprit.name == "ReshapeFusion"
-    # The plain build loads this one, and refuses it only as it runs.
-    case, inputs = case_of(
-        CONV.replace("T[", "float[").replace("Conv", DILATED).replace("3,3", "4,4")
-    )
+    assert "'Cubic' mode only supports" in check.message
+    assert "outermost" in check.message
+    assert isolate(engine, check).culprit.name == "TransposeOptimizer"
+
+
+def test_a_refusal_that_the_plain_build_shares_as_it_runs_is_unsupported(engine):
+    graph = CONV.replace("T[", "float[").replace("Conv", DILATED).replace("3,3", "4,4")
+    case, inputs = case_of(graph)
     assert engine.check(case, HOST, inputs).verdict == "unsupported"

@@ -1,13 +1,16 @@
 from random import Random
 
+import numpy as np
 import onnx
 import pytest
 
 from autoscan import PrecisionType, UsageError
+from autoscan.findings.checks import Case
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.trials import Recipe
 from autoscan.ops import DoesNotFit, GraphBuilder
-from autoscan.ops.patterns import all_patterns, is_near_miss, pattern_of
+from autoscan.ops.patterns import PatternBuilder, all_patterns, is_near_miss, pattern_of
+from autoscan.ops.patterns.detours import DETOURS
 from autoscan.ops.patterns.variations import VARIATIONS
 from autoscan.places import Place, TargetType
 from autoscan.programs.instance import Instance
@@ -16,18 +19,21 @@ from autoscan.triage.isolate import isolate
 HOST = Place(TargetType.Host)
 
 
-def drawn(sample, count):
-    random = Random(0)
+def drawn(sample, count, seed=0):
+    random = Random(seed)
     draws = (draw_random(sample, random) for _ in range(count))
     return (each.value for each in draws if each and each.value)
 
 
 def near_misses(name, count):
-    return drawn(lambda draw: pattern_of(name).draw_program(draw, HOST.precision, near=True), count)
+    return drawn(
+        lambda draw: pattern_of(name).draw_program(draw, HOST.precision, near=True), count, name
+    )
 
 
 def require_valid(program):
-    onnx.checker.check_model(Instance(program, PrecisionType.FP32, 0).model(), full_check=True)
+    trial = Recipe(HOST, data_sets=1).trial(Instance(program, PrecisionType.FP32, 0))
+    onnx.checker.check_model(trial.case.model, full_check=True)
 
 
 def test_near_misses_are_valid_and_use_every_variation():
@@ -83,3 +89,28 @@ def test_near_misses_rediscover_onnx_runtimes_fusion_bugs(engine_with, name, is_
 def test_a_literal_that_the_type_cannot_hold_does_not_fit():
     with pytest.raises(DoesNotFit, match="uint8"):
         draw_random(lambda draw: GraphBuilder(draw).literal(-3, dtype="uint8"), Random(0))
+
+
+@pytest.mark.parametrize(
+    ("name", "issue"),
+    [
+        ("quantised_weights", "ort-dq-matmul-outer-weights"),
+        ("reshape_chain", "ort-reshape-fusion-shape-operand"),
+    ],
+)
+def test_near_misses_meet_bugs_that_users_reported(engine, name, issue):
+    trials = (Recipe(HOST).trial(Instance(p, HOST.precision, 0)) for p in near_misses(name, 600))
+    assert any(issue in engine.check(t.case, HOST, t.data_sets[0]).known for t in trials)
+
+
+def test_a_detour_changes_no_value():
+    def through(draw, detour):
+        p = PatternBuilder(GraphBuilder(draw, opset=18), None, near=False)
+        return p.graph.program([detour(p, p.input((2, 1, 3), name="x"))])
+
+    for detour in DETOURS.values():
+        for program in drawn(lambda draw, detour=detour: through(draw, detour), 5):
+            instance = Instance(program, HOST.precision, 0)
+            inputs = instance.data_set(0)
+            trace = Case(instance.model()).reference.trace(inputs)
+            np.testing.assert_array_equal(trace[program.outputs[0]], inputs["x"])

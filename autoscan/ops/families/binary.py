@@ -99,7 +99,7 @@ def bit_shift(node: NodeBuilder) -> None:
 @spec("Sum", "Mean", "Max", "Min", layouts=ELEMENTWISE_LAYOUTS)
 def variadic(node: NodeBuilder) -> None:
     operands = [node.input("data_0", values=drawn_values(node))]
-    for _ in range(node.draw.one_of([1, 1, 1, 0, 2, 2, 3, 5])):
+    for _ in range(node.draw.count([1, 1, 1, 0, 2, 2, 3, 5])):
         if node.draw.chance(0.07):
             node.note("the same tensor twice")
             node.connect("data_0", node.draw.one_of(operands))

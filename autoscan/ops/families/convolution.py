@@ -25,8 +25,8 @@ def filter_shape(node: NodeBuilder, x: Tensor, window: windows.Window | None = N
 def _groups(node: NodeBuilder, x: Tensor, kernel: list[int]) -> tuple[int, int]:
     """The number of groups, and the output channels of each."""
     count, group = x.shape[1], 1
-    if node.draw.chance(0.35):
-        group = count if node.draw.chance() else windows.divisor(node, count)
+    if node.draw.chance(0.15 if node.draw.is_tiled else 0.35):
+        group = count if node.draw.is_tiled or node.draw.chance() else windows.divisor(node, count)
     node.set_or_default("group", group, 1)
     if node.draw.chance():
         node.set("kernel_shape", kernel)

@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 from autoscan.ops import FRACTAL_LAYOUTS, DoesNotFit, NodeBuilder, Tensor, spec
+from autoscan.ops.choices import LEAST_TILED
 from autoscan.programs.data import Shape, Values
 from autoscan.values import is_float
 
 _MAX_ELEMENTS = 16384
+_TILED_OPERAND = 512 * LEAST_TILED + 64  # each axis reaches 512, but not both at once
 _MATRIX_RANKS = (1, *[2] * 8, 3, 3, 3, 4, 4, 5)
 # Whole tiles of a blocked layout or a tuned kernel, and one more or less.
 _TILE_SIZES = (4, 8, 15, 16, 16, 17, 32, 32, 33, 48, 64)
@@ -18,7 +20,11 @@ def matrices(
 ) -> Tensor:
     """The left operand of a product: mostly one matrix. The options are those of `node.input`."""
     shape = None
-    if node.is_free:
+    if node.is_free and node.draw.is_tiled and rank[1] > 1:
+        batch = node.draw.integers(node.draw.one_of((0, 0, 1)) * (rank[1] > 2), 1, 3)
+        depth = _extent(node, 0)
+        shape = (*batch, node.draw.tile(LEAST_TILED, _TILED_OPERAND // depth), depth)
+    elif node.is_free:
         drawn = node.draw.one_of([r for r in _MATRIX_RANKS if rank[0] <= r <= rank[1]])
         matrix = [_extent(node, _MAX_ELEMENTS // 64)]
         if drawn > 1:
@@ -30,6 +36,8 @@ def matrices(
 
 
 def _extent(node: NodeBuilder, most: int) -> int:
+    if node.draw.is_tiled:
+        return node.draw.tile(LEAST_TILED, node.draw.one_of((64, 128, 128, 256, 512)))
     if node.draw.chance(0.02):
         return 0
     if node.draw.chance(0.25):
@@ -45,7 +53,7 @@ def _columns(node: NodeBuilder, a: Tensor, depth: int) -> int:
 def right_operand_shape(node: NodeBuilder, a: Tensor) -> Shape:
     """A shape that numpy's matmul takes on the right of `a`."""
     depth = a.shape[-1]
-    if node.draw.chance(0.1):
+    if not node.draw.is_tiled and node.draw.chance(0.1):
         return (depth,)
     batch = node.draw.broadcastable(a.shape[:-2]) if node.draw.chance(0.7) else ()
     node.note("batches broadcast", bool(batch) and batch != a.shape[:-2])

@@ -31,7 +31,7 @@ def transpose(node: NodeBuilder) -> None:
 def concat(node: NodeBuilder) -> None:
     x = node.input("inputs", rank=(1, 5), max_elements=2048)
     axis = set_axis(node, x.rank, None)
-    for _ in range(node.draw.one_of((0, 1, 1, 1, 2, 2, 3, 8))):
+    for _ in range(node.draw.count((0, 1, 1, 1, 2, 2, 3, 8))):
         if node.draw.chance(0.1):
             node.connect("inputs", x)
             node.note("one tensor twice")
@@ -42,11 +42,13 @@ def concat(node: NodeBuilder) -> None:
 
 @spec("Split")
 def split(node: NodeBuilder) -> None:
-    x = node.input("input", rank=(1, 5), adjust=lambda shape: [max(n, 2 * (n > 0)) for n in shape])
+    least, rank = (40, (1, 2)) if node.draw.has_long_lists else (2, (1, 5))
+    x = node.input("input", rank=rank, adjust=lambda shape: [n and max(n, least) for n in shape])
     size = x.shape[set_axis(node, x.rank, 0)]
-    if node.draw.chance(0.55):
+    if node.draw.has_long_lists or node.draw.chance(0.55):
         most = 4 if node.draw.chance(0.1) else min(max(size, 1), 4)
         count = 1 if node.draw.chance(0.08) else node.draw.integer(min(2, most), most)
+        count = node.draw.count([count])
         node.set("split", partition(node, size, count))
     else:
         if node.has("num_outputs"):  # only the last part may be smaller

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from autoscan.ops import NodeBuilder, Tensor, spec
+from autoscan.ops.choices import LEAST_TILED
 from autoscan.programs.config import OpConfig
 from autoscan.programs.data import Shape, Values
 from autoscan.values import Array, is_float
@@ -24,6 +25,8 @@ def _data(
 ) -> Tensor:
     """With a `min_size`, it may still be empty, but then has another axis that isn't."""
     draw = node.draw
+    if draw.is_tiled or draw.has_long_lists:
+        return node.input(formal, rank=(min_rank, 5), min_size=1, values=values)
     # Reductions have an identity to get right, so their input is empty more often than most.
     if node.is_free and draw.chance(0.06):
         shape = [0, *draw.shape(draw.integer(min_size, 2), min_size=1)]
@@ -94,6 +97,8 @@ def reduce(node: NodeBuilder) -> None:
     node.note("over an empty axis", any(x.shape[axis] == 0 for axis in axes))
     node.note("over a long axis", any(x.shape[axis] > _LONG_AXIS for axis in axes))
     node.note("over axes that are apart", bool(axes) and max(axes) - min(axes) >= len(axes))
+    inner = math.prod(x.shape[max(axes, default=x.rank) + 1 :])
+    node.note("over outer axes, with wide inner ones", inner >= LEAST_TILED)
     node.note("keeps an axis of 1", any(x.shape[a] == 1 for a in range(x.rank) if a not in axes))
 
 

@@ -2,12 +2,13 @@
 
 from autoscan.ops.patterns.builder import PatternBuilder
 from autoscan.ops.patterns.near_misses import is_near_miss, near_miss
-from autoscan.ops.patterns.registry import Pattern, all_patterns, pattern, pattern_of
+from autoscan.ops.patterns.registry import Pattern, all_patterns, every_pattern, pattern, pattern_of
 
 __all__ = [
     "Pattern",
     "PatternBuilder",
     "all_patterns",
+    "every_pattern",
     "is_near_miss",
     "near_miss",
     "pattern",

@@ -1,16 +1,17 @@
 """Programs that almost match a pattern. A pass may fire on them or not; the result must hold."""
 
 import contextlib
+from dataclasses import replace
 
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.graph import DoesNotFit, GraphBuilder
 from autoscan.ops.patterns import variations
+from autoscan.ops.patterns.builder import NEAR_MISS as NEAR_MISS
 from autoscan.ops.patterns.draft import Draft
 from autoscan.places import PrecisionType
 from autoscan.programs.config import ProgramConfig
 
-NEAR_MISS = "near miss"
-_ATTEMPTS = 10
+_ATTEMPTS = 5  # kinds of variation: about three in four fit a program
 
 
 def is_near_miss(program: ProgramConfig) -> bool:
@@ -35,20 +36,39 @@ def near_miss(
     draft = Draft.of(program, precision, within, fixed)
     done: list[str] = []
 
-    def attempt(variation: variations.Variation) -> None:
+    def attempt(*steps: variations.Variation) -> bool:
         nonlocal draft
         with contextlib.suppress(DoesNotFit):
             changed = draft.copy()
-            variation(changed, choices)
-            changed.require_valid()
+            for variation in steps:
+                variation(changed, choices)
+                changed.require_valid()
             draft = changed
-            done.append(variation.__name__.replace("_", " "))
+            done.extend(variation.__name__.replace("_", " ") for variation in steps)
+            return True
+        return False
 
-    # Most wrong axes, ranks and orders give a valid program only when the sizes agree.
-    if choices.chance(0.4):
+    def vary(variation: variations.Variation) -> bool:
+        """Most wrong axes, ranks and orders give a valid program only when the sizes agree."""
+        return (
+            attempt(variation)
+            or attempt(variation)
+            or any(attempt(variations.equal_sizes, variation) for _ in range(2))
+        )
+
+    if choices.chance(0.15):
         attempt(variations.equal_sizes)
-    wanted = len(done) + (1 if once else choices.one_of((1, 1, 2, 2, 3)))
+    # Real models have dynamic axes, and with those an optimiser takes other paths.
+    if not within and choices.chance(0.15):
+        attempt(variations.symbolic_sizes)
+    # Mostly one, since each further change makes it less likely that a fusion still fires.
+    wanted = 1 if once else choices.one_of((1, 1, 2))
+    kinds = variations.LOCAL_VARIATIONS if within else variations.VARIATIONS
     for _ in range(0 if is_near_miss(program) and choices.chance() else _ATTEMPTS):
-        if len(done) < wanted:
-            attempt(choices.one_of(variations.VARIATIONS))
-    return draft.program((*program.tags, NEAR_MISS, *(f"{NEAR_MISS}: {each}" for each in done)))
+        if wanted:
+            wanted -= vary(choices.one_of(kinds))
+    tags = (*program.tags, NEAR_MISS)
+    try:
+        return draft.program((*tags, *(f"{NEAR_MISS}: {each}" for each in done)))
+    except DoesNotFit:
+        return replace(program, tags=tags)

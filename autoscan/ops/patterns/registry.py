@@ -24,6 +24,7 @@ class Pattern:
     build: Build
     # Those in which optimisers know it. Shrinking tends to the first.
     opsets: tuple[int, ...] = (17, 13, 18, 21)
+    domain: str = ""  # of its operators, if not all are of ONNX's default domain
 
     def apply(
         self, graph: GraphBuilder, first: Tensor | None = None, *, near: bool = False
@@ -77,23 +78,32 @@ class Pattern:
 _PATTERNS: dict[str, Pattern] = {}
 
 
-def pattern(*, opsets: tuple[int, ...] = Pattern.opsets) -> Callable[[Build], Pattern]:
+def pattern(
+    *, opsets: tuple[int, ...] = Pattern.opsets, domain: str = ""
+) -> Callable[[Build], Pattern]:
     """Register a function as the pattern of its name."""
 
     def register(build: Build) -> Pattern:
-        _PATTERNS[build.__name__] = Pattern(build, opsets)
+        _PATTERNS[build.__name__] = Pattern(build, opsets, domain)
         return _PATTERNS[build.__name__]
 
     return register
 
 
 @cache
-def all_patterns() -> Mapping[str, Pattern]:
+def every_pattern() -> Mapping[str, Pattern]:
     import_families(__package__)
-    return _PATTERNS
+    return dict(_PATTERNS)
+
+
+@cache
+def all_patterns() -> Mapping[str, Pattern]:
+    """Those of ONNX's default domain. Random graphs and campaigns draw from these."""
+    return {name: each for name, each in every_pattern().items() if not each.domain}
 
 
 def pattern_of(name: str) -> Pattern:
-    if name not in all_patterns():
-        raise UsageError(f"There is no pattern {name!r}. {suggest(name, all_patterns())}")
+    every_pattern()
+    if name not in _PATTERNS:
+        raise UsageError(f"There is no pattern {name!r}. {suggest(name, _PATTERNS)}")
     return _PATTERNS[name]

@@ -112,7 +112,7 @@ def size_as_a_limit(p: BlockBuilder) -> Tensor:
         ends = [_Size(p.integers(other), other), size][:: 1 if step > 0 else -1]
         count = len(range(ends[0].value, ends[1].value, step))
         _require(0 < count <= _MAX_SIZE)
-        return p.shaped((count,), "Range", *(_scalar(p, end) for end in ends), step)
+        return p.op("Range", *(_scalar(p, end) for end in ends), step)
     if kind == "an index":
         _require(-x.shape[axis] <= size.value < x.shape[axis])
         return p.op("Gather", x, size.tensor, axis=axis)
@@ -121,12 +121,8 @@ def size_as_a_limit(p: BlockBuilder) -> Tensor:
         return p.op("Trilu", x, _scalar(p, size), upper=p.draw.integer(0, 1))
     limit = p.draw.one_of((0, 1, -2) if (kind == "an end") == (step > 0) else (2**31 - 2, -1, 3))
     ends = [_Size(p.integers([limit]), limit), size][:: 1 if kind == "an end" else -1]
-    shape = list(x.shape)
-    shape[axis] = len(range(x.shape[axis])[ends[0].value : ends[1].value : step])
-    _require(shape[axis] > 0)
-    return p.shaped(
-        shape, "Slice", x, *(_vector(p, end) for end in ends), axes=[axis], steps=[step]
-    )
+    _require(bool(range(x.shape[axis])[ends[0].value : ends[1].value : step]))
+    return p.op("Slice", x, *(_vector(p, end) for end in ends), axes=[axis], steps=[step])
 
 
 @block(opsets=_OPSETS)
@@ -140,28 +136,23 @@ def size_in_a_shape(p: BlockBuilder) -> Tensor:
         parts = [before and p.integers(before), _vector(p, size), after and p.integers(after)]
         return p.op("Concat", *(part for part in parts if isinstance(part, Tensor)), axis=0)
 
-    def along(length: int) -> list[int]:
-        return [length if each == axis else old for each, old in enumerate(x.shape)]
-
     kind = p.kind("a size is in", "Reshape", "Expand", "ConstantOfShape", "Tile", "Pad", "Resize")
     if kind == "Reshape":
         _require(math.prod(x.shape) % size.value == 0)
-        position, rest = p.draw.integer(0, 1), math.prod(x.shape) // size.value
-        shape = [size.value, rest][:: 1 - 2 * position]
-        return p.shaped(shape, kind, x, among([-1, -1], position))
+        return p.op(kind, x, among([-1, -1], p.draw.integer(0, 1)))
     if kind == "Expand":
-        return p.shaped((size.value, *x.shape), kind, x, among([1] * (x.rank + 1), 0))
+        return p.op(kind, x, among([1] * (x.rank + 1), 0))
     if kind == "ConstantOfShape":
-        return p.shaped((2, size.value), kind, among([2, 1], 1), value=np.full(1, 3, x.dtype))
+        return p.op(kind, among([2, 1], 1), value=np.full(1, 3, x.dtype))
     if kind == "Tile":
-        return p.shaped(along(x.shape[axis] * size.value), kind, x, among([1] * x.rank, axis))
+        return p.op(kind, x, among([1] * x.rank, axis))
     if kind == "Pad":
         pads = among([0] * 2 * x.rank, axis + x.rank * p.draw.integer(0, 1))
-        return p.shaped(along(x.shape[axis] + size.value), kind, x, pads)
+        return p.op(kind, x, pads)
     _require(x.rank > 2)
     sizes = p.op("Concat", p.cut(p.op("Shape", x), 0, 0, -1), _vector(p, size), axis=0)
     mode = p.draw.one_of(("nearest", "linear"))
-    return p.shaped((*x.shape[:-1], size.value), kind, x, None, None, sizes, mode=mode)
+    return p.op(kind, x, None, None, sizes, mode=mode)
 
 
 @block(opsets=_OPSETS)
@@ -207,9 +198,7 @@ def selected_sizes(p: BlockBuilder) -> Tensor:
     kind = p.kind("sizes are", "an output", "a shape", "compared")
     if kind == "compared":
         return p.op("Equal", part, p.integers([size + p.draw.integer(0, 1) for size in sizes]))
-    return (
-        part if kind == "an output" else p.shaped(sizes, "Expand", p.input((), name="value"), part)
-    )
+    return part if kind == "an output" else p.op("Expand", p.input((), name="value"), part)
 
 
 @block(opsets=_OPSETS)
@@ -219,7 +208,7 @@ def broadcast_at_run_time(p: BlockBuilder) -> Tensor:
     x, other = p.input((1, *rest), name="x"), p.input((batch, *rest), name="other")
     kind = p.kind("they meet in", "Expand", "Einsum", "Add", "Max", "Expand", "Einsum")
     if kind == "Expand":
-        return p.shaped(other.shape, kind, x, p.op("Shape", other))
+        return p.op(kind, x, p.op("Shape", other))
     equation = ("...i,...i->..." if rest else "...,...->...") if kind == "Einsum" else None
     return p.op(kind, *p.draw.permutation([x, other]), equation=equation)
 

@@ -10,7 +10,7 @@ from autoscan.programs.data import Values
 
 _END = 2**63 - 1
 _HIDDEN_STATES = Values(deviation=1.0)
-_OF_BERT = (13, 12, 14, 17, 18)  # ONNX Runtime knows its attention best in the older ones
+_OF_BERT = (13, 12, 12, 14, 17, 18)  # ONNX Runtime fuses an attention only up to 12
 
 
 def _states(p: BlockBuilder, *sizes: int) -> Tensor:
@@ -73,25 +73,24 @@ def _attended(p: BlockBuilder, x: Tensor, heads: int, width: int) -> Tensor:
 
 
 def _causal(p: BlockBuilder, scores: Tensor) -> Tensor:
-    rows, columns = scores.shape[2:]
     lowest = p.draw.one_of((-10000.0, float(np.finfo(np.float16).min), -math.inf))
     kind = p.kind("a causal mask from", "Trilu", "Range", "a table")
     if kind == "Trilu":
         sizes = p.sizes((scores, 2), (scores, 3))
         value = np.full(1, lowest, scores.dtype)
-        full = p.shaped((rows, columns), "ConstantOfShape", sizes, value=value)
+        full = p.op("ConstantOfShape", sizes, value=value)
         above = p.op("Add", p.op("Sub", p.size(scores, 3), p.size(scores, 2)), 1)
         return p.op("Add", scores, p.op("Trilu", full, above, upper=1))
     past = p.op("Sub", end := p.size(scores, 3), p.size(scores, 2))
     if kind == "Range":
-        own = p.op("Unsqueeze", p.shaped((rows,), "Range", past, end, 1), axes=[1])
-        visible = p.op("LessOrEqual", p.shaped((columns,), "Range", 0, end, 1), own)
+        own = p.op("Unsqueeze", p.op("Range", past, end, 1), axes=[1])
+        visible = p.op("LessOrEqual", p.op("Range", 0, end, 1), own)
     else:
         first, last = (p.op("Unsqueeze", each, axes=[0]) for each in (past, end))
         table = p.constant(np.tri(24)[None, None], bool)
-        visible = p.shaped((1, 1, rows, 24), "Slice", table, first, last, axes=[2])
+        visible = p.op("Slice", table, first, last, axes=[2])
         start = p.integers([0])
-        visible = p.shaped((1, 1, rows, columns), "Slice", visible, start, last, axes=[3])
+        visible = p.op("Slice", visible, start, last, axes=[3])
     return p.op("Where", visible, scores, lowest)
 
 
@@ -170,8 +169,8 @@ def embeddings(p: BlockBuilder) -> Tensor:
     words, first = ids("ids", 11), p.usually("positions that start later", 0, 2)
     if p.reads_sizes:
         end = p.op("Add", p.size(words, 1), first) if first else p.size(words, 1)
-        positions = p.op("Unsqueeze", p.shaped((length,), "Range", first, end, 1), axes=[0])
-        positions = p.shaped(words.shape, "Expand", positions, p.op("Shape", words))
+        positions = p.op("Unsqueeze", p.op("Range", first, end, 1), axes=[0])
+        positions = p.op("Expand", positions, p.op("Shape", words))
     else:
         positions = p.integers(np.tile(np.arange(length) + first, (p.draw.one_of((1, batch)), 1)))
     x = p.op("Add", looked_up(words, 11), looked_up(positions, 24))

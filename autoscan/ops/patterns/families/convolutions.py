@@ -115,3 +115,12 @@ def conv_block(p: PatternBuilder) -> Tensor:
     if kind == "Concat":
         return p.op(kind, y, x, axis=1)
     return batch_norm(p, y) if kind == "BatchNormalization" else p.drawn(kind, y)
+
+
+@pattern()
+def affine_conv(p: PatternBuilder) -> Tensor:
+    """A scale and a shift before a convolution, which its padding must not get."""
+    x = p.images()
+    factor, shift = (_per_channel(p, x) if p.draw.chance() else number for number in (0.5, 2))
+    y = p.op("Add", p.op("Mul", x, factor), shift)
+    return plain_conv(p, y, p.draw.size(1, 9), bias=p.draw.chance())

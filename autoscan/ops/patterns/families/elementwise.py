@@ -111,3 +111,47 @@ def masked_softmax(p: PatternBuilder) -> Tensor:
     x = p.start(2, 4)
     mask = p.input(p.draw.broadcastable(x.shape, both_ways=False), name="mask")
     return p.op("Softmax", p.op("Add", p.op("Div", x, 8), mask), axis=-1)
+
+
+@pattern()
+def factored_gelu(p: PatternBuilder) -> Tensor:
+    """The form with tanh, without a power."""
+    x = p.start()
+    cubic = p.op("Add", p.op("Mul", p.op("Mul", x, 0.044715), x), 1)
+    inner = p.op("Mul", p.op("Mul", x, math.sqrt(2 / math.pi)), cubic)
+    return p.op("Neg", p.op("Mul", p.op("Mul", x, 0.5), p.op("Add", p.op("Tanh", inner), 1)))
+
+
+@pattern()
+def hard_swish(p: PatternBuilder) -> Tensor:
+    x = p.start()
+    if p.draw.chance():
+        return p.op("Mul", x, p.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+    return p.op("Div", p.op("Mul", p.op("Clip", p.op("Add", x, 3), min=0, max=6), x), 6)
+
+
+@pattern()
+def clamps(p: PatternBuilder) -> Tensor:
+    """Limits in a row, which one Clip can set. Their ranges need not meet."""
+    y = p.start()
+    for _ in range(p.draw.integer(2, 3)):
+        kind = p.draw.one_of(("Clip", "Relu", "Min", "Max"))
+        limits = [p.draw.one_of((0, 1, -1, 0.5, 3))] * (kind in ("Min", "Max"))
+        y = clip(p, y) if kind == "Clip" else p.op(kind, y, *limits)
+    return y
+
+
+@pattern(opsets=(17, 18, 21))
+def biased_skip_layer_norm(p: PatternBuilder) -> Tensor:
+    """As after a transformer's dense layer, whose bias the fused norm can add."""
+    x = p.start(3, 3, min_size=2)
+    y = p.op("MatMul", x, p.input((1, *x.shape[-1:] * 2), name="w"))  # so that it is no Gemm
+    total = p.op("Add", p.op("Add", y, p.weight(x.shape[-1:], name="b")), x)
+    scale, bias = (p.weight(x.shape[-1:], name=name) for name in ("scale", "bias"))
+    return p.op("LayerNormalization", total, scale, bias)
+
+
+@pattern(opsets=(17, 13, 18))
+def dense_gelu(p: PatternBuilder) -> Tensor:
+    x = p.start(2, 3)
+    return _gelu(p, p.op("MatMul", x, p.weight((x.shape[-1], p.draw.size(1, 17)))))

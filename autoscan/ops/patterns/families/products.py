@@ -129,3 +129,16 @@ def small_matmul_add(p: PatternBuilder) -> Tensor:
         x = p.op("Slice", x, starts=[0], ends=[16], axes=[-1])
     y = p.op("MatMul", x, p.weight((x.shape[-1], _columns(p)), low=-1, high=1))
     return p.op("Add", y, p.weight(y.shape[-1:], name="b", low=-1, high=1))
+
+
+@pattern()
+def rows_times_vector(p: PatternBuilder) -> Tensor:
+    """A product of a matrix and a vector, written out as a sum along either axis."""
+    x = p.start(2, 3) if p.is_given else p.input(p.draw.permutation(_matrix(p)), name="x")
+    axis = p.draw.one_of((-1, -1, -2))
+    vector = p.input((x.shape[axis], *[1] * (-1 - axis)), name="v")
+    return p.op("ReduceSum", p.op("Mul", x, vector), axes=[axis], keepdims=p.draw.integer(0, 1))
+
+
+def _matrix(p: PatternBuilder) -> tuple[int, int]:
+    return p.draw.one_of((4, 1, 8, 33)), p.draw.one_of((32, 64, 65, 128, 256))

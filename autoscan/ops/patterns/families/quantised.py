@@ -23,27 +23,19 @@ def _rounded(p: PatternBuilder, x: Tensor, grid: Grid | None = None) -> Tensor:
     return p.op("DequantizeLinear", p.op("QuantizeLinear", x, *grid), *grid)
 
 
-def _stored(p: PatternBuilder, shape: tuple[int, ...], axis: int) -> Tensor:
-    """Weights of 7 bits: without VNNI, x86 adds pairs of products in 16 bits, by design."""
-    values = Values(low=-63, high=63, fill="plain")
-    stored = p.input(shape, name="w", dtype=np.int8, values=values, constant=True)
-    sizes = shape[axis : axis + 1] if p.draw.chance() else ()
-    scale = p.weight(sizes, name="w_scale", low=0.005, high=0.02)
-    zero = p.constant(np.zeros(sizes), np.int8)
-    return p.op("DequantizeLinear", stored, scale, zero, axis=axis if sizes else None)
-
-
 @pattern()
 def quantised_conv(p: PatternBuilder) -> Tensor:
     x = _rounded(p, p.images())
-    w = _stored(p, (p.draw.size(1, 9), x.shape[1], *[p.draw.integer(1, 2)] * (x.rank - 2)), 0)
+    w = p.quantised_weight(
+        (p.draw.size(1, 9), x.shape[1], *[p.draw.integer(1, 2)] * (x.rank - 2)), 0
+    )
     return _rounded(p, p.op("Conv", x, w))
 
 
 @pattern()
 def quantised_matmul(p: PatternBuilder) -> Tensor:
     x = _rounded(p, p.start(2, 3))
-    return _rounded(p, p.op("MatMul", x, _stored(p, (x.shape[-1], p.draw.size(1, 17)), 1)))
+    return _rounded(p, p.op("MatMul", x, p.quantised_weight((x.shape[-1], p.draw.size(1, 17)), 1)))
 
 
 @pattern()
@@ -85,7 +77,7 @@ def clip_quantise(p: PatternBuilder) -> Tensor:
 @pattern()
 def quantised_gemm(p: PatternBuilder) -> Tensor:
     x, columns = _rounded(p, p.start(2, 2)), p.draw.size(1, 17)
-    w = _stored(p, (x.shape[1], columns), 1)
+    w = p.quantised_weight((x.shape[1], columns), 1)
     y = p.op("Gemm", x, w, alpha=p.usually("a factor", None, 0.5))
     return _rounded(p, y) if p.draw.chance() else y
 
@@ -97,3 +89,34 @@ def quantised_join(p: PatternBuilder) -> Tensor:
     if p.draw.chance():
         return _rounded(p, p.op("Concat", *parts, axis=-1))
     return _rounded(p, p.op("Where", p.input(x.shape, name="condition", dtype=bool), *parts))
+
+
+@pattern()
+def requantised(p: PatternBuilder) -> Tensor:
+    """Integers are dequantised, and quantised again on the same grid."""
+    grid = _grid(p)
+    x = p.op("Transpose", p.op("QuantizeLinear", p.start(2, 4), *grid))
+    y = p.op("DequantizeLinear", x, *grid)
+    return p.op("QuantizeLinear", y, *(p.usually("another grid", grid, None) or _grid(p)))
+
+
+@pattern()
+def quantised_masking(p: PatternBuilder) -> Tensor:
+    """A Where between a quantised tensor and a number that is not."""
+    x, grid = p.start(), _grid(p)
+    choices = p.draw.permutation([_rounded(p, x, grid), p.constant(p.draw.one_of((0, -1, 2.5)))])
+    y = p.op("Where", p.input(x.shape, name="condition", dtype=bool), *choices)
+    return _rounded(p, y, grid if p.draw.chance() else None)
+
+
+@pattern()
+def quantised_weights(p: PatternBuilder) -> Tensor:
+    """Only the weights are integers. A tied table is stored the other way round."""
+    x, columns = p.start(2, 3), p.draw.size(2, 17)
+    shape, is_tied = (x.shape[-1], columns), p.draw.chance()
+    values = Values(low=0, high=127, fill="plain")
+    w = p.input(shape[::-1] if is_tied else shape, dtype=np.uint8, values=values, constant=True)
+    w = p.op("Transpose", w) if is_tied else w
+    return p.op(
+        "MatMul", x, p.op("DequantizeLinear", w, p.constant(1 / 64), p.constant(64, np.uint8))
+    )

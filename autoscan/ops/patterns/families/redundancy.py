@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from autoscan.ops import Tensor
+from autoscan.ops import DoesNotFit, Tensor
 from autoscan.ops.patterns import PatternBuilder, pattern
 
 _UNARY = ("Tanh", "Sigmoid", "Abs", "Neg", "Sin")
@@ -140,9 +140,7 @@ def gathered_range(p: PatternBuilder) -> Tensor:
     ends = p.usually("another range", (1, size, 1), *others)
     start = p.graph.literal(ends[0], name="start", dtype=np.int64, constant=False)
     limit, delta = (p.constant(number, np.int64) for number in ends[1:])
-    indices = p.graph.op("Range", start, limit, delta)
-    count = len(range(*ends))
-    return Tensor(p.graph.op("Gather", x, indices), (count, *x.shape[1:]), x.dtype)
+    return p.op("Gather", x, p.op("Range", start, limit, delta))
 
 
 @pattern()
@@ -155,3 +153,50 @@ def sliced_space_to_depth(p: PatternBuilder) -> Tensor:
     ends = [p.usually("another end", 2**63 - 1, 2, 4)] * 2
     parts = [p.op("Slice", x, starts=at, ends=ends, axes=[2, 3], steps=[2, 2]) for at in corners]
     return p.op("Concat", *parts, axis=1)
+
+
+@pattern()
+def shape_of_a_result(p: PatternBuilder) -> Tensor:
+    """Only the shape of a node's result is used, so the node need not run."""
+    x = p.start(2, 4)
+    kind = p.usually("another operator", "Cast", "Transpose", "Relu", "Flatten", "Pad")
+    y = p.op(kind, x, to=np.int32) if kind == "Cast" else p.drawn(kind, x)
+    return p.op("Expand", p.op("ReduceMax", x, keepdims=0), p.op("Shape", y))
+
+
+@pattern(opsets=(12, 11, 13, 21))
+def unsqueezed_weight(p: PatternBuilder) -> Tensor:
+    x = p.start(2, 4)
+    axes = [p.draw.signed(axis, x.rank) for axis in p.draw.subset(range(x.rank), 1)]
+    sizes = [n for axis, n in enumerate(x.shape) if not {axis, axis - x.rank} & set(axes)]
+    return p.op("Mul", x, p.op("Unsqueeze", p.weight(sizes), axes=axes))
+
+
+@pattern()
+def cast_chain(p: PatternBuilder) -> Tensor:
+    x = y = p.op("Tanh", p.start())
+    losing = ("float16", "int32", "int8", "bool")
+    for _ in range(p.draw.integer(1, 2)):
+        y = p.op("Cast", y, to=np.dtype(p.usually("a Cast that loses", "float64", *losing)))
+    return p.op("Abs", p.op("Cast", y, to=np.dtype(p.draw.one_of((x.dtype, "float64")))))
+
+
+@pattern()
+def expanded_operand(p: PatternBuilder) -> Tensor:
+    """An Expand before an operator that would broadcast anyway."""
+    x = p.start()
+    small = p.input(p.draw.broadcastable(x.shape, both_ways=False))
+    shape = p.usually("a longer shape", x.shape, (1, *x.shape), (2, *x.shape))
+    operands = p.draw.permutation([x, p.op("Expand", small, shape=shape)])
+    return p.op(p.draw.one_of(_BINARY), *operands)
+
+
+@pattern()
+def moved_twice(p: PatternBuilder) -> Tensor:
+    """Two nodes that only move data, of which an optimiser would make one."""
+    kinds = ("Slice", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Pad", "Gather")
+    first = p.draw.one_of((*kinds, "Concat", "Expand"))
+    y = p.drawn(first, p.op("Neg", p.start(2, 4)))
+    if 0 in y.shape:
+        raise DoesNotFit("nothing is left to move")
+    return p.drawn(first if p.draw.chance() else p.draw.one_of(kinds), y)
