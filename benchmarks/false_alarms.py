@@ -37,7 +37,8 @@ from autoscan.values import Array, Feeds, is_float
 DATA_SETS = {"host": 30, "x86": 60}
 _NEXT_TO_FP32 = 2  # every second program is in fp32, and the others take the types in turn
 _ADDING = (
-    *("*MatMul*", "*Gemm", "*Conv", "ConvTranspose", "Einsum", "Reduce*", "*Pool", "CumSum"),
+    *("*MatMul*", "*Gemm", "*Conv", "ConvTranspose", "Einsum", "Reduce*", "CumSum"),
+    *("*AveragePool", "*LpPool"),
     *("*Normalization", "*Softmax", "*Attention", "RNN", "GRU", "LSTM"),
 )
 # Each keeps to the values of the tensor, and so to the range that its spec asks for.

@@ -237,3 +237,10 @@ def test_stft_takes_a_real_signal_without_its_last_axis():
     expectation, (y,) = Reference(model).expect(inputs), run_ort(model, inputs)
     assert compare(expectation, [y]).verdict == "match"
     assert compare(expectation, [y * np.float32(1.01)]).verdict == "mismatch"
+
+
+def test_a_region_of_an_image_that_is_not_there_is_undefined():
+    rois = floats([3, 0, 0, 1, 1])
+    assert expect(
+        "y = MaxRoiPool<pooled_shape=[1,1]>(x, r)", x=normal(1, 1, 2, 2), r=rois
+    ).undefined

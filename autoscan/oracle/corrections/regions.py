@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.oracle.corrections import correction, left_open
+from autoscan.oracle.corrections import correction, left_open, undefined
 from autoscan.oracle.precision import DType, precision_of
 from autoscan.oracle.taps import Weigh, along, drift_of, filtered
 from autoscan.values import Array
@@ -63,6 +63,11 @@ def _bins(start: int, end: int, count: int, extent: int, unit: float) -> list[sl
     lows = np.clip(np.floor(edges - drift) + start, 0, extent).astype(int)
     highs = np.clip(np.ceil(edges + drift) + start, 0, extent).astype(int)
     return [slice(low, high) for low, high in zip(lows[:-1], highs[1:], strict=True)]
+
+
+@undefined("MaxRoiPool")
+def a_region_names_no_image(x: Array, rois: Array) -> bool:
+    return rois.ndim == 2 and not ((rois[:, :1] >= 0) & (rois[:, :1] < len(x))).all()
 
 
 @correction("MaxRoiPool")
