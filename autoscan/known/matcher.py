@@ -1,6 +1,5 @@
 """Whether known issues explain a failure, and whether a backend's gaps cover a refusal."""
 
-import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -12,10 +11,9 @@ import numpy as np
 from autoscan.findings.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.findings.error_limits import WrongValues, has_wrong_values
 from autoscan.findings.known import Issue, KnownIssues, Rule, load_known_issues
+from autoscan.known.plain_forms import plainer
 from autoscan.known.reproducers import Backends, Judge, Reproducers
 from autoscan.known.traces import view_of
-from autoscan.oracle.errors import ReferenceFailure
-from autoscan.oracle.functions import inlined
 from autoscan.places import Config, Place
 from autoscan.programs.dataflow import nested_nodes
 from autoscan.programs.domains import operator_of
@@ -115,8 +113,8 @@ class Matcher:
         listed_ops = set(self._config.tables[place.table].gaps or ())
         if listed_ops & {*operators_in(model), *(node.op_type for node in model.graph.node)}:
             return check
-        if flat := _without_functions(check.case):
-            lost = self.with_gaps_applied(replace(check, case=flat)).lost_coverage
+        if flat := plainer(check):
+            lost = self.with_gaps_applied(replace(check, case=flat, expectation=None)).lost_coverage
             return replace(check, lost_coverage=lost)
         return replace(check, lost_coverage=True)
 
@@ -135,12 +133,12 @@ class Matcher:
 
     def with_issues_applied(self, check: Check) -> Check:
         explained = self._without_described_nodes(check)
-        if explained.verdict not in FAILURES or not (case := _without_functions(check.case)):
+        if explained.verdict not in FAILURES or not (case := plainer(check)):
             return explained
-        # No issue sees a node within a local function, unless the same happens without them.
+        # The plainer program stands for this one only if it fails in the same way.
         flat = self._judge(case, check.place, check.inputs)
         if (flat.verdict, flat.symptom) == (check.verdict, check.symptom):
-            flat = self._without_described_nodes(flat)
+            flat = self.with_issues_applied(flat)
             if flat.known:
                 return replace(check, verdict=flat.verdict, known=flat.known, message=flat.message)
         return explained
@@ -264,14 +262,6 @@ class Matcher:
             return replace(whole, verdict=Verdict.DISPUTED, comparison=None)
         case = Case(model, whole.case.options, whole.case.tolerance)
         return self._judge(case, whole.place, inputs)
-
-
-def _without_functions(case: Case) -> Case | None:
-    """None if it has no local functions, or they cannot be inlined."""
-    with contextlib.suppress(ReferenceFailure):
-        if case.model.functions and not (model := inlined(case.model)).functions:
-            return Case(model, case.options, case.tolerance)
-    return None
 
 
 def _neighbourhoods(view: GraphView, position: int) -> Iterator[frozenset[int]]:
