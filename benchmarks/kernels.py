@@ -1,23 +1,25 @@
 """What a KernelTest catches, and how fast it is. docs/kernels.md has the figures."""
 
 import argparse
+import ctypes
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
-from speed import PYTEST, Bench, Cost, pooled
+from speed import PR_SET_CHILD_SUBREAPER, ROOT, cpu_seconds, programs_in
 
 from autoscan.kernels.backend import KernelRequest, Origin
 from autoscan.kernels.launching import PLACEMENTS, Launcher
 from autoscan.places import Place, load_config
 from autoscan.workers.forkserver import backend_class
 
-ROOT = Path(__file__).absolute().parents[1]
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 # By the file that holds the kernel: its test, its class, its first default place, and its backend.
 TESTS = {
     "relu/relu.c": ("test_relu.py", "TestRelu", "x86", "c_backend:CBackend"),
@@ -178,25 +180,17 @@ def right_kernels(folder: Path, seed: int) -> None:
 
 
 def speed(folder: Path, seed: int) -> None:
-    bench = Bench(folder, 1)
-
-    def cost(test: str, table: str, programs: int = 2000) -> Cost:
-        bench.empty_the_cache()
-        options = (
-            f"--place={table}-fp32-nchw-t1",
-            f"--scan-examples={programs}",
-            f"--scan-seed={seed}",
-        )
-        spent, _ = bench.command(*PYTEST, str(ROOT / test), *options, "--scan-out=out")
-        (record,) = json.loads((folder / "out/results.json").read_text())["results"]
-        return Cost(spent.cpu, programs=record["programs"])
-
-    host, relu = "op_tests/test_activations.py::TestRelu", "examples/relu"
-    for test, table in ((host, "host"), (relu, "arm")):  # so that Python has its bytecode
-        cost(test, table, 1)
-    order = [(host, "host"), (relu, "x86"), (relu, "arm"), (relu, "x86"), (host, "host")]
-    costs = [(table, cost(test, table)) for test, table in order]
-    rates = {t: pooled(*(c for table, c in costs if table == t)).program_rate for _, t in order}
+    """In turns, as a shared machine changes its pace."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    relu = "examples/relu"
+    tests = {"host": "op_tests/test_activations.py::TestRelu", "x86": relu, "arm": relu}
+    programs, seconds = Counter(), Counter()
+    for table in ("host", "x86", "arm", "x86", "host", "host", "x86"):
+        options = f"--place={table}-fp32-nchw-t1", "--scan-examples=2000", f"--scan-seed={seed}"
+        command = *PYTEST, str(ROOT / tests[table]), *options, "--scan-out=autoscan-out"
+        seconds[table] += cpu_seconds(folder, *command)[0]
+        programs += programs_in(folder)
+    rates = {table: programs[table] / seconds[table] for table in tests}
     for table, rate in rates.items():
         print(f"{table}: {rate:.0f} programs per CPU second, {rate / rates['host']:.2f} of host's")
 

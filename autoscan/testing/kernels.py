@@ -85,7 +85,7 @@ class KernelTest(AutoScanTest):
     def start_item(self, item: Item) -> None:
         if self.operator:
             item.result.ops[op := spec_of(self.operator).op] = None
-            item.result.extra["subject"] = op
+            item.result.details.subject = op
         super().start_item(item)
 
     def serve(self, place: Place) -> None:
