@@ -25,7 +25,6 @@ from autoscan.fuzzing.executors import Executor, LocalExecutor
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.pieces import CutModel, cut_model
 from autoscan.fuzzing.topics import Scope
-from autoscan.generate.graphs import MAX_OPS
 from autoscan.ops import spec_of
 from autoscan.places import Selection, load_config
 from autoscan.records import unmet_tables
@@ -107,7 +106,7 @@ def _models(arguments: argparse.Namespace, ops: tuple[str, ...]) -> tuple[CutMod
     models, wanted = [], [spec_of(op).op for op in ops]
     paths = list(dict.fromkeys(path.absolute() for path in arguments.models))
     for path in paths:
-        model = cut_model(path, arguments.max_ops or MAX_OPS, wanted, arguments.seed)
+        model = cut_model(path, arguments.max_ops, wanted, arguments.seed)
         if sum(other.name == path.name for other in paths) > 1:  # each export is a model.onnx
             model = replace(model, name=str(path))
         pieces = counted(len(model.pieces), "piece")

@@ -18,11 +18,9 @@ from autoscan.generate.symbolic import with_symbols
 from autoscan.ops import Choices, DoesNotFit, spec_of, specs_for
 from autoscan.ops.choices import Draw
 from autoscan.ops.exported import all_blocks
-from autoscan.ops.patterns import all_patterns, near_miss, pattern_of
+from autoscan.ops.patterns import all_patterns, pattern_of
 from autoscan.places import DataLayoutType, Place, PrecisionType, Table
-from autoscan.programs.config import ProgramConfig, TensorConfig, as_dtype
-from autoscan.programs.instance import Instance
-from autoscan.programs.models import InvalidProgram
+from autoscan.programs.config import ProgramConfig
 from autoscan.programs.nodes import DEFAULT_OPSET, operand_names, schema_for
 
 Kind = Literal["operator", "symbolic", "pattern", "block", "graphs", "functions", "model"]
@@ -120,7 +118,7 @@ class Topic:
                 return draw_block(draw, self.subject, precision, near=choices.chance(0.7))
             case "model":
                 model = next(model for model in scope.models if model.name == self.subject)
-                return _varied(draw, choices.one_of(model.pieces), precision)
+                return model.draw(draw, precision)
         options = replace(scope.graph_options(place), avoid=avoid)
         if self == GRAPHS:
             return draw_graph(draw, options)
@@ -163,21 +161,6 @@ def _thresholds(program: ProgramConfig, subject: str) -> Iterator[str]:
                     else "set"
                 )
                 yield f"{op.type}: {formal.name} is {state}"
-
-
-def _varied(draw: Draw, piece: ProgramConfig, precision: PrecisionType) -> ProgramConfig:
-    def retyped(_: str, tensor: TensorConfig) -> TensorConfig:
-        return replace(tensor, dtype=as_dtype(precision)) if tensor.dtype == np.float32 else tensor
-
-    choices, program = Choices(draw), piece.with_tensors(retyped)
-    if precision is not PrecisionType.FP32:
-        try:
-            Instance(program, precision, 0).model()
-        except InvalidProgram as error:
-            raise DoesNotFit(str(error)) from None
-    if choices.chance(0.8):
-        program = near_miss(draw, program, precision, once=not choices.chance())
-    return with_symbols(draw, program, precision) if choices.chance(0.25) else program
 
 
 GRAPHS = Topic("graphs", "random graphs")

@@ -26,6 +26,7 @@ DYNAMIC_SHAPES = 36
 # Flags above the 32 random bits of a data seed, so that a stored draw repeats with them.
 LARGE = 1 << 32  # the program is drawn large, and gets a third of the data sets
 AIMED = 1 << 33  # one more data set lies on the operator's edges
+TILED = 1 << 34  # with LARGE: it is large in all axes together, with fewer elements
 _QUANTISED_TYPES = (PrecisionType.INT8, PrecisionType.UINT8)
 
 

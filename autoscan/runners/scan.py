@@ -23,9 +23,9 @@ from autoscan.generate.novelty import (
     swept_programs,
 )
 from autoscan.generate.scarce import MAX_REJECTED
-from autoscan.generate.trials import AIMED, LARGE, Recipe, Trial
+from autoscan.generate.trials import AIMED, LARGE, TILED, Recipe, Trial
 from autoscan.ops.choices import Draw
-from autoscan.ops.large import draw_large_program
+from autoscan.ops.large import draw_large_program, draw_tiled_program
 from autoscan.ops.registry import Spec
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.data import LARGE_ELEMENTS
@@ -204,6 +204,9 @@ class Scan:
         if plan and may_be_large and (result.matched_programs or not quota.programs):
             for few in plan.large_candidates(self._candidates(seed, LARGE)):
                 yield selector(iter(few), Quota(1, matches=1, spare=1))
+            if count := plan.tiled_programs:
+                tiled = plan.tiled_candidates(self._candidates(seed_from(seed, 1), LARGE | TILED))
+                yield selector(tiled, Quota(count, matches=count, spare=1))
         if not (result.failures or result.checks[Verdict.COMPILED]):
             yield until_enough_match(Quota(0), _SPARE_PROGRAMS)
             if result.checks[Verdict.DISPUTED] or self._breaks_its_claim:
@@ -282,7 +285,8 @@ class Scan:
         seed_globals(seed)
         sample, place = self.subject.sample, self.place
         if seed & LARGE and (spec := self.subject.spec):
-            sample = functools.partial(draw_large_program, spec, place.precision, place.layout)
+            larger = draw_tiled_program if seed & TILED else draw_large_program
+            sample = functools.partial(larger, spec, place.precision, place.layout)
         return self.subject.recipe.instance(sample(draw), seed)
 
     def _trial(self, instance: Instance, recipe: Recipe | None = None) -> Trial:

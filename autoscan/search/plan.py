@@ -18,6 +18,7 @@ from autoscan.search.selector import Quota
 _FEATURES_FOR_HALF = 130
 _FEWEST_IN_FULL, _MOST_IN_FULL, _MOST_IF_CAPPED = 3, 100, 5
 _REFUSALS_IN_FULL = 24  # a backend that takes one program in eight is not given up
+_FEWEST_TILED = 32 * 32
 _LARGE_DRAWS, _LARGE_CANDIDATES, _MAX_LARGE_ELEMENTS = 60, 3, 3 * LARGE_ELEMENTS
 
 
@@ -56,14 +57,28 @@ class Plan:
         is_shallow = self.depth in (Depth.BRIEF, Depth.CAPPED)
         if is_shallow or not self.draws_large or self.spec.stays_small:
             return 0
-        # An elementwise kernel is one loop. The others may split, tile or reduce.
-        counts = {Depth.FULL: 2 - self.spec.is_elementwise, Depth.SHARED: int(self.spec.is_core)}
-        return counts.get(self.depth, 1)
+        return int(self.depth is not Depth.SHARED or self.spec.is_core)
+
+    @property
+    def tiled_programs(self) -> int:
+        """An elementwise kernel is one loop. The others may split, tile or reduce."""
+        spec = self.spec
+        if not self.draws_large or spec.stays_small or spec.is_elementwise:
+            return 0
+        if spec.is_core:  # on every table, since each has its own schedules for these
+            return {Depth.FULL: 4, Depth.BRIEF: 0, Depth.THREADS: 1}.get(self.depth, 2)
+        return int(self.depth is Depth.FULL)
 
     @property
     def expected_programs(self) -> int:
         """Without a draw, for the estimate of a run's time."""
-        return self._small_programs(3 * self._settings) + self.large_programs
+        return self._small_programs(3 * self._settings) + self.large_programs + self.tiled_programs
+
+    def tiled_candidates(self, drawn: Iterator[Candidate]) -> Iterator[Candidate]:
+        for each in itertools.islice(drawn, _LARGE_DRAWS // 3):
+            is_cheap = self.spec.cost_of(each.chosen.instance.program) == 1
+            if is_cheap and _FEWEST_TILED <= max(_sizes(each)) <= LARGE_ELEMENTS:
+                yield each
 
     def large_candidates(self, drawn: Iterator[Candidate]) -> list[list[Candidate]]:
         """A few for each large program. The first have the smallest results: long reductions."""
