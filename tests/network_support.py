@@ -48,8 +48,8 @@ def planted(name, options):
     )
 
 
-def record_of(engine, proto, out, place="host-fp32-nchw-t1", **options):
+def record_of(engine, proto, out, place="host-fp32-nchw-t1", reduce_seconds=600, **options):
     model = Model(proto, [DataSet(generated_inputs(proto, InputWishes(), 0))], **options)
     result = Result("model", Place.parse(place))
-    ModelScan(engine, out).run(model, result)
+    ModelScan(engine, out, 0, reduce_seconds).run(model, result)
     return result.record().to_json()

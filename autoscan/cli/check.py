@@ -123,7 +123,10 @@ class Checker:
             is_asked = result.required or result.failed_checks
             advice = "`autoscan places` shows what each place needs. Or name another with --place."
             return f"{result.unavailable}\n{advice}" if is_asked else ""
-        return result.complaint or result.details.next_step
+        culprits = (failure.facts.culprit for failure in result.failures)
+        passes = [culprit.name for culprit in culprits if culprit and culprit.kind == "pass"]
+        way_round = [f"To avoid it, disable {name} in the backend." for name in passes]
+        return result.complaint or "\n".join([*way_round, result.details.next_step]).strip()
 
     def _passes(self, checks: list[Check]) -> bool:
         """Every data set has its verdict, and none is new and wrong."""

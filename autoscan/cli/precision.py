@@ -133,7 +133,7 @@ class _Search:
         self.errors = {judge: error for judge, error in errors.items() if error is not None}
 
     def _measure(self, judge: Place | str, kept: frozenset[int]) -> float | None:
-        """None if the place does not run it, which the check of the mixed model explains."""
+        """None if the place does not even run it in fp32, which the later check explains."""
         self._say(f"{judge}: trying with {counted(len(kept), 'node')} in fp32")
         if not isinstance(judge, Place):
             return self.narrowing.emulated_error(set(kept))
@@ -141,7 +141,9 @@ class _Search:
             self._engine.pool.compile(Case(self.narrowing.mixer.model(kept)), judge)
             outputs = self._engine.pool.run(judge, self._inputs)[0].outputs
         except RequestFailed:
-            return None
+            everything = frozenset(self.narrowing.mixer.narrowable)
+            is_hopeless = kept >= everything or self._measured(judge, everything) is None
+            return None if is_hopeless else math.inf
         return self.narrowing.error_of(outputs) if len(outputs) == len(self._flow.outputs) else None
 
     def lines(self) -> list[str]:

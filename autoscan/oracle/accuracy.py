@@ -38,7 +38,8 @@ def true_values(
     `given` replaces results, such as those of random nodes, and `change` may alter any.
     """
     walk, found = Walk(flow, inputs, bounded=False, rounded=rounded), {}
-    for position in stepping(walk, flow):
+    computed = flow.producers.keys() & wanted
+    for position in stepping(walk, flow) if computed else ():
         for name in flow.writes[position]:
             if given and name in given:
                 walk.pin(name, given[name])
@@ -49,6 +50,8 @@ def true_values(
                     walk.pin(name, changed.astype(walk.datum(name).dtype))  # type: ignore[union-attr]
                 if name in wanted:
                     found[name] = value
+        if len(found) == len(computed):
+            break
     return found | {
         name: walk.value(name) for name in wanted if name not in found and walk.has(name)
     }

@@ -4,8 +4,6 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-import msgspec
-
 from autoscan.records.models import BaseDifference, Layer, Node, UncheckedNode
 from autoscan.records.results import Record
 from autoscan.text import abridged, aligned, counted, printable
@@ -67,7 +65,6 @@ def _levels(layers: Sequence[Layer]) -> list[float]:
 
 def steepest_falls(layers: Sequence[Layer]) -> dict[int, float]:
     """By index: how far those layers take the SNR below its lowest so far."""
-    layers = msgspec.convert(layers, list[Layer])
     lowest = list(itertools.accumulate(_levels(layers), min))
     falls = {index: lowest[index - 1] - lowest[index] for index in range(1, len(layers))}
     steepest = sorted((i for i in falls if falls[i] >= 3), key=falls.__getitem__)[-3:]

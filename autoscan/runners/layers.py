@@ -15,6 +15,7 @@ from autoscan.programs.loading import inputs_for
 from autoscan.programs.segments import is_layer, unquantised
 from autoscan.records.models import Layer
 from autoscan.runners.model_cases import Model, ModelCase
+from autoscan.runners.model_departures import flat
 from autoscan.runners.segments import first_cuts
 from autoscan.values import Array, Feeds, Value
 
@@ -36,6 +37,8 @@ def layer_errors(
     layers: list[Layer] = []
     for name in sorted(stands_for.keys() & seen.keys(), key=flow.producers.__getitem__):
         value, true = _real_value(flow, name, seen[name]), truth.get(stands_for[name])
+        if isinstance(true, list) and isinstance(seen[name], list):
+            value, true = flat(seen[name]), flat(true)
         if isinstance(true, np.ndarray) and value is not None and value.shape == (*true.shape, 1):
             true = true[..., np.newaxis]
         if value is not None and (error := relative_error(value, true)):

@@ -8,6 +8,7 @@ import onnx
 
 from autoscan.engine.core import Engine
 from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.findings.known import Issue
 from autoscan.programs.dataflow import label_of
 from autoscan.programs.feeding import open_axes
 from autoscan.programs.surgery import with_fixed_shapes
@@ -79,16 +80,16 @@ class Adviser:
 
     def _known_issues(self, whole: Check, survey: Survey) -> list[str]:
         """A segment that shows an issue is quicker to build again than the model."""
-        titles, lines = {issue.id: issue.title for issue in self._engine.known.issues}, []
+        issues, lines = {issue.id: issue for issue in self._engine.known.issues}, []
         does = "makes the model's result wrong" if whole.outputs else "keeps the model from running"
         for name in whole.known:
-            title = f": {titles[name]}" if name in titles else ""
-            lines.append(f"The known issue {name} {does}{title}.")
+            issue = issues.get(name)
+            said = f": {issue.title}. {issue.cause}".rstrip() if issue else "."
             part = next((check for check in survey.explained if name in check.known), whole)
-            lines.append(self._way_round(part, name))
+            lines += [f"The known issue {name} {does}{said}", self._way_round(part, issue)]
         return lines
 
-    def _way_round(self, check: Check, name: str) -> str:
+    def _way_round(self, check: Check, issue: Issue | None) -> str:
         try:
             passes = self._engine.pool.request(check.place, "optional_passes", check.case.options)
         except RequestFailed:
@@ -98,7 +99,6 @@ class Adviser:
         plain = check.case.rebuilt(replace(check.case.options, optimize=False))
         if passes and self._engine.judge(plain, check.place, check.inputs).verdict in RIGHT:
             return "To avoid it, turn the backend's graph optimisations off."
-        issue = next((issue for issue in self._engine.known.issues if issue.id == name), None)
         nodes = [n for n in check.case.model.graph.node if issue and n.op_type in issue.ops]
         what = _named(nodes) if 0 < len(nodes) <= _MAX_NAMED else "the nodes that it describes"
         return f"To avoid it, write {what} in another way, or use another backend."

@@ -104,11 +104,12 @@ class Model:
         """These tensors of one data set in float64. `given` has the results of random nodes."""
         if given:
             return true_values(self.flow, data.inputs, wanted, given)
-        kept, values = self._truth.get(data, (set(), {}))
-        if not kept.issuperset(wanted):
+        if data not in self._truth:
             values = true_values(self.flow, data.inputs, {*wanted, *self.kept_for(data)})
             self.keep_truth(data, values)
-        return values
+            return values
+        kept, values = self._truth[data]
+        return values | true_values(self.flow, data.inputs, set(wanted) - kept)
 
     def cases(self, precision: PrecisionType, limits: Limits) -> list[ModelCase]:
         """Raises InvalidProgram if one of its operators is not defined at that precision."""

@@ -70,7 +70,9 @@ def first_departure(
     assert source
     theirs = source.tensors(data, flow.outputs)
     if source.min_snr is not None:
-        return _below(source, {name: seen[name] for name in flow.outputs if name in seen}, theirs)
+        # A backend's bug is no fault of the model, so the reference then stands in for it.
+        ours = seen if is_right else model.truth(data, flow.outputs, given)
+        return _below(source, {name: ours[name] for name in flow.outputs if name in ours}, theirs)
     names = sorted(theirs, key=lambda name: flow.producers.get(name, -1))
     truth = {**seen, **model.truth(data, set(names), given)}
     names = [name for name in names if name in truth]
@@ -88,6 +90,7 @@ def first_departure(
 
 
 def flat(value: Value) -> Array:
+    """The elements of a tensor, or of all tensors of a sequence."""
     return np.concatenate([np.ravel(each) for each in tensors_in(value)] or [np.zeros(0)])
 
 

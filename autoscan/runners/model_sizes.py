@@ -283,6 +283,7 @@ class _Sizer:
                 self._nodes_left -= count
                 self._guesses = _guesses(flow, walk, position)
                 why = first_line(walk.troubles.get(results[0], "no result")).rstrip(".")
+                why = re.sub(r"^the reference failed on \w+: \w+: ", "", why)
                 return Misfit(data, f"{label_of(node)} ({node.op_type}) fails: {why}.", position)
         values |= {name: walk.value(name) for name in flow.outputs if walk.has(name)}
         self._model.keep_truth(data, values)

@@ -12,6 +12,8 @@ from autoscan.oracle import Expectation, Reference, Tolerance, compare
 from autoscan.oracle.accuracy import MARGIN, dither, root_mean_square, true_values
 from autoscan.oracle.precision import distance, is_real, magnitude, precision_of, real
 from autoscan.oracle.results import Expected
+from autoscan.programs.dataflow import Dataflow
+from autoscan.programs.segments import is_layer
 from autoscan.runners.model_cases import Model, ModelCase
 from autoscan.runners.model_survey import Survey
 from autoscan.runners.segments import is_wide
@@ -21,7 +23,14 @@ from autoscan.values import Array, Value
 _LEAST_ROUNDINGS = 4
 # For the largest of many errors, which varies less than a single one, and for flipped steps.
 _LARGEST_MARGIN, _QUANTISED_MARGIN = 4.0, 3.0
+# Bounds that are carried through more layers admit anything, and cost a third of the check's time.
+# Behind a jump they start from wider errors.
+_MAX_LAYERS, _MAX_LAYERS_BEHIND = 128, 4
 _QUANTISED_WORDS = ("Quantize", "QLinear", "QGemm", "QAttention", "NBits")
+
+
+def is_too_deep(flow: Dataflow) -> bool:
+    return sum(is_layer(flow.nodes[position]) for position in flow.order) > _MAX_LAYERS
 
 
 def is_loosely_judged(whole: Check) -> bool:
@@ -52,10 +61,12 @@ class UncutJudge:
             return None
         for position, (name, uncut) in enumerate(zip(names, outputs, strict=True)):
             cut = self.survey.values.get(name)
-            if not isinstance(cut, np.ndarray) or name in self.survey.by_chance:
+            if isinstance(cut, np.ndarray) and _is_malformed(uncut, cut):
+                held: tuple[Array, float] | None = cut, 0.0
+            elif not isinstance(cut, np.ndarray) or name in self.survey.by_chance:
                 self.unjudged += [name] * (cut is not None)
                 continue
-            if name in self.survey.steered and not self._are_jumps_steady:
+            elif name in self.survey.steered and not self._are_jumps_steady:
                 held = self._behind_jumps(name, uncut, cut)
             else:
                 held = self._near(name, uncut, cut)
@@ -86,6 +97,9 @@ class UncutJudge:
         """An ArgMax, say, may flip only where its operands are about as near as their errors."""
         flow, steered = self.own.flow, self.survey.steered
         nodes = flow.sources_of([name], flow.producers.keys() - steered)
+        if sum(is_layer(flow.nodes[position]) for position in nodes) > _MAX_LAYERS_BEHIND:
+            self.unjudged.append(name)
+            return None
         comparison = compare(self._blurred(nodes, [name]), [uncut])
         if not (difference := comparison.difference):
             self.unjudged += [name] * (comparison.verdict != "match")
@@ -165,6 +179,14 @@ class UncutJudge:
         return _QUANTISED_MARGIN * root_mean_square(magnitude(distance(shaken, truth)))  # type: ignore[arg-type]
 
 
+def _is_malformed(uncut: Value, cut: Array) -> bool:
+    """In a way that neither chance nor rounding explains."""
+    if not isinstance(uncut, np.ndarray) or (uncut.dtype, uncut.ndim) != (cut.dtype, cut.ndim):
+        return True
+    is_wide_type = is_real(cut.dtype) and not precision_of(cut.dtype).narrow
+    return is_wide_type and bool(np.isfinite(cut).all() and np.isnan(uncut).any())
+
+
 def _least_error(value: Array) -> float:
     return _LEAST_ROUNDINGS * precision_of(value.dtype).unit * root_mean_square(magnitude(value))
 
@@ -186,9 +208,14 @@ def held_near_truth(model: Model, own: ModelCase, case: Case, first: Check) -> C
                 expected.append(_about(truth, seen, true_before, case.tolerance))
             case _:
                 return None
-    held = replace(case, stored=Expectation(names, expected, from_spec=True), tolerance=None)
-    vars(held).update(digest=case.digest)
-    return held
+    return expecting(case, Expectation(names, expected, from_spec=True))
+
+
+def expecting(case: Case, expectation: Expectation) -> Case:
+    """The same build, whose digest and size are kept: a large model takes seconds to tell them."""
+    other = replace(case, stored=expectation, tolerance=None)
+    vars(other).update(digest=case.digest, nbytes=case.nbytes)
+    return other
 
 
 def _about(truth: Array, seen: Array, true_before: Array, tolerance: Tolerance | None) -> Expected:

@@ -12,7 +12,7 @@ from autoscan.engine.execution import Execution
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, EarlierRun, Verdict
-from autoscan.oracle import Limits, compare
+from autoscan.oracle import Expectation, Limits, compare
 from autoscan.oracle.stored import stored_expectation
 from autoscan.programs.dataflow import is_random
 from autoscan.programs.loading import why_invalid
@@ -25,10 +25,16 @@ from autoscan.runners.model_departures import first_departure
 from autoscan.runners.model_failures import Investigator
 from autoscan.runners.model_sizes import SIZES_ADVICE
 from autoscan.runners.model_survey import EXPLAINED, RIGHT, Survey, concluded, count_nodes, in_total
-from autoscan.runners.model_uncut import UncutJudge, held_near_truth, is_loosely_judged
+from autoscan.runners.model_uncut import (
+    UncutJudge,
+    expecting,
+    held_near_truth,
+    is_loosely_judged,
+    is_too_deep,
+)
 from autoscan.runners.segments import Surveyor
 from autoscan.text import abridged
-from autoscan.values import Value
+from autoscan.values import Value, tensors_in
 
 __all__ = ["DEFAULT_REDUCE_SECONDS", "Model", "ModelScan"]
 
@@ -38,6 +44,10 @@ _FROM_SEGMENTS = "The result of the build with cuts was expected, whose segments
 _ADDS_UP = "Every segment is within its own bound, so no node is to blame."
 _ONLY_IN_SEGMENTS = "Chance or rounding steers the model, so only the build with cuts vouches for "
 _BEYOND_TOLERANCE = ", so the backend is not to blame for missing the tolerance"
+_TOO_VAGUE = (
+    "the outputs have the right shapes, but chance or rounding moves them too far to be compared. "
+    "Name that size with --shape to check its segments."
+)
 _MAX_NAMES = 4
 _NO_SURVEY = (Verdict.COMPILED, Verdict.CRASH, Verdict.TIMEOUT)
 
@@ -142,6 +152,9 @@ class _Scan:
                 if check and check.verdict in RIGHT:
                     yield _Uncut(own, case, check, is_quick=True)
                     continue
+                if check and _is_only_vague(check) and _size_of(check) > _size_of(first):
+                    self._result.remarks[f"With {own.data.name}, {_TOO_VAGUE}"] = None
+                    continue
             check = self._uncut(case, own)
             if first:  # the worker's own history has no room for a large model
                 check = replace(check, history=check.history or (EarlierRun(None, first.inputs),))
@@ -156,7 +169,15 @@ class _Scan:
     def _uncut(self, case: Case, own: ModelCase) -> Check:
         if own.flow.is_too_large:
             return Check(case, self._place, own.inputs, Verdict.DISPUTED, _IN_PARTS)
-        check = self._engine.check(case, self._place, own.inputs)
+        is_deep = not case.tolerance and is_too_deep(own.flow)
+        check = self._unbounded(case, own) if is_deep else None
+        if not check or check.outputs is None or check.failed:
+            check = self._engine.check(case, self._place, own.inputs)
+        is_slow = check.expectation and check.expectation.exceeded and not case.tolerance
+        if is_slow and self._model.truth(own.data, own.flow.outputs).keys() >= set(
+            own.flow.outputs
+        ):
+            check = self._unbounded(case, own)  # only the whole is too much, and no single node
         if check.outputs is None and check.verdict is not Verdict.COMPILED:
             # Inference has faults of its own, so ONNX Runtime must refuse the model too.
             reason = None if own.data.is_extra else why_invalid(case.model, own.inputs)
@@ -167,6 +188,12 @@ class _Scan:
         if check.verdict is Verdict.UNSUPPORTED:  # a model is not written for a list of gaps
             return replace(check, lost_coverage=False)
         return _within_tolerance(check)
+
+    def _unbounded(self, case: Case, own: ModelCase) -> Check:
+        """The uncut run with no bounds carried through it. The build with cuts will judge it."""
+        unknown = Expectation(own.flow.outputs, disputed="no bounds were carried through it")
+        execution = self._engine.execute(expecting(case, unknown), self._place, own.inputs)
+        return self._engine.judge(case, self._place, own.inputs, execution)
 
     def _with_segments(self, own: ModelCase, whole: Check) -> tuple[Check, Survey]:
         engine, flow, case, investigator = self._engine, own.flow, whole.case, self._investigator
@@ -236,7 +263,7 @@ class _Scan:
             return outcome
         self._result.complaint = departure.message
         self._result.details.first_departing_tensor = departure.tensor
-        said = {"message": departure.message, "symptom": "value", "known": ()}
+        said = {"message": departure.message, "symptom": "value"}
         return outcome._replace(check=replace(check, verdict=Verdict.MISMATCH, **said))  # type: ignore[arg-type]
 
     def _baked_size(self, first: Check) -> list[Check]:
@@ -281,6 +308,15 @@ class _Scan:
             adviser = Adviser(self._engine, model, own, self._scan.reduce_seconds)
             details.next_step = "\n".join(adviser.lines(check, survey))
             details.refused_node = adviser.refused_node
+
+
+def _is_only_vague(check: Check) -> bool:
+    """Its outputs are within bounds that are too wide to tell anything."""
+    return check.verdict is Verdict.DISPUTED and check.agrees
+
+
+def _size_of(check: Check) -> int:
+    return sum(tensor.size for value in check.inputs.values() for tensor in tensors_in(value))
 
 
 def _within_tolerance(whole: Check) -> Check:

@@ -15,6 +15,7 @@ from autoscan.oracle.precision import magnitude, precision_of
 from autoscan.oracle.walk import Walk
 from autoscan.programs.dataflow import Dataflow, label_of
 from autoscan.programs.mixed import Mixer
+from autoscan.programs.segments import is_jump
 from autoscan.triage.reduce import fewest
 from autoscan.values import Array, Feeds, Value
 
@@ -53,6 +54,7 @@ class Narrowing:
         self.problems: list[Problem] = []
         self.required: set[int] = set()  # whatever the tolerance
         self._find_range_problems(names)
+        self.required |= self._size_arithmetic() & self.mixer.narrowable.keys()
         self._errors: dict[int, float] = {}  # of each node alone, from true operands
         self._bounds: dict[int, float] = {}  # the same, at worst, on a device that sums narrowly
         self._measure_nodes()
@@ -91,6 +93,17 @@ class Narrowing:
                 node = flow.nodes[flow.producers[name]]
                 self.problems.append(Problem(label_of(node), node.op_type, kind, largest))
         self.required &= self.mixer.narrowable.keys()
+
+    def _size_arithmetic(self) -> set[int]:
+        """The nodes that compute sizes in floats. A narrow type holds few whole numbers."""
+        flow = self._flow
+        casts = (
+            p for p in flow.order if flow.nodes[p].op_type == "Cast" and is_jump(flow.nodes[p])
+        )
+        sizes = [name for position in casts for name in flow.writes[position]]
+        resizes = (node for node in flow.nodes if node.op_type in ("Resize", "Upsample"))
+        sizes += [name for node in resizes for name in node.input[1:]]
+        return flow.sources_of(flow.fixed.intersection(sizes))
 
     def _reached_by(self, name: str, is_constant: bool) -> Iterator[str]:
         """The tensors that a huge constant may make huge, such as an attention mask's."""

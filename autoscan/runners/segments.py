@@ -13,7 +13,7 @@ from autoscan.engine.execution import Execution
 from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Comparison, Expectation, Limits, Tolerance, compare
 from autoscan.oracle.estimate import Datum, Estimate, is_exact
-from autoscan.oracle.precision import DType, is_real, magnitude, precision_of
+from autoscan.oracle.precision import DType, hidden_digits, is_real, magnitude, precision_of
 from autoscan.oracle.reference import opsets_of
 from autoscan.oracle.walk import Walk, has_reference
 from autoscan.places import Place
@@ -261,7 +261,7 @@ class Surveyor:
         survey.comparisons[name], survey.values[name] = comparison, value
         # A value of another type or shape would make later segments invalid.
         is_malformed = comparison.difference and comparison.difference.wrong is None
-        walk.pin(name, walk.value(name) if is_malformed else value)
+        walk.pin(name, walk.value(name) if is_malformed and walk.has(name) else value)
 
     def _against(self, expectation: Expectation, value: Value) -> Comparison:
         return compare(expectation, [value], special_values=self._table.special_values)
@@ -293,6 +293,8 @@ class Surveyor:
             )
             if (blurred := self._against(expected, actual[name])).agrees:
                 return replace(blurred, verdict="match")
+            if not blurred.difference and blurred.masked:
+                return blurred
             if self._whole.failed:
                 return comparison
             alone = self._in_context(name, expectation, actual, case, inputs)
@@ -354,7 +356,7 @@ def is_wide(value: Array, error: Array, dtype: DType) -> bool:
 
 def _last_digits(feeds: Feeds) -> dict[str, Array]:
     return {
-        name: precision_of(value.dtype).unit * magnitude(value)
+        name: hidden_digits(value)
         for name, value in feeds.items()
         if isinstance(value, np.ndarray) and is_real(value.dtype)
     }

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from network_support import mlp, network, planted, record_of
-from support import CASES, results_in
+from support import CASES, device, results_in
 
 from autoscan.cli import main
 from autoscan.oracle import Tolerance
@@ -64,6 +64,14 @@ def test_an_output_without_a_reference_must_hold_numbers(tmp_path):
         np.savez("in.npz", x=np.float32(x))
         assert check(model, "--inputs=in.npz", "--place=host") == status
     assert "y holds only NaN" in results_in(tmp_path)[HOST]["next_step"]
+
+
+def test_nan_from_numbers_fails_even_without_a_reference(tmp_path):
+    (tmp_path / "places.toml").write_text(device("mine", "nan", op="Inverse"))
+    model = network(
+        "g (float[2,2] x) => (float[2,2] y) { a = Tanh(x) y = com.microsoft.Inverse(a) }"
+    )
+    assert check(model, "--place=nnadapter.mine") == 1
 
 
 def classifier(depth, **options):

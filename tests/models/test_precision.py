@@ -1,6 +1,6 @@
 import numpy as np
 import onnx
-from network_support import network
+from network_support import network, planted
 from support import results_in
 
 from autoscan.backends.ort_session import open_session
@@ -37,6 +37,17 @@ def test_what_breaks_is_named_and_kept_and_the_mixed_model_is_close(tmp_path, mo
         open_session(m.SerializeToString(), 1).run(None, inputs)[0] for m in (MODEL, mixed)
     )
     assert 0 < np.linalg.norm(got - want) < 0.01 * np.linalg.norm(want)
+
+
+def test_sizes_stay_in_fp32_and_so_does_what_the_place_refuses(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "places.toml").write_text(planted("mine", 'lacks_fp16 = "Sin"'))
+    model = network("""g (float[9] x) => (float[3,3] y) <float[2] area = {9, 9}> {
+        side = Sqrt(area) to = Cast<to = 7>(side) a = Reshape(x, to) b = Sin(a) y = Tanh(b) }""")
+    onnx.save(model, "m.onnx")
+    assert main(["precision", "m.onnx", "--place=nnadapter.mine"]) == 0
+    (record,) = results_in(tmp_path).values()
+    assert {"side", "b"} == set(record["mixed_precision"]["kept_in_fp32"]) - {"to"}
 
 
 def test_the_search_drops_what_is_not_needed():

@@ -91,6 +91,16 @@ def test_a_fault_of_the_uncut_build_alone_is_seen_past_wide_bounds(engine_with, 
     assert "wrong_segments" not in record
 
 
+def test_a_model_too_deep_for_carried_bounds_is_still_judged_uncut(engine_with, tmp_path):
+    fault = 'node = "m100", factor = 1.01, uncut = true'
+    engine, model = engine_with(planted("mine", fault)), mlp(130, 16)
+    assert record_of(engine, model, tmp_path)["checks"] == {"match": 1}
+    with engine.repeating(False):
+        assert record_of(engine, model, tmp_path, MINE, reduce_seconds=0)["checks"] == {
+            "mismatch": 1
+        }
+
+
 def test_a_tolerance_lets_the_outputs_decide(engine_with, tmp_path):
     engine = engine_with(planted("mine", 'node = "m1", factor = 1.001'))
     loose = record_of(engine, mlp(3), tmp_path, MINE, tolerance=Tolerance(atol=0.1))

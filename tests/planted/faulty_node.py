@@ -3,7 +3,8 @@
 With `steps`, that many are added instead. With `needs`, it is wrong only where that other node is
 in the graph too, like a faulty fusion, and with `uncut` only in a graph of one output.
 `lacks` is an operator that it refuses, and `lacks_open` one that it refuses beside open sizes.
-With `keeps_shape`, every run has the shapes of the build's first.
+`lacks_fp16` is one that raises in a mixed model's narrow part. With `keeps_shape`, every run has
+the shapes of the build's first.
 """
 
 import numpy as np
@@ -21,7 +22,9 @@ class FirstShape:
         return self.prepared.run(list(map(np.resize, inputs, self.shapes)))
 
 
-def prepare(model, keeps_shape=False, lacks_open="", **options):
+def prepare(model, keeps_shape=False, lacks_open="", lacks_fp16="", **options):
+    if any(n.op_type == lacks_fp16 and n.input[0].endswith("float16") for n in model.graph.node):
+        raise RuntimeError(f"{lacks_fp16} fails in fp16")
     if any(dim.dim_param for x in model.graph.input for dim in x.type.tensor_type.shape.dim):
         options = {"lacks": lacks_open} | options
     prepared = with_fault(model, **options)
