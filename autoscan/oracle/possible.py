@@ -201,6 +201,8 @@ def _converted(call: Call, _: int) -> Possible | None:
         return None
     low, high = call.operands[0].ends()
     fits = (low > np.iinfo(dtype).min - 1.0) & (high < np.iinfo(dtype).max + 1.0)
+    if is_real(source.dtype):
+        fits = fits & ~source.may_be_nan()
     return Possible(np.where(fits, np.trunc(low), -np.inf), np.where(fits, np.trunc(high), np.inf))
 
 

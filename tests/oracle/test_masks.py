@@ -272,3 +272,8 @@ def test_all_nan_fails_although_there_is_no_reference():
     assert "y is all NaN" in compare(ordinary, [floats(NAN, NAN)]).difference.message
     assert compare(ordinary, [floats(NAN, 1)]).verdict == "disputed"
     assert compare(odd, [floats(NAN, NAN)]).verdict == "disputed"
+
+
+def test_what_may_be_nan_may_be_cast_to_any_integer():
+    expectation = expect("h = HardSigmoid(x) y = Cast<to=6>(h)", x=floats(NAN, 9))
+    assert compare(expectation, [np.int32([-(2**31), 1])]).difference is None
