@@ -47,10 +47,13 @@ class Mutation:
                 elif entry.name != part:
                     (target / entry.name).symlink_to(entry)
             source, target = source / part, target / part
-        lines = source.read_bytes().splitlines(keepends=True)
+        target.write_bytes(self.applied_to(source))
+
+    def applied_to(self, file):
+        lines = file.read_bytes().splitlines(keepends=True)
         line = lines[self.line - 1]
         lines[self.line - 1] = line[: self.start] + self.new.encode() + line[self.end :]
-        target.write_bytes(b"".join(lines))
+        return b"".join(lines)
 
 
 def mutations_in(package, file):
