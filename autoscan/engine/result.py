@@ -82,8 +82,6 @@ class Result:
     support: Counter[Fact] = field(default_factory=Counter)
     timings: list[Timing] = field(default_factory=list)
     details: Details = field(default_factory=Details)
-    # The same by key, for the callers that do not use `details` yet.
-    extra: dict[str, Any] = field(default_factory=dict)
     _disputed_fallbacks: int = 0
 
     def add_program(self, checks: Sequence[Check]) -> bool:
@@ -92,9 +90,7 @@ class Result:
         self.ops |= dict.fromkeys(operators_in(checks[0].case.model))
         for check in checks:
             self._add(check)
-        self.support.update(
-            support_facts(checks, self.details.subject or self.extra.get("subject"))
-        )
+        self.support.update(support_facts(checks, self.details.subject))
         verdicts = {check.verdict for check in checks}
         matched = Verdict.MATCH in verdicts and not any(check.failed for check in checks)
         self.matched_programs += matched
@@ -168,7 +164,7 @@ class Result:
             known_titles=self.known_titles,
             fired=self.fired,
             compared_checks=self.compared_checks,
-            backend=self.extra.get("backend") or self.details.backend,
+            backend=self.details.backend,
         )
         return dict(msgspec.to_builtins(counts))
 
@@ -232,7 +228,7 @@ class Result:
         """Its entry in results.json."""
         status, reason = self.conclusion()
         failed = self.features_failed - self.features_covered
-        record = Record(
+        return Record(
             test=self.test,
             place=self.place.id,
             status=status,
@@ -240,7 +236,7 @@ class Result:
             programs=self.programs,
             checks={str(verdict): count for verdict, count in self.checks.items()},
             failures=[failure.relative_path for failure in self.failures],
-            signatures=[s for failure in self.failures if (s := failure.facts.get("signature"))],
+            signatures=[s for failure in self.failures if (s := failure.facts.signature)],
             reason=self.complaint if self.failures else reason,
             reasons={str(verdict): text for verdict, text in self.reasons.items()},
             required=self.required,
@@ -265,7 +261,6 @@ class Result:
             timing=MedianTimes(**summarised(self.timings)) if self.timings else None,  # type: ignore[arg-type]
             **msgspec.structs.asdict(self.details),
         )
-        return record | self.extra if self.extra else record
 
 
 def _against_base(check: Check) -> BaseOutcome | None:

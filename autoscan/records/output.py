@@ -5,9 +5,9 @@ import fcntl
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -15,7 +15,6 @@ from autoscan.errors import UsageError
 from autoscan.folders import write_atomically
 from autoscan.records.results import Record, RunSettings
 from autoscan.records.runs import FILE_NAME, START, UNFINISHED_END, document_of, encoded, load_run
-from autoscan.records.stored import plain
 
 PREVIOUS = "results.previous.json"
 DEFAULT_OUT = "autoscan-out"
@@ -30,11 +29,12 @@ class ResultsFile:
     Runs that overlap in time share the file. One that has the folder to itself starts it anew.
     """
 
-    def __init__(self, out: Path, settings: RunSettings | Mapping[str, Any]) -> None:
+    def __init__(self, out: Path, settings: RunSettings) -> None:
         self.path = out / FILE_NAME
         self.records: list[Record] = []  # this run's own
         self.interrupted = False
-        self._settings = replace(RunSettings.from_json(plain(settings)), unfinished=True)
+        # As it will be read back, since that is how the run finds itself in the file.
+        self._settings = replace(RunSettings.from_json(settings.to_json()), unfinished=True)
         self._listed: set[tuple[str, int]] = set()  # the lists of passes that the file has
         with _clear_errors(out):
             require_own_results(out)
@@ -44,8 +44,7 @@ class ResultsFile:
                 write_atomically(self.path, document_of([*parts, self._settings], records))
                 self._presence = _locked(out / _IN_USE, fcntl.LOCK_SH)
 
-    def add(self, record: Record | Mapping[str, Any]) -> None:
-        record = record if isinstance(record, Record) else Record.from_json(plain(record))
+    def add(self, record: Record) -> None:
         passes = record.backend_name, hash(tuple(record.passes))
         is_news = record.passes and passes not in self._listed
         with self._writing():
@@ -54,9 +53,9 @@ class ResultsFile:
         self.records.append(record)
         self._listed.add(passes)
 
-    def replace(self, records: Iterable[Record | Mapping[str, Any]]) -> None:
+    def replace(self, records: Iterable[Record]) -> None:
         """For a run whose results change as it goes on."""
-        own = [r if isinstance(r, Record) else Record.from_json(plain(r)) for r in records]
+        own = list(records)
         with self._writing():
             self._rewrite(own, self._settings)
         self.records = own

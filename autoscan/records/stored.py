@@ -37,22 +37,6 @@ class Stored(msgspec.Struct, kw_only=True):
         other = entry.pop("other", {})
         return dict(other | entry)
 
-    # Access by key, for the callers that do not use the fields yet.
-    def __getitem__(self, key: str) -> Any:
-        return self.to_json()[key]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        setattr(self, key, value)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.to_json()
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.to_json().get(key, default)
-
-    def __or__(self, other: Mapping[str, Any]) -> Self:
-        return self.from_json(self.to_json() | plain(other))
-
 
 def plain(value: Any) -> Any:
     """The value in the types that JSON and xdist can carry."""

@@ -29,7 +29,9 @@ def outcome(kind, op, **more):
 
 
 def with_skipping_edges(folder):
-    body = "a = Abs(x) b = Neg(a) c = Exp(b) y = Add(c, x)"
+    """Both ends of the edge from x to Add lie at the right, beside a wide box."""
+    wide = f"z = Transpose<perm = {list(range(16))}>(c)"
+    body = f"a = Abs(x) b = Neg(a) c = Exp(b) {wide} y = Add(c, x)"
     text = f'<ir_version: 10, opset_import: ["" : 21]> g (float[1] x) => (float[1] y) {{ {body} }}'
     model = onnx.parser.parse_model(text)
     model.graph.input.add().CopyFrom(model.graph.input[0])

@@ -167,6 +167,19 @@ def test_a_write_past_the_end_of_a_tensor_ranks_as_a_crash(engine_with):
     assert Severity.of_facts(stored) is Severity.CRASH
 
 
+@pytest.mark.parametrize(
+    ("message", "severity"),
+    [
+        ("KernelFault: it read 4 bytes past the end of x", "crash"),
+        ("KernelFault: a data race on y", "wrong"),
+        ("KernelFault: ZeroDivisionError", "refusal"),
+        ("The slice starts past the end of its axis", "refusal"),
+    ],
+)
+def test_a_kernels_fault_ranks_by_what_it_would_do_unguarded(message, severity):
+    assert Severity.of_verdict("error", message) == severity
+
+
 def test_failures_of_two_tests_own_code_keep_their_folders_and_causes(engine_with, tmp_path):
     engine = engine_with(device("bad", "last"))
     failures = [filed(engine, *case_of(RELU), tmp_path, test=n, item=f"t.py::{n}") for n in "AB"]
