@@ -108,5 +108,5 @@ def test_ci_tests_each_lower_bound_and_there_is_no_upper_one():
     lines = (ROOT / "constraints-oldest.txt").read_text().splitlines()
     oldest = dict(line.split("==") for line in lines if not line.startswith("#"))
     for needed in map(Requirement, project["dependencies"]):
-        (bound,) = (each for each in needed.specifier if each.operator != "!=")
+        (bound,) = needed.specifier
         assert (bound.operator, Version(bound.version)) == (">=", Version(oldest[needed.name]))
