@@ -1,0 +1,90 @@
+"""How many bugs that ONNX Runtime shipped would the default suites have caught?
+
+shipped.toml has a model for each public report, and the release on which it counts. The suites
+run on that release, with the installed one as their base. A bug is caught if it explains one of
+the new failures.
+
+A report with an even number may be used to improve the generators. One with an odd number may
+not, and only those say how the suites do on a bug that nobody here has seen.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from autoscan import Place
+from autoscan.backends.tools.releases import release_folder
+from autoscan.engine.core import Engine
+from autoscan.findings.folders import load_failure
+from autoscan.findings.known import Issue, parse_known_issues
+from autoscan.places import load_config
+
+HERE = Path(__file__).parent
+BUGS = HERE / "shipped.toml"
+HOST = Place.parse("host-fp32-nchw-t1")
+
+
+def is_held_out(bug: Issue) -> bool:
+    return int(bug.upstream.rpartition("/")[2]) % 2 == 1
+
+
+def confirmed(bugs: list[Issue], old: Engine, good: Engine) -> list[Issue]:
+    """Those whose model fails on the release, and not on the installed one."""
+    kept = []
+    for bug in bugs:
+        there, here = (engine.matcher.reproduce(bug, HOST) for engine in (old, good))
+        if bug.covers_failure(there) and not here.failed:
+            kept.append(bug)
+        else:
+            print(f"{bug.id} does not count: {there.verdict} there, {here.verdict} here.")
+    return kept
+
+
+def caught(old: Engine, config: Path, out: Path, more: list[str]) -> set[str]:
+    suites = [str(HERE.parent / name) for name in ("op_tests", "pass_tests")]
+    options = ["--place", "host", "--scan-config", str(config), "--scan-out", str(out)]
+    options += ["--scan-base", "installed", "--scan-keep-going", "--scan-shrink-seconds", "0"]
+    subprocess.run([sys.executable, "-m", "pytest", *suites, *options, *more], capture_output=True)
+    if not (out / "results.json").exists():
+        sys.exit(f"The suites did not run on {config.parent.name}.")
+    failures = map(load_failure, sorted(out.glob("failures/*")))
+    return {name for f in failures for name in old.check(f.case, f.place, f.inputs).known}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to pytest.")
+    parser.add_argument("--confirm", action="store_true", help="only run each bug's own model")
+    parser.add_argument("--out", type=Path, help="keep each release's run in this folder")
+    arguments, more = parser.parse_known_args()
+    by_release = defaultdict(list)
+    for bug in parse_known_issues(BUGS.read_text(), BUGS).issues:
+        by_release[str(bug.versions).removeprefix("==")].append(bug)
+    halves: dict[bool, list[bool]] = {False: [], True: []}
+    with tempfile.TemporaryDirectory() as scratch, Engine(load_config()) as good:
+        for release, bugs in sorted(by_release.items()):
+            (folder := (arguments.out or Path(scratch)) / release).mkdir(
+                parents=True, exist_ok=True
+            )
+            path = release_folder(f"onnxruntime=={release}", print)
+            table = f"[host]\npythonpath = [{str(path)!r}]\n"
+            (folder / "suites.toml").write_text(table)
+            (folder / "places.toml").write_text(f"known_issues = [{str(BUGS)!r}]\n{table}")
+            with Engine(load_config(folder / "places.toml")) as old:
+                bugs = confirmed(bugs, old, good)
+                if arguments.confirm:
+                    continue
+                found = caught(old, folder / "suites.toml", folder / "out", more)
+            for bug in bugs:
+                halves[is_held_out(bug)].append(bug.id in found)
+                half = "held out" if is_held_out(bug) else "tuning"
+                print(f"{'caught' if bug.id in found else 'MISSED'}  {half:8}  {release}  {bug.id}")
+    for name, results in (("For tuning", halves[False]), ("Held out", halves[True])):
+        if results:
+            print(f"{name}: {sum(results)} of {len(results)} caught.")
+
+
+if __name__ == "__main__":
+    main()
