@@ -101,7 +101,7 @@ def cut_model(path: Path, max_ops: int | None, ops: Collection[str], seed: int) 
     ]
     pieces: dict[str, ProgramConfig | None] = {}
     reached: set[int] = set()
-    blocks = {}
+    blocks: dict[str, ProgramConfig] = {}
     for run in runs:
         if (program := _program_of(flow, run, trace)) is None:
             continue
@@ -192,8 +192,9 @@ def _resized(program: ProgramConfig, size: Callable[[int], int]) -> ProgramConfi
     def resized(value: Any) -> Any:
         return list(map(size, value)) if isinstance(value, list) else size(value)
 
-    literals = [t.data for t in program.weights.values() if looks_like_a_shape(t.data)]
-    sizes = {int(n) for data in literals for n in np.ravel(data) if n > 1 and size(n) != n}
+    given = (each.data for each in program.weights.values())
+    literals = [np.ravel(d) for d in given if d is not None and looks_like_a_shape(d)]
+    sizes = {int(n) for data in literals for n in data if n > 1 and size(n) != n}
 
     def tensor(_: str, old: TensorConfig) -> TensorConfig:
         if old.data is not None and old.data.size == 1 and is_float(old.dtype):

@@ -86,8 +86,8 @@ def _inferred(op: OpConfig, opset: int, operands: list[Tensor]) -> list[Tensor |
         if all(map(_is_known, operands)) and "seed" not in schema_for(op, opset).attributes:
             # Whatever onnx.reference cannot compute stays unknown.
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                (data,) = ReferenceEvaluator(node, opsets={"": opset}).run(None, known)
-                return [replace(first, data=np.asarray(data, first.dtype).reshape(first.shape))]
+                (value,) = ReferenceEvaluator(node, opsets={"": opset}).run(None, known)
+                return [replace(first, data=np.asarray(value, first.dtype).reshape(first.shape))]
     return results
 
 

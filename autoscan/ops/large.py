@@ -38,7 +38,7 @@ class _TiledChoices(Choices):
     def shape(self, rank: int, *, min_size: int = 0, max_elements: int = MAX_ELEMENTS) -> Shape:
         if self.has_grown:
             return super().shape(rank, min_size=max(min_size, 1), max_elements=max_elements)
-        self.has_grown, sizes = True, []
+        self.has_grown, sizes = True, list[int]()
         for left in range(rank, 0, -1):
             room = _TILED_GROWTH * max_elements / math.prod(sizes)
             share = min(room ** (1 / left), 2048)

@@ -20,12 +20,12 @@ def _axis(p: PatternBuilder, x: Tensor) -> int:
 
 def _casts(p: PatternBuilder, x: Tensor) -> Tensor:
     """Only through types that hold every value."""
-    wider = [t for t in (np.float32, np.int64, np.float64) if np.can_cast(x.dtype, t)]
+    wider = [t for t in ("float32", "int64", "float64") if np.can_cast(x.dtype, t)]
     if x.data is not None and x.dtype == np.int64 and np.abs(x.data).max(initial=0) < 2**24:
-        wider = [np.int32, np.float32]
+        wider = ["int32", "float32"]
     y = x
     for _ in range(p.draw.integer(0, 2)):
-        y = p.op("Cast", y, to=np.dtype(p.draw.one_of([x.dtype, *wider])))
+        y = p.op("Cast", y, to=np.dtype(p.draw.one_of([x.dtype.name, *wider])))
     if p.graph.opset >= 15 and p.draw.chance(0.2):
         return p.op("CastLike", y, x)
     return p.op("Cast", y, to=x.dtype)

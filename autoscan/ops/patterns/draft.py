@@ -190,7 +190,7 @@ class Draft:
         self.tensors, self.operands = tensors, operands
 
     def _sort(self) -> None:
-        waiting, done, known = self.ops, [], {*self.inputs, *self.weights}
+        waiting, done, known = self.ops, list[OpConfig](), {*self.inputs, *self.weights}
         for op in waiting:
             if not self.has(op):
                 raise DoesNotFit(f"opset {self.opset} has no {op.type}")
@@ -198,7 +198,7 @@ class Draft:
                 op.inputs = operand_names(op.inputs, self.schema(op).inputs, op.type)
                 op.outputs = operand_names(op.outputs, self.schema(op).outputs, op.type)
         while waiting:
-            later = []
+            later: list[OpConfig] = []
             for op in waiting:
                 is_ready = known.issuperset(names_read(op, self.opset))
                 (done if is_ready else later).append(op)

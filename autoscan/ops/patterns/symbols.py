@@ -17,7 +17,7 @@ def leading_axes(draw: Choices) -> Naming:
 
 
 def with_open_sizes(program: ProgramConfig, naming: Naming) -> ProgramConfig:
-    result, sizes = copy.copy(program), {}
+    result, sizes = copy.copy(program), dict[str, int]()
     result.inputs = {name: copy.copy(tensor) for name, tensor in program.inputs.items()}
     for name, tensor in result.inputs.items():
         if tensor.is_generated and not tensor.values.sampler and 0 not in tensor.shape:

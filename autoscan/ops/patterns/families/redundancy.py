@@ -178,7 +178,7 @@ def cast_chain(p: PatternBuilder) -> Tensor:
     losing = ("float16", "int32", "int8", "bool")
     for _ in range(p.draw.integer(1, 2)):
         y = p.op("Cast", y, to=np.dtype(p.usually("a Cast that loses", "float64", *losing)))
-    return p.op("Abs", p.op("Cast", y, to=np.dtype(p.draw.one_of((x.dtype, "float64")))))
+    return p.op("Abs", p.op("Cast", y, to=np.dtype(p.draw.one_of((x.dtype.name, "float64")))))
 
 
 @pattern()
