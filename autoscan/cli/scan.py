@@ -59,15 +59,12 @@ def run(arguments: argparse.Namespace) -> int:
         given.append(_ALIASES.get(name, name) + equals + value)
     # `op_tests/test_convolution.py` picks one of the shipped files.
     chosen = [word for word in given if word.partition("/")[0] in SUITES]
-    # pytest would look beside the suites first, where a checkout has a places.toml of its own.
-    config = ["--scan-config=places.toml"] if Path("places.toml").exists() else []
     statuses = _Statuses()
     status = pytest.main(
         [
             *("--rootdir", str(root), "-c", str(Path(__file__).with_name("scan.ini"))),
             *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
             *(str(root / name) for name in chosen or SUITES),
-            *config,
             *(word for word in given if word not in chosen),
         ],
         plugins=[statuses],

@@ -64,7 +64,10 @@ class Collection:
 
     @cached_property
     def config(self) -> Config:
-        config = load_config(self._pytest.option.scan_config, search=(self._pytest.rootpath,))
+        # Under `autoscan scan` the root is ours, and a checkout has a places.toml of its own.
+        is_ours = self._pytest.inipath and self._pytest.inipath.name == "scan.ini"
+        search = () if is_ours else (self._pytest.rootpath,)
+        config = load_config(self._pytest.option.scan_config, search=search)
         config = config.with_base(self._pytest.option.scan_base)
         if config.known_issue_files:
             from autoscan.engine.backend_names import known_issues_of
@@ -146,6 +149,7 @@ class Collection:
             # A test that is only for disabled tables, by name, is skipped rather than unseen.
             if self.selection.selects(place)
             or (not self.selection.patterns and (not place.variant or place.variant in named))
+            or (not self.selection.patterns and test.collect_by_default(place))
         ]
         if self._pytest.option.scan_profile == "smoke":
             kept = list(self._smoke_places(stable_name(type(test)), places))

@@ -105,9 +105,8 @@ class Runner:
         table = config.tables.get(place.table)
         reason = config.why_unlisted(place)
         depth, selection = scan_class_of(item).depths.get(place), self._collection.selection
-        if not (
-            reason or selection.selects(place) or (depth and selection.selects_with_suites(place))
-        ):
+        is_asked_for = selection.selects(place) or (depth and selection.selects_with_suites(place))
+        if not (reason or is_asked_for or item.instance.collect_by_default(place)):
             reason = f"[{place.table}] has enabled = false; --place {place.table} runs it"
         programs = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
         is_fixed = not is_standard(self._pytest)
@@ -132,7 +131,7 @@ class Runner:
         if table and not reason and (reason := engine.why_cannot_run(result)):
             if result.failed_checks:
                 pytest.fail(f"{place}: {result.unavailable}", pytrace=False)
-            if option.scan_require_places and place.precision in table.precisions:
+            if option.scan_require_places and is_asked_for and place.precision in table.precisions:
                 pytest.fail(f"{place} is required, and cannot run: {reason}", pytrace=False)
         if reason:
             result.unavailable = reason

@@ -305,7 +305,8 @@ class Scan:
     def _report(self, candidate: Candidate, checks: list[Check]) -> None:
         chosen, check, settings = candidate.chosen, checks[-1], self.settings
         has_room = len(self._seen) < _MAX_DISTINCT_FAILURES
-        if finding := self._triage(chosen, check) if has_room else None:
+        is_kept_raw = settings.keep_duplicates and not settings.shrink_seconds  # for `accept`
+        if finding := self._triage(chosen, check) if has_room and not is_kept_raw else None:
             self._file(finding)
         if settings.keep_duplicates:
             self._duplicates.add(check, finding, candidate.trial.data_sets[len(checks) :])

@@ -253,6 +253,10 @@ class AutoScanTest:
         """The `module:Class` that takes the place of each table's backend, if any."""
         return ""
 
+    def collect_by_default(self, place: Place) -> bool:
+        """Whether a run without `--place` takes it, if it can, though its table is disabled."""
+        return False
+
     def profile_factor(self, place: Place) -> int:
         """It runs so many times the programs that the profile asks for."""
         return 1
