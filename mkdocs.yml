@@ -66,6 +66,7 @@ nav:
   - Reference:
       - api.md
       - pass-tests.md
+      - ir-tests.md
       - custom-operators.md
       - other-domains.md
       - adding-a-backend.md
