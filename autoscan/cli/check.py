@@ -170,12 +170,13 @@ def _load(arguments: argparse.Namespace) -> Model:
     if against and against.lower().endswith(".npz") and not has_data:
         arguments.inputs = Path(against)  # it must then hold the inputs too
     model = load(arguments)
-    if has_tolerance:
-        if model.flow.is_too_large:
-            raise UsageError("--atol and --rtol judge the uncut model, and this one is over 2 GiB.")
-        model.tolerance = Tolerance(arguments.atol or 0.0, arguments.rtol or 0.0)
-    if against:
-        attach(model, load_source(against, model, arguments.min_snr))
+    tolerance = Tolerance(arguments.atol or 0.0, arguments.rtol or 0.0) if has_tolerance else None
+    if tolerance and model.flow.is_too_large:
+        raise UsageError("--atol and --rtol judge the uncut model, and this one is over 2 GiB.")
+    if not against:
+        model.tolerance = tolerance
+    else:
+        attach(model, load_source(against, model, tolerance or arguments.min_snr))
         model.remarks.append(f"The SNR is measured against {against}.")
     return model
 

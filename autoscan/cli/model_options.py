@@ -15,7 +15,7 @@ from autoscan.programs.surgery import fitted_to, with_fixed_shapes
 from autoscan.programs.testdata import data_set_folders
 from autoscan.runners.model_cases import Model, Source
 from autoscan.runners.model_sizes import with_generated_data
-from autoscan.runners.model_sources import OtherModel, Tensors, function_named
+from autoscan.runners.model_sources import Limit, OtherModel, Tensors, function_named
 from autoscan.text import abridged, printable
 from autoscan.values import Value
 
@@ -62,7 +62,7 @@ def load(arguments: argparse.Namespace, *, extra_sizes: bool = True) -> Model:
     if data:
         # One file may hold the inputs and what --against expects.
         against = vars(arguments).get("against")
-        is_shared = bool(against) and is_same_file(Path(against), data)
+        is_shared = against is not None and is_same_file(Path(against), data)
         data_sets = read_data_sets(data, proto, among_others=is_shared)
         remarks += fitted_to(proto, [each.inputs for each in data_sets])
         model = Model(proto, data_sets, remarks)
@@ -88,7 +88,7 @@ def _wishes(arguments: argparse.Namespace) -> list[InputWishes]:
     return [InputWishes(dict(row), dict(arguments.range)) for row in dict.fromkeys(rows)]
 
 
-def load_source(text: str, like: Model, min_snr: float | None) -> Source:
+def load_source(text: str, like: Model, limit: Limit) -> Source:
     """What `--against` names."""
     path = Path(text)
     if path.suffix.lower() == ".npz":
@@ -98,12 +98,10 @@ def load_source(text: str, like: Model, min_snr: float | None) -> Source:
         named = {name: array for name, array in arrays.items() if name not in inputs}
         if like.data_sets[1:]:
             raise UsageError(f"{text} holds the results of one data set, and there are several.")
-        return Tensors(
-            text, lambda _: list(arrays.values()) if is_unnamed else named, like, min_snr
-        )
+        return Tensors(text, lambda _: list(arrays.values()) if is_unnamed else named, like, limit)
     if not path.exists() and text.rpartition(":")[2].isidentifier() and ":" in text:
-        return Tensors(text, function_named(text), like, min_snr)
-    return OtherModel(text, Model(open_model(file_of(path))[0], []), like, min_snr)
+        return Tensors(text, function_named(text), like, limit)
+    return OtherModel(text, Model(open_model(file_of(path))[0], []), like, limit)
 
 
 def file_of(path: Path) -> Path:

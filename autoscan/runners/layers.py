@@ -114,8 +114,11 @@ def _shared_tensors(copy: Dataflow, original: Dataflow) -> dict[str, str]:
         if node.op_type.startswith(("QLinear", "QGemm")) and name.endswith("_quantized"):
             stem = name.removesuffix("_quantized")
             shared |= {name: stem} if stem in theirs else {}
-    for name in [n for n in shared if is_layer(copy.nodes[copy.producers[n]])]:
-        # A layer's own result is quantised as a part of it, perhaps in place of a Relu.
+    for name in list(shared):
+        # Quantising its result is a part of a layer. It may also do the work of a Relu or a Clip.
+        node, true = copy.nodes[copy.producers[name]], original.producers.get(shared[name])
+        if not is_layer(node) and (true is None or original.nodes[true].op_type == node.op_type):
+            continue
         quantised = _only_result(copy, [name], "QuantizeLinear")
         if (
             restored := _only_result(copy, quantised, "DequantizeLinear")

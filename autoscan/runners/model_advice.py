@@ -47,6 +47,12 @@ class Adviser:
         return [*lines, *self._step(check, survey)]
 
     def _step(self, check: Check, survey: Survey) -> list[str]:
+        is_held = self._own.case.tolerance and check.symptom == "value"
+        if check.failed and is_held and survey.compared and not survey.wrong:
+            return [
+                "Every segment is right, and the outputs miss what was expected of them. "
+                "Check the expected outputs and --atol before you report it."
+            ]
         if check.failed:
             return ["Report it to the backend's makers: its folder holds issue.md and repro.py."]
         if check.verdict is Verdict.UNSUPPORTED:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
-import numpy as np
 import onnx
 
 from autoscan.errors import UsageError
@@ -31,7 +30,8 @@ class Source(Protocol):
     """What a model was made from, and must agree with."""
 
     name: str
-    min_snr: float | None  # of the outputs. Without it, rounding must explain every difference.
+    # On the outputs: a tolerance, or the least SNR. Without one, rounding must explain all.
+    limit: Tolerance | float | None
     flow: Dataflow | None  # if it is a model itself
 
     def tensors(self, data: DataSet, wanted: Collection[str]) -> Mapping[str, Value]:
@@ -61,10 +61,7 @@ class ModelCase:
 
 
 class Model:
-    """What the reference computes is shared by the places of a precision.
-
-    With a `tolerance` and a `source`, the outputs are held to the source's.
-    """
+    """What the reference computes is shared by the places of a precision."""
 
     def __init__(
         self,
@@ -124,9 +121,6 @@ class Model:
     def _case(self, plain: Case, flow: Dataflow, data: DataSet) -> ModelCase:
         """Stored outputs have the last word. Where the reference agrees, its bounds are tighter."""
         own = ModelCase(data, plain, retyped_inputs(plain.model, data.inputs), flow)
-        if self.source and self.tolerance:
-            held = plain.held_to(self._outputs_of(self.source, data, plain.model), self.tolerance)
-            return replace(own, case=held, note=f"The outputs of {self.source.name} were expected.")
         if data.outputs is None or plain.model is not self.proto or flow.is_too_large:
             return own
         held = plain.held_to(data.outputs, self.tolerance or DEFAULT_TOLERANCE)
@@ -143,22 +137,6 @@ class Model:
             note = f"{_STORED} The reference disagrees with them."
             return replace(own, case=held, note=note, overrules_reference=True)
         return own
-
-    def _outputs_of(self, source: Source, data: DataSet, like: onnx.ModelProto) -> list[Value]:
-        """In the types of `like`. The reference stands in for those that the source leaves out."""
-        names, outputs = self.flow.outputs, []
-        values = source.tensors(data, names)
-        if not values.keys() >= set(names) and not source.flow:
-            values = {**self.truth(data, names), **values}
-        for info in like.graph.output:
-            if info.name not in values:
-                raise UsageError(f"The reference cannot compute {info.name!r} of {source.name}.")
-            value, code = values[info.name], info.type.tensor_type.elem_type
-            if isinstance(value, np.ndarray) and code:
-                with np.errstate(over="ignore"):
-                    value = value.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
-            outputs.append(value)
-        return outputs
 
 
 def _flow_of(model: onnx.ModelProto) -> Dataflow:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from autoscan.oracle import Tolerance
 from autoscan.oracle.accuracy import MARGIN, decibels, relative_error, root_mean_square, stepping
 from autoscan.oracle.estimate import Estimate
 from autoscan.oracle.precision import distance, is_real, is_text, magnitude, precision_of, real
@@ -69,10 +70,17 @@ def first_departure(
     source, flow = model.source, model.flow
     assert source
     theirs = source.tensors(data, flow.outputs)
-    if source.min_snr is not None:
+    if source.limit is not None:
         # A backend's bug is no fault of the model, so the reference then stands in for it.
         ours = seen if is_right else model.truth(data, flow.outputs, given)
-        return _below(source, {name: ours[name] for name in flow.outputs if name in ours}, theirs)
+        pairs = {}
+        for name in (name for name in flow.outputs if name in ours and name in theirs):
+            if isinstance(pair := _alike(ours[name], theirs[name]), str):
+                return Departure(name, f"The output {name!r} {pair} ({source.name}).")
+            pairs[name] = pair
+        if isinstance(source.limit, Tolerance):
+            return _beyond_tolerance(source, pairs, source.limit)
+        return _below(source, pairs, source.limit)
     names = sorted(theirs, key=lambda name: flow.producers.get(name, -1))
     truth = {**seen, **model.truth(data, set(names), given)}
     names = [name for name in names if name in truth]
@@ -82,8 +90,8 @@ def first_departure(
         if isinstance(pair, str):
             how = f"it {pair}"
         else:
-            ours = flat(seen[name]) if is_right and name in seen else None
-            how = _beyond_rounding(*pair, ours, shaken, name)
+            backend = flat(seen[name]) if is_right and name in seen else None
+            how = _beyond_rounding(*pair, backend, shaken, name)
         if how:
             return Departure(name, _message(model, source, name, names[:index], how))
     return None
@@ -99,7 +107,7 @@ def _alike(ours: Value, theirs: Value) -> tuple[Array, Array] | str:
     own, other = ([list(t.shape) for t in tensors_in(value)] for value in (ours, theirs))
     # Exporters write a vector of predictions as a column.
     if own != other and not (len(other) == 1 == len(other[0]) and own == [[*other[0], 1]]):
-        own, other = (shapes[0] if len(shapes) == 1 else shapes[:3] for shapes in (own, other))  # type: ignore[assignment]
+        own, other = (shapes[0] if len(shapes) == 1 else shapes[:3] for shapes in (own, other))
         return f"has the shape {own}, and in the source {other}"
     a, b = flat(ours), flat(theirs)
     if is_text(a.dtype) != is_text(b.dtype):
@@ -129,9 +137,10 @@ def _beyond_rounding(
     if not math.isfinite(apart):
         return "it is NaN or infinite where the source is not, or the other way round"
     allowed = 0.0 if ours is None else MARGIN * root_mean_square(magnitude(distance(ours, truth)))
-    runs = shaken.runs(name, 1 if truth.size >= _ENOUGH_ELEMENTS else _SHAKEN_RUNS)
-    while apart > allowed and (other := next(runs, None)) is not None:  # type: ignore[assignment]
-        allowed = max(allowed, root_mean_square(magnitude(distance(other, truth))))
+    count = 1 if truth.size >= _ENOUGH_ELEMENTS else _SHAKEN_RUNS
+    for other in shaken.runs(name, count) if apart > allowed else ():
+        if apart <= (allowed := max(allowed, root_mean_square(magnitude(distance(other, truth))))):
+            break
     if apart <= (allowed := max(allowed, MARGIN * shaken.unit * size)):
         return ""
     explained = f"{decibels(allowed / size):.0f} dB or more" if size else "none of that"
@@ -187,31 +196,44 @@ class _Shaken:
                 walk.pin(name, np.asarray(value + value * noise * unit).astype(datum.dtype))
 
 
+def _beyond_tolerance(
+    source: Source, pairs: Mapping[str, tuple[Array, Array]], tolerance: Tolerance
+) -> Departure | None:
+    for name, (ours, theirs) in pairs.items():
+        gap = real(ours != theirs) if is_text(ours.dtype) else distance(ours, theirs)
+        limit = tolerance.atol + tolerance.rtol * magnitude(theirs) if is_real(ours.dtype) else 0.0
+        if count := np.count_nonzero(wrong := gap > limit):
+            worst = int(np.where(wrong, gap, 0.0).argmax())
+            said = (
+                f"{count:,} of {wrong.size:,} elements of {name!r} miss the tolerance against "
+                f"{source.name}. The worst is {ours[worst]!s}, where that has {theirs[worst]!s}."
+            )
+            return Departure(name, f"{said}\n{_advice(source)}, or allow more with --atol.")
+    return None
+
+
 def _below(
-    source: Source, outputs: Mapping[str, Value], theirs: Mapping[str, Value]
+    source: Source, pairs: Mapping[str, tuple[Array, Array]], min_snr: float
 ) -> Departure | None:
     """Labels count only where there are no numbers: by the share of them that differs."""
-    assert source.min_snr is not None
-    errors: dict[bool, dict[str, float]] = {True: {}, False: {}}
-    for name in (name for name in outputs if name in theirs):
-        if isinstance(pair := _alike(outputs[name], theirs[name]), str):
-            return Departure(name, f"The output {name!r} {pair} ({source.name}).")
-        ours, other = pair
+    numbers, labels = dict[str, float](), dict[str, float]()
+    for name, (ours, theirs) in pairs.items():
         if is_real(ours.dtype) or ours.dtype in (np.int8, np.uint8):
-            errors[True][name] = relative_error(ours, other) or 0.0
+            numbers[name] = relative_error(ours, theirs) or 0.0
         elif ours.size:
-            errors[False][name] = math.sqrt(np.mean(ours != other))
-    name, error = max((errors[True] or errors[False]).items(), key=lambda e: e[1], default=("", 0))
-    if decibels(error) >= source.min_snr:
+            labels[name] = math.sqrt(np.mean(ours != theirs))
+    name, error = max((numbers or labels).items(), key=lambda entry: entry[1], default=("", 0.0))
+    if decibels(error) >= min_snr:
         return None
     snr = f"an SNR of {decibels(error):.1f} dB" if math.isfinite(error) else "no finite error"
-    advice = "Mend or leave out" if source.flow else "Look into"
-    where = "the layers that add the most error" if source.flow else "the export"
-    return Departure(
-        name,
-        f"The output {name!r} has {snr} against {source.name}, and {source.min_snr:g} dB are "
-        f"required.\n{advice} {where}, or accept less with --min-snr.",
-    )
+    said = f"The output {name!r} has {snr} against {source.name}, and {min_snr:g} dB are required."
+    return Departure(name, f"{said}\n{_advice(source)}, or accept less with --min-snr.")
+
+
+def _advice(source: Source) -> str:
+    if source.flow:
+        return "Mend or leave out the layers that add the most error"
+    return "Leave the limit out to learn whether rounding explains that"
 
 
 def _message(model: Model, source: Source, name: str, agreeing: list[str], how: str) -> str:

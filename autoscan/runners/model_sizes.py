@@ -111,7 +111,7 @@ class _Sizer:
         steps = {position: step for step, position in enumerate(self._flow.order)}
         while isinstance(outcome, Misfit):
             best, guesses = (plan, outcome), self._guesses
-            for changed in [plan | change for change in self._repairs(plan)]:
+            for changed in [{**plan, **change} for change in self._repairs(plan)]:
                 if isinstance(tried := self._try(changed), DataSet):
                     return changed, tried
                 if tried and steps[tried.position] > steps[best[1].position]:
@@ -153,7 +153,7 @@ class _Sizer:
             return None
         return plan | {kinds["mask"]: _sum(kinds["past"], kinds["new"])}
 
-    def _repairs(self, plan: Plan) -> Iterator[Plan]:
+    def _repairs(self, plan: Plan) -> Iterator[Mapping[str, int | Rule]]:
         """Relations between axes; sizes that the failing node's operands suggest; usual sizes."""
         sizes = {name: size for name, size in plan.items() if isinstance(size, int)}
         inner = [name for name in plan if name not in self._given and name != self._batch]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autoscan.errors import UsageError, suggest
+from autoscan.oracle import Tolerance
 from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.loading import inputs_for, is_sequence
 from autoscan.programs.testdata import DataSet
@@ -19,6 +20,7 @@ from autoscan.values import Array, Value, as_tensor
 
 # Quantising keeps 15 to 50 dB, and a copy that is ruined about 0.
 DEFAULT_MIN_SNR = 10.0
+Limit = Tolerance | float | None
 
 
 class DoesNotRun(UsageError):
@@ -28,10 +30,10 @@ class DoesNotRun(UsageError):
 class OtherModel:
     """Its tensors are the reference's, in float64."""
 
-    def __init__(self, name: str, other: Model, like: Model, min_snr: float | None) -> None:
+    def __init__(self, name: str, other: Model, like: Model, limit: Limit) -> None:
         self.name, self._other = name, other
         self.flow: Dataflow | None = other.flow
-        self.min_snr: float | None = DEFAULT_MIN_SNR if min_snr is None else min_snr
+        self.limit: Limit = DEFAULT_MIN_SNR if limit is None else limit
         ours, theirs = like.flow.outputs, other.flow.outputs
         if not set(ours) <= set(theirs) and len(ours) != len(theirs):
             raise UsageError(f"The models' outputs differ: {ours} and {theirs}.")
@@ -61,9 +63,9 @@ class Tensors:
     flow: Dataflow | None = None
 
     def __init__(
-        self, name: str, give: Callable[[DataSet], Any], like: Model, min_snr: float | None
+        self, name: str, give: Callable[[DataSet], Any], like: Model, limit: Limit
     ) -> None:
-        self.name, self.min_snr, self._give, self._like = name, min_snr, give, like
+        self.name, self.limit, self._give, self._like = name, limit, give, like
         self._given: dict[DataSet, dict[str, Value]] = {}
 
     def tensors(self, data: DataSet, wanted: Collection[str]) -> Mapping[str, Value]:
@@ -87,8 +89,7 @@ class Tensors:
             hint = suggest(next(iter(strange), ""), flow.outputs)
             raise UsageError(f"{self.name} gives no tensor of the model, but {strange}. {hint}")
         left_out = [name for name in flow.outputs if name not in given]
-        has_limit = self.min_snr is not None or self._like.tolerance
-        if has_limit and left_out == flow.outputs:
+        if self.limit is not None and left_out == flow.outputs:
             raise UsageError(f"{self.name} gives none of the outputs, which the limit is for.")
         if not self._given:
             remarks = {"The model has no tensor named": strange, "It leaves out": left_out}

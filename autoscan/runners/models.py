@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from autoscan.backends.protocol import Run
 from autoscan.engine.core import Engine
 from autoscan.engine.execution import Execution
@@ -13,7 +15,7 @@ from autoscan.engine.result import Result
 from autoscan.errors import UsageError
 from autoscan.findings.checks import Case, Check, EarlierRun, Verdict
 from autoscan.oracle import Expectation, Limits, compare
-from autoscan.oracle.stored import stored_expectation
+from autoscan.oracle.results import Expected
 from autoscan.programs.dataflow import is_random
 from autoscan.programs.loading import why_invalid
 from autoscan.programs.models import InvalidProgram
@@ -174,9 +176,8 @@ class _Scan:
         if not check or check.outputs is None or check.failed:
             check = self._engine.check(case, self._place, own.inputs)
         is_slow = check.expectation and check.expectation.exceeded and not case.tolerance
-        if is_slow and self._model.truth(own.data, own.flow.outputs).keys() >= set(
-            own.flow.outputs
-        ):
+        outputs = set(own.flow.outputs)
+        if is_slow and self._model.truth(own.data, outputs).keys() >= outputs:
             check = self._unbounded(case, own)  # only the whole is too much, and no single node
         if check.outputs is None and check.verdict is not Verdict.COMPILED:
             # Inference has faults of its own, so ONNX Runtime must refuse the model too.
@@ -196,7 +197,7 @@ class _Scan:
         return self._engine.judge(case, self._place, own.inputs, execution)
 
     def _with_segments(self, own: ModelCase, whole: Check) -> tuple[Check, Survey]:
-        engine, flow, case, investigator = self._engine, own.flow, whole.case, self._investigator
+        flow, case, investigator = own.flow, whole.case, self._investigator
         source, survey = self._model.source, Survey()
         is_undefined = whole.expectation and whole.expectation.undefined
         if whole.verdict not in _NO_SURVEY and not is_undefined:
@@ -206,11 +207,7 @@ class _Scan:
             settle = functools.partial(investigator.settle, model=flow.model)
             named = source.tensors(own.data, ()).keys() if source else ()
             settings = None if outputs_decide else settle, self._scan.say, named
-            survey = Surveyor(engine, self._place, flow, whole, *settings).run()
-        is_right = survey.compared and not (survey.wrong or survey.explained or survey.omitted_live)
-        if whole.verdict in EXPLAINED and source and case.stored and is_right:
-            # The two differ, and no bug of the backend shows that could explain it.
-            whole = engine.judge(case, self._place, own.inputs)
+            survey = Surveyor(self._engine, self._place, flow, whole, *settings).run()
         if survey.failure:
             failure = whole if whole.failed else survey.failure
             return replace(failure, comparison=in_total(None, survey, flow)), survey
@@ -252,7 +249,7 @@ class _Scan:
 
     def _against_source(self, outcome: _Outcome) -> _Outcome:
         model, check = self._model, outcome.check
-        if not model.source or model.tolerance or check.failed:
+        if not model.source or check.failed:
             return outcome
         self._say(f"comparing with {model.source.name}", outcome.own)
         is_right = check.verdict in RIGHT
@@ -325,7 +322,11 @@ def _within_tolerance(whole: Check) -> Check:
     is_masked = whole.verdict is Verdict.DISPUTED and whole.comparison and whole.comparison.masked
     if not (is_masked and tolerance and expected and not whole.known):
         return whole
-    unmasked = stored_expectation(expected.names, expected.outputs)
+    entries = [
+        replace(each, mask=np.zeros_like(each.mask)) if isinstance(each, Expected) else each
+        for each in expected.expected
+    ]
+    unmasked = replace(expected, expected=entries)
     comparison = compare(unmasked, whole.outputs, tolerance=tolerance)
     if comparison.verdict == "match":
         is_fallback = whole.evidence and whole.evidence.fallback

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from network_support import mlp, network
-from support import results_in
+from support import CASES, results_in
 
 from autoscan.cli import main
 
@@ -141,3 +141,23 @@ def test_the_damaged_layer_of_a_quantised_copy_is_named_first(tmp_path, kept, st
     first, *others = results_in(tmp_path)[HOST]["added_errors"]
     assert (len(others), all(layer["snr_db"] > 25 for layer in others)) == (3, True)
     assert kept == 1 or (first["name"], first["op"], first["snr_db"] < 21) == ("m2", "MatMul", True)
+
+
+def test_a_relu_that_the_quantiser_dropped_adds_no_more_than_rounding(tmp_path):
+    signature = "g (float[64] x) => (float[64] y)"
+    onnx.save(network(f"{signature} {{ a = Neg(x) r = Relu(a) y = Tanh(r) }}"), "original.onnx")
+    copy = f"""{signature} <float s = {{0.02}}, uint8 z = {{0}}> {{
+        r = Neg(x) q = QuantizeLinear(r, s, z) d = DequantizeLinear(q, s, z) y = Tanh(d) }}"""
+    onnx.save(network(copy), "m.onnx")
+    assert check("original.onnx") == 0
+    (layer,) = results_in(tmp_path)[HOST]["added_errors"]
+    assert (layer["name"], layer["snr_db"] > 35) == ("r", True)
+
+
+@pytest.mark.parametrize("options", [[], ["--atol=1e-6"]])
+def test_a_zip_map_is_compared_with_a_table_of_probabilities(options):
+    onnx.save(network((CASES.with_name("verdicts") / "zipmap.onnxtxt").read_text()), "m.onnx")
+    x = np.float32([[0.25, 0.75]])
+    np.savez("right.npz", x=x, y=x)
+    np.savez("swapped.npz", x=x, y=x[:, ::-1])
+    assert (check("right.npz", *options), check("swapped.npz", *options)) == (0, 1)

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import onnx
+from network_support import HEADER, planted
 from support import device
 
 WORKLOADS = Path(__file__).parents[2] / "op_tests" / "test_workloads.py"
@@ -106,6 +107,16 @@ def test_a_model_test_finds_the_node_that_its_own_issues_do_not_excuse(project):
     assert records["TestModel::test", "nnadapter.good"]["checks"] == {"match": 3}
     assert records["TestModel::test", "nnadapter.bad"]["first_wrong_node"] == "b"
     assert records["TestOneExcused::test", "nnadapter.bad"]["first_wrong_node"] == "d"
+
+
+def test_a_model_test_without_data_runs_several_sizes_on_one_build(project):
+    start, end = MODELS.index("    def prepare_input_data"), MODELS.index("    def add_ignore")
+    project.makepyfile(test_models=MODELS[:start] + MODELS[end : MODELS.index("class TestOne")])
+    graph = "g (float[n,2] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"
+    project.makefile(".onnxtxt", m=HEADER + graph)
+    project.makefile(".toml", places=planted("good", "") + planted("bad", "keeps_shape = true"))
+    project.runpytest().assert_outcomes(passed=1, failed=1)
+    assert records_in(project)["TestModel::test", "nnadapter.bad"]["failing_data_set"] == "n=1"
 
 
 def test_workloads_are_off_until_their_marker_is_named(project):

@@ -7,7 +7,6 @@ from network_support import mlp, network, planted, record_of
 from support import CASES, device, results_in
 
 from autoscan.cli import main
-from autoscan.oracle import Tolerance
 
 VERDICTS = CASES.with_name("verdicts")
 MINE, HOST = "nnadapter.mine-fp32-nchw-t1", "host-fp32-nchw-t1"
@@ -92,16 +91,18 @@ def test_a_classifier_that_answers_0_only_uncut_fails(engine_with, tmp_path, pre
         assert record["checks"] == {verdict: 1}
 
 
-def test_a_tolerance_judges_masked_outputs_or_says_why_not(engine_with, tmp_path):
-    model = network(
-        """g (float[64] x) => (float[64] y) <float big = {1e4}, float tiny = {1e-6}> {
-        up = Add(x, big) down = Sub(up, big) noise = Sub(down, x) a = Abs(noise)
-        b = Add(a, tiny) y = Log(b) }"""
+def test_a_tolerance_judges_masked_outputs_or_says_why_not(tmp_path, capsys):
+    model = network("""g (float[64] x) => (float[64] y) <float big = {100}, float tiny = {1e-8}> {
+        up = Add(x, big) down = Sub(up, big) noise = Sub(down, x)
+        b = Add(noise, tiny) y = Reciprocal(b) }""")
+    assert check(model, "--place=host", "--rtol=0.01") == 0
+    assert results_in(tmp_path)[HOST]["checks"] == {"match": 1}
+    # Uncut, this device is off by less than a rounding, which the cancellation makes large.
+    (tmp_path / "places.toml").write_text(
+        planted("mine", 'node = "up", factor = 1.0000001, uncut = true')
     )
-    engine = engine_with(planted("mine", 'node = "y", factor = 1.1'))
-    assert record_of(engine, model, tmp_path, tolerance=Tolerance(0.01))["checks"] == {"match": 1}
-    record = record_of(engine, model, tmp_path, MINE, tolerance=Tolerance(0.01))
-    assert record["status"] == "failed"
+    assert check(model, "--place=nnadapter.mine", "--rtol=0.01") == 2
+    assert "not to blame for missing the tolerance" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["expand_computed_shape", "zipmap", "stft_rank2"])

@@ -101,6 +101,13 @@ def test_a_model_too_deep_for_carried_bounds_is_still_judged_uncut(engine_with, 
         }
 
 
+def test_an_optimisers_model_is_compared_in_segments(engine_with, tmp_path):
+    (tmp_path / "same.py").write_text("def rewrite(model):\n    return model\n")
+    engine = engine_with('[nnadapter.mine]\noptimizer = "same:rewrite"')
+    record = record_of(engine, mlp(3), tmp_path, MINE)
+    assert (record["checks"], record["nodes"]) == ({"match": 1}, {"compared": 10, "total": 10})
+
+
 def test_a_tolerance_lets_the_outputs_decide(engine_with, tmp_path):
     engine = engine_with(planted("mine", 'node = "m1", factor = 1.001'))
     loose = record_of(engine, mlp(3), tmp_path, MINE, tolerance=Tolerance(atol=0.1))
