@@ -338,4 +338,6 @@ class TestRelaxPassesInOrder(_OnX86):
     @pytest.mark.parametrize("number", range(5))
     def test(self, number, pytestconfig):
         random = Random(f"{pytestconfig.getoption('scan_seed')} {number}")
-        self.run_and_statis(max_examples=28, passes=random.sample(REORDERED, 8))
+        # To later passes an in-place call looks pure, so they may move a reader behind it.
+        passes = sorted(random.sample(REORDERED, 8), key="DataflowUseInplaceCalls".__eq__)
+        self.run_and_statis(max_examples=28, passes=passes)
