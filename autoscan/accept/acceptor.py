@@ -57,14 +57,14 @@ class Acceptor:
         self.was_stopped = False  # by the clock, while a failure was reduced
         self._experiments, self._stop = Experiments(engine), SafetyStop()
 
-    def accept(self, check: Check, subject: str = "") -> None:
-        """Each cause that its program meets, one behind the other."""
+    def accept(self, check: Check, subject: str = "") -> Check:
+        """Each cause that its program meets, one behind the other. Returns what is left of it."""
         for _ in range(_MOST_CAUSES):
             started, is_a_hang = time.monotonic(), check.verdict is Verdict.TIMEOUT
             with self._experimenting(0 if is_a_hang else math.inf, varies=bool(check.varies)):
                 left = self.engine.check(check.case, check.place, check.inputs)
             if not left.failed:
-                return
+                return left
             usual = 0 if left.verdict is Verdict.TIMEOUT else time.monotonic() - started
             with self._experimenting(usual, varies=bool(check.varies)):
                 self._stop = SafetyStop.after(4 * _STEPS)

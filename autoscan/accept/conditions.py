@@ -25,6 +25,7 @@ _NOTABLE = 0.2
 _BY_CHANCE = 0.003
 _SURE_SAMPLE = 2  # times the size of a random result that failed
 _OF_THE_DATA = re.compile("size|shape|largest|smallest|has_|constant")
+_OF_A_QUANTITY = re.compile(r"\.(size|shape|rank|largest|smallest)\b")
 _GUARDED, _RAISED = object(), object()
 Row = tuple[Observation, NodeView]
 
@@ -35,6 +36,7 @@ class _Term:
     text: str  # of a comparison with a limit: the measure alone
     holds: Array  # for each row
     weight: float
+    is_quantity: bool  # such as a size, of which some limit fits any few failures
     sign: int = 0  # 1 for a lower limit, -1 for an upper one
     values: Array | None = None  # of the measure, times the sign
     is_whole: bool = False  # they are integers
@@ -62,15 +64,28 @@ class _Evidence:
         # A variant that fails alike has the same cause. Another program may have its own.
         lost_variants = (failing & self.is_variant & ~term.holds).sum()
         kept = term.holds[failing & ~self.is_variant].mean()
-        trust = 1.0 if self.supports(term, left) else 0.3
-        return float(excluded * 0.5**lost_variants * kept**3 * term.weight * trust)
+        trust = 1.0 if self._cures(term, left) or self._is_no_accident(term, left) else 0.3
+        # An operator may have a bug for each attribute, but seldom one for each size.
+        kept **= 3 if term.is_quantity or not self._cures(term, left) else 0.5
+        return float(excluded * 0.5**lost_variants * kept * term.weight * trust)
 
-    def supports(self, term: _Term, left: Array) -> bool:
-        """A variant without it passes, or too many failures share it for an accident."""
+    def is_sure(self, term: _Term, left: Array) -> bool:
+        """It is not likely to leave out the next failure of the same cause."""
+        is_whole = term.holds[left & ~self.passes].all()
+        if term.is_quantity:
+            return bool(is_whole) and self._is_no_accident(term, left)
+        return self._cures(term, left) or self._is_no_accident(term, left)
+
+    def _cures(self, term: _Term, left: Array) -> bool:
+        return bool((left & self.passes & self.is_variant & ~term.holds).any())
+
+    def _is_no_accident(self, term: _Term, left: Array) -> bool:
         drawn = left & ~self.is_variant
         chance = term.holds[drawn].mean() ** (drawn & ~self.passes & term.holds).sum()
-        cured = left & self.passes & self.is_variant & ~term.holds
-        return bool(cured.any() or chance < _BY_CHANCE)
+        return bool(chance < _BY_CHANCE)
+
+    def mostly_passes(self, left: Array) -> bool:
+        return bool(self.passes[left & ~self.is_variant].mean() > 0.5)
 
     def is_enough(self, left: Array, term: _Term) -> bool:
         """Without this further term, `left` holds few passing programs, and of no one kind."""
@@ -101,11 +116,12 @@ def simplest_condition(
     passes = np.array([each.passes for each, _ in rows])
     evidence = _Evidence(passes, np.array([each in variants for each, _ in rows]))
     terms = [term for measure in measures for term in _terms(measure, rows, ~passes)]
-    if failure.is_slight:
-        # Which data shows an inexact formula is chance. The issue's limits keep it narrow.
+    if failure.is_slight or failure.check.symptom == "special":
+        # Which data shows these is chance. The issue's limits and symptom keep it narrow.
         terms = [term for term in terms if term.holds[~passes].all()]
-    # An error is held to its message too, which is better than a guess.
-    chosen = _chosen(terms, evidence, may_guess=failure.check.verdict is not Verdict.ERROR)
+    # An error is held to its message too, and a lost NaN to its place, which beats a guess.
+    is_held = failure.check.verdict is Verdict.ERROR or failure.check.symptom == "special"
+    chosen = _chosen(terms, evidence, may_guess=not is_held)
     for index, term in enumerate(chosen):
         rest = _rows_of([other for other in chosen if other is not term], passes)
         chosen[index] = _widened(term, rest & passes)
@@ -116,11 +132,9 @@ def _chosen(terms: list[_Term], evidence: _Evidence, *, may_guess: bool) -> list
     chosen: list[_Term] = []
     passes = evidence.passes
     while len(chosen) < _MOST_TERMS and ((left := _rows_of(chosen, passes)) & passes).any():
-        useful = [
-            term
-            for term in terms
-            if (left & passes & ~term.holds).any() and (may_guess or evidence.supports(term, left))
-        ]
+        useful = [term for term in terms if (left & passes & ~term.holds).any()]
+        if not (may_guess and (not chosen or evidence.mostly_passes(left))):
+            useful = [term for term in useful if evidence.is_sure(term, left)]
         best = max(useful, key=lambda term: evidence.merit(term, left), default=None)
         if best is None or evidence.is_enough(left, best):
             break
@@ -166,10 +180,11 @@ def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
     if own is _GUARDED or any(value is _RAISED for value in values):
         return
     guards = tuple(filter(None, measure.guard.split(" and ")))
+    is_quantity = bool(_OF_A_QUANTITY.search(text)) and not isinstance(own, bool)
 
     def term(expression: str, holds: Any, share: float = 1.0) -> _Term:
         mask = np.array([value is not _GUARDED and bool(holds(value)) for value in values])
-        return _Term(guards, expression, mask, measure.weight * share)
+        return _Term(guards, expression, mask, measure.weight * share, is_quantity)
 
     if isinstance(own, bool):
         yield term(text if own else _opposite(text), lambda v: v == own, 1.0 if own else 0.9)
@@ -181,7 +196,9 @@ def _terms(measure: Measure, rows: list[Row], fails: Array) -> Iterator[_Term]:
             signed = sign * numbers
             limits = np.unique(signed[fails & (signed <= signed[0]) & np.isfinite(signed)])
             for holds in (signed >= limit for limit in limits):
-                yield _Term(safe, text, holds, 0.95 * measure.weight, sign, signed, is_whole)
+                yield _Term(
+                    safe, text, holds, 0.95 * measure.weight, is_quantity, sign, signed, is_whole
+                )
         if isinstance(own, int) or own in (0, 1):
             yield term(f"{text} == {own}", lambda v: v == own, 0.96 if abs(own) < 2 else 0.7)
         for plain in (0, 1):

@@ -34,7 +34,8 @@ def measures_of(node: NodeView) -> list[Measure]:
     found += [Measure("dtype", PLAIN), Measure("outputs[0].dtype"), Measure("version", ODD)]
     found += [Measure("threads", PLAIN), Measure("layout", PLAIN), Measure("precision", ODD)]
     found += [Measure("len(inputs)", ODD), Measure("len(outputs)", ODD)]
-    found += [Measure(f"outputs[0].{name}", ODD) for name in ("rank", "size", "has_nan", "has_inf")]
+    found += [Measure(f"outputs[0].{name}", ODD) for name in ("rank", "size")]
+    found += [Measure(f"outputs[0].has_{name}") for name in ("nan", "inf", "zero")]
     found += [Measure(f"outputs[0].{name}", ODD) for name in ("largest", "smallest")]
     found.append(Measure("outputs[0].size == 0"))
     found += [Measure("outputs[0].has_negative_zero", ODD), Measure("outputs[0].shape", EXACT)]

@@ -13,7 +13,6 @@ from autoscan.places import Config, Place, Selection
 from autoscan.records.results import Record
 from autoscan.records.runs import StoredRun, load_run
 
-_SHRINK_SECONDS = 0.25  # experiments follow, so a failure need not be the very smallest
 _ITEMS_PER_JOB = 8  # fewer do not pay for a process's start
 
 
@@ -45,7 +44,7 @@ def run_again(
     for root, own in by_root.items():
         for number, options in enumerate(_settings(run, own, config, further) if root else ()):
             out = scratch / f"{list(by_root).index(root)}-{number}"
-            options += [f"--scan-out={out}", f"--scan-shrink-seconds={_SHRINK_SECONDS}"]
+            options += [f"--scan-out={out}", "--scan-shrink-seconds=0"]  # experiments follow
             options.append("--scan-keep-duplicates")  # an entry may be narrower than a signature
             options += [f"--scan-config={config.path}"] * bool(config.path)
             count = min(jobs, len(own) // _ITEMS_PER_JOB)

@@ -29,6 +29,7 @@ from autoscan.workers.parallel import in_parallel
 
 _MOST_RERUNS = 12
 FURTHER_SEEDS = 2
+_FLAKY = "it is flaky, so no reproducer can be checked to fail"
 Item = tuple[str, str]  # a test and a place
 
 
@@ -68,7 +69,7 @@ class Session:
             self.say(f"Trying fresh programs: {counted(len(failed), 'item')} on another seed.")
             left = dict(self.left)  # what fails only there does not keep this run red
             for rerun in self._run_again(run, failed, further):
-                self._accept_failures(rerun)
+                self._accept_failures(rerun, is_fresh=True)
             self.left = left
         for _ in range(_MOST_RERUNS if reruns else 0):
             changed, self.acceptor.changed = self.acceptor.changed, set()
@@ -81,7 +82,7 @@ class Session:
                 self.left.pop(record.key, None)
             for rerun in self._run_again(run, records):
                 latest |= {record.key: record for record in rerun.records}
-                again |= self._accept_failures(rerun)
+                again |= self._accept_failures(rerun, is_fresh=True)
         for item in again if reruns else ():
             self.left.setdefault(item, "it may hide more bugs: scan and accept again")
 
@@ -144,8 +145,8 @@ class Session:
                     self.acceptor.accept_refusals(record.subject, Place.parse(record.place))
         return {record.key for record in refusing}
 
-    def _accept_failures(self, run: StoredRun) -> set[Item]:
-        """Returns the items that may have more to show."""
+    def _accept_failures(self, run: StoredRun, *, is_fresh: bool = False) -> set[Item]:
+        """Returns the items that may have more to show. If `is_fresh`, nothing was fixed since."""
         self.acceptor.working.update(*map(_matched, run.records))
         failed = [record for record in run.records if record.status == "failed"]
         if count := sum(len(record.failures) for record in failed):
@@ -158,7 +159,8 @@ class Session:
                 for path in record.failures:
                     try:
                         if self._is_chosen(run.folder / path):
-                            self._accept_folder(run.folder / path, record)
+                            if self._accept_folder(run.folder / path, record).agrees and is_fresh:
+                                raise CannotAccept(_FLAKY)
                             again.add(record.key)
                     except (CannotAccept, UsageError) as error:
                         self.left[record.key] = first_line(str(error))
@@ -166,7 +168,7 @@ class Session:
             self.acceptor.file.save()
         return again - self.left.keys()
 
-    def _accept_folder(self, folder: Path, record: Record) -> None:
+    def _accept_folder(self, folder: Path, record: Record) -> Check:
         if record.base:
             raise CannotAccept("the base build gets it right, and no entry excuses that")
         if load_facts(folder).item:
@@ -175,11 +177,11 @@ class Session:
         if reason := acceptor.engine.pool.why_unavailable(saved.place):
             raise CannotAccept(f"its place cannot run here: {reason}")
         if saved.facts.flaky:
-            raise CannotAccept("it is flaky, so no reproducer can be checked to fail")
+            raise CannotAccept(_FLAKY)
         varies = "it varies" * bool(saved.facts.varies)
         verdict = Verdict.TIMEOUT if saved.facts.verdict == "timeout" else Verdict.ERROR
         check = Check(saved.case, saved.place, saved.inputs, verdict, varies=varies)
-        acceptor.accept(check, record.subject)
+        return acceptor.accept(check, record.subject)
 
     def _is_chosen(self, folder: Path) -> bool:
         facts = load_facts(folder)

@@ -29,8 +29,8 @@ def verdicts():
 
 
 def test_the_page_ends_in_a_job_that_guards_the_backend(project, capsys, monkeypatch):
-    # The other files' operators are not claimed, and would only take time to collect.
-    quick = "-n0 --scan-shrink-seconds=0.1 --ignore-glob=*/test_[!ab]*.py"
+    # The other tests' operators are not claimed, and would only take time.
+    quick = "-n0 --scan-shrink-seconds=0.1 -k 'test_activations or test_binary'"
     monkeypatch.setenv("PYTEST_ADDOPTS", quick)
     (toy := Path("toy.py")).write_text(blocks("py")[0])
     Path("places.toml").write_text(blocks("toml")[0])
