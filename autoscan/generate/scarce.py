@@ -10,6 +10,7 @@ from autoscan.ops.choices import Draw
 
 T = TypeVar("T")
 MAX_REJECTED = 10_000  # in a row
+_MAX_UNWANTED = 50  # at first: the generators aim within claims, so then no draw can be
 _SCARCE_AFTER = 100
 _AFRESH_EVERY, _AFRESH_TRIES, _KEPT = 3, 2000, 200
 
@@ -30,7 +31,8 @@ class ScarceDraws:
 
     @property
     def is_hopeless(self) -> bool:
-        return self._rejected >= MAX_REJECTED
+        is_all_unwanted = self._count >= _MAX_UNWANTED and not self._accepted
+        return self._rejected >= MAX_REJECTED or is_all_unwanted
 
     def draw(self, sample: Callable[[Draw], T]) -> Drawn[T] | None:
         """One try. Once draws are scarce, as many as it takes."""
