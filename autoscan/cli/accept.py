@@ -5,9 +5,9 @@ import functools
 import os
 from pathlib import Path
 
+from autoscan.accept.acceptance import FURTHER_SEEDS, Acceptance
 from autoscan.accept.acceptor import Acceptor
 from autoscan.accept.file import AcceptedFile, Entry
-from autoscan.accept.session import FURTHER_SEEDS, Session
 from autoscan.cpu import core_count
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
@@ -61,9 +61,9 @@ def run(arguments: argparse.Namespace) -> int:
     with Engine(config) as engine:
         acceptor = Acceptor(engine, AcceptedFile(config.accepted_file))
         say = functools.partial(print, flush=True)
-        session = Session(acceptor, arguments.only, arguments.jobs, arguments.seeds, say)
+        acceptance = Acceptance(acceptor, arguments.only, arguments.jobs, arguments.seeds, say)
         if arguments.remove_fixed:
-            fixed = list(session.remove_fixed(results))
+            fixed = list(acceptance.remove_fixed(results))
             print(
                 *(f"removed  {_headline(entry)}" for entry in fixed),
                 sep="\n",
@@ -71,13 +71,13 @@ def run(arguments: argparse.Namespace) -> int:
             )
             print(f"Removed {len(fixed)} that are fixed.")
         if results:
-            session.accept(results, reruns=not arguments.no_rerun)
-            print(*_lines(session), sep="\n")
-    return 1 if session.left else 0
+            acceptance.accept(results, reruns=not arguments.no_rerun)
+            print(*_lines(acceptance), sep="\n")
+    return 1 if acceptance.left else 0
 
 
-def _lines(session: Session) -> list[str]:
-    accepted = sorted(session.acceptor.accepted, key=lambda a: (a.severity.rank, a.entry.order))
+def _lines(acceptance: Acceptance) -> list[str]:
+    accepted = sorted(acceptance.acceptor.accepted, key=lambda a: (a.severity.rank, a.entry.order))
     lacking = [a.entry for a in accepted if a.entry.is_gap and not a.entry.rule.message]
     lines = []
     for each in (each for each in accepted if each.entry not in lacking):
@@ -87,15 +87,15 @@ def _lines(session: Session) -> list[str]:
     for table in dict.fromkeys(entry.rule.backend for entry in lacking):
         ops = (op for entry in lacking if entry.rule.backend == table for op in entry.rule.ops)
         lines.append(f"{'gap':8} {table} lacks {', '.join(ops)}")
-    rows = [[f"{test}[{place}]", why] for (test, place), why in sorted(session.left.items())]
+    rows = [[f"{test}[{place}]", why] for (test, place), why in sorted(acceptance.left.items())]
     gaps = sum(each.entry.is_gap for each in accepted)
     what = f"{counted(len(accepted) - gaps, 'issue')} and {counted(gaps, 'gap')}"
-    where = os.path.relpath(session.acceptor.file.path)
+    where = os.path.relpath(acceptance.acceptor.file.path)
     ending = f"Accepted {what} in {where}." if accepted else "There was nothing new to accept."
     return [
         *map(printable, lines),
         *listing("Not accepted", rows, _MAX_LISTED),
-        *[STOPPED] * session.acceptor.was_stopped,
+        *[STOPPED] * acceptance.acceptor.was_stopped,
         "",
         printable(ending),
     ]

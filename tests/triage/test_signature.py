@@ -5,10 +5,10 @@ from support import CASES, case_of
 
 from autoscan import Place
 from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.correlation import Correlation
 from autoscan.fuzzing.steering import steps_to_avoid
 from autoscan.generate.features import Feature
+from autoscan.programs.views import GraphView
 from autoscan.triage.dedup import Seen
 from autoscan.triage.signature import Signature, origin_of, symptom_of, wording_of
 

@@ -34,7 +34,7 @@ Item = tuple[str, str]  # a test and a place
 
 
 @dataclass
-class Session:
+class Acceptance:
     acceptor: Acceptor
     only: Sequence[str] = ()
     jobs: int = 1
@@ -217,11 +217,13 @@ def _accept_share(
 ) -> tuple[list[tuple[str, Severity]], dict[Item, str], bool]:
     """In a process of its own. It saves its entries itself, as its reruns read them."""
     with Engine(config) as engine:
-        session = Session(Acceptor(engine, AcceptedFile(config.accepted_file)), only, seeds=seeds)
-        session.acceptor.working.update(*map(_matched, run.records))
-        session.settle(run, run.records, refusing, reruns)
-    accepted = [(each.entry.text, each.severity) for each in session.acceptor.accepted]
-    return accepted, session.left, session.acceptor.was_stopped
+        acceptance = Acceptance(
+            Acceptor(engine, AcceptedFile(config.accepted_file)), only, seeds=seeds
+        )
+        acceptance.acceptor.working.update(*map(_matched, run.records))
+        acceptance.settle(run, run.records, refusing, reruns)
+    accepted = [(each.entry.text, each.severity) for each in acceptance.acceptor.accepted]
+    return accepted, acceptance.left, acceptance.acceptor.was_stopped
 
 
 def _operators(record: Record) -> set[tuple[str, str]]:
