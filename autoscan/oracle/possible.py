@@ -144,7 +144,14 @@ def _limit_at_infinity(call: Call, index: int) -> Possible | None:
     limit = call.rerun({0: np.clip(x, -_HUGE, _HUGE)})[0]
     is_finite = np.isinf(x) & (np.abs(limit) < _HUGE**0.5)
     low = np.where(is_finite, limit - _OVERSHOOT, -np.inf)
-    return Possible(low, np.where(is_finite, limit + _OVERSHOOT, np.inf))
+    high = np.where(is_finite, limit + _OVERSHOOT, np.inf)
+    if call.op_type == "Gelu":  # a gate that is one rounding short of 0 keeps the infinity
+
+        def fits(actual: Array) -> Array:
+            return np.asarray((real(actual) >= low) | (real(actual) == x))
+
+        return Possible(high=high, test=fits)
+    return Possible(low, high)
 
 
 @_rule("Sign")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from oracle_support import expect, floats, model_of, normal, run_ort
 from report_support import record
-from support import recorded_case
+from support import case_of, recorded_case
 
 from autoscan import Place
 from autoscan.findings import folders
@@ -277,3 +277,16 @@ def test_all_nan_fails_although_there_is_no_reference():
 def test_what_may_be_nan_may_be_cast_to_any_integer():
     expectation = expect("h = HardSigmoid(x) y = Cast<to=6>(h)", x=floats(NAN, 9))
     assert compare(expectation, [np.int32([-(2**31), 1])]).difference is None
+
+
+def test_an_infinite_scale_leaves_open_only_the_elements_whose_sign_is_in_doubt():
+    graph = "g (float[1,3] x, float[3] s) => (float[1,3] y) { y = LayerNormalization(x, s) }"
+    case, inputs = case_of(graph, x=[[9990, 10000.001, 10010]], s=[np.inf] * 3)
+    assert case.expect(inputs).masks[0].tolist() == [[False, True, False]]
+
+
+@pytest.mark.parametrize(("got", "verdict"), [(0, "match"), (-np.inf, "match"), (-1, "mismatch")])
+def test_gelu_of_minus_infinity_may_keep_it(got, verdict):
+    graph = 'g (float[2] x) => (float[2] y) { y = Gelu<approximate = "tanh">(x) }'
+    case, inputs = case_of(graph, x=[-np.inf, 20])
+    assert compare(case.expect(inputs), [np.float32([got, 20])]).verdict == verdict

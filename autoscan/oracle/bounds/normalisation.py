@@ -115,7 +115,11 @@ def _scaled(call: Call, size: Array, error: Array, shape: tuple[int, ...] | None
     bias, bias_error = (0.0, None) if call.arg(2) is None else operand(2)
     own = call.rounding(size * scale + math.sqrt(call.operands[0].terms) * bias, 4)
     from_scale = None if scale_error is None else (size + error) * scale_error
-    return call.combine([error * scale, own, from_scale, bias_error])
+    total = call.combine([error * scale, own, from_scale, bias_error])
+    if (is_infinite := np.isinf(call.args[1])).any():  # it turns a doubtful sign into anything
+        is_infinite = is_infinite if shape is None else is_infinite.reshape(shape)
+        total = np.where(is_infinite & (error > 0) & (error >= size), np.inf, total)
+    return total
 
 
 def _per_channel(x: Array) -> tuple[int, ...]:
