@@ -145,7 +145,7 @@ def _limit_at_infinity(call: Call, index: int) -> Possible | None:
     is_finite = np.isinf(x) & (np.abs(limit) < _HUGE**0.5)
     low = np.where(is_finite, limit - _OVERSHOOT, -np.inf)
     high = np.where(is_finite, limit + _OVERSHOOT, np.inf)
-    if call.op_type == "Gelu":  # a gate that is one rounding short of 0 keeps the infinity
+    if call.named.get("approximate") == "tanh":  # one rounding short of -1, it keeps the infinity
 
         def fits(actual: Array) -> Array:
             return np.asarray((real(actual) >= low) | (real(actual) == x))
