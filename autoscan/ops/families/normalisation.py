@@ -4,6 +4,7 @@ from onnx import TensorProto
 
 from autoscan.ops import CHANNEL_LAYOUTS, NodeBuilder, Tensor, spec, windows
 from autoscan.programs.data import Values
+from autoscan.programs.schemas import NEWEST_OPSET
 
 _EPSILONS = (1e-5, 1e-3, 0.1, 1.0, 1e-12)
 # An infinite scale leaves its whole channel open, since it may be folded into the bias.
@@ -119,6 +120,8 @@ def rms_normalization(node: NodeBuilder) -> None:
     if node.draw.chance(0.2):
         shape = node.draw.broadcastable(shape, both_ways=False)
     node.note("scale broadcasts", shape != x.shape[axis:])
+    if NEWEST_OPSET < 29:  # before 1.24, onnx's inference may reject a scale of another type
+        node.type_of("scale", among=[node.dtype])
     _same_type_mostly(node, "scale")
     node.input("scale", shape)
     _stash_type(node, TensorProto.DOUBLE, TensorProto.FLOAT16)

@@ -4,6 +4,7 @@ import numpy as np
 
 from autoscan.ops import DoesNotFit, NodeBuilder, spec
 from autoscan.programs.data import Values
+from autoscan.programs.schemas import NEWEST_OPSET
 
 _FLOAT32 = np.dtype("float32")
 
@@ -40,7 +41,8 @@ def dft(node: NodeBuilder) -> None:
         node.set("axis", draw.signed(axis, x.rank))
     inverse = node.maybe("inverse", [0, 1], 0)
     # One side is what a real signal gives, and what the inverse makes a real signal from.
-    may_be_onesided = x.shape[-1] == 1 + inverse
+    # Before 1.24, onnx's inference may reject the latter.
+    may_be_onesided = x.shape[-1] == 1 + inverse and not (inverse and NEWEST_OPSET < 29)
     onesided = node.maybe("onesided", [0, 1] if may_be_onesided else [0], 0)
     length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     if length == 0 or draw.chance(0.4):
