@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import importlib
 import json
 import shutil
 import subprocess
@@ -14,7 +15,8 @@ import numpy as np
 import onnx
 from speed import PR_SET_CHILD_SUBREAPER, ROOT, cpu_seconds, programs_in
 
-from autoscan.kernels.backend import KernelRequest, Origin
+from autoscan.kernels.backend import Origin
+from autoscan.kernels.binding import Binding
 from autoscan.kernels.launching import PLACEMENTS, Launcher
 from autoscan.places import Place, load_config
 from autoscan.workers.forkserver import backend_class
@@ -134,8 +136,10 @@ def allclose(test: str, file: str, seed: int) -> None:
     """Of autoscan it uses only the build and the call."""
     _, name, table, backend_name = TESTS[file]
     backend = backend_class(f"autoscan.kernels.{backend_name}")(load_config().tables[table])
-    place, origin = Place(table), Origin(test, "example", (name,), str(Path(test).parent))
-    bound = backend.bound_for(KernelRequest(origin, "", "{}", None), place)
+    sys.path.append(str(Path(test).parent))
+    bound = Binding(getattr(importlib.import_module(Path(test).stem), name)())
+    place = Place(table)
+    origin = Origin(test, "", (name,), "", str(Path(test).parent))
     rng = np.random.default_rng(seed)
     model = onnx.parser.parse_model(
         '<opset_import: ["" : 21]> m (float A, float B) => (float Y) { Y = MatMul (A, B) }'
@@ -159,34 +163,37 @@ def allclose(test: str, file: str, seed: int) -> None:
             raise SystemExit(1)
 
 
-def faults(folder: Path, seed: int) -> None:
-    for file in TESTS:
+def faults(folder: Path, asked: argparse.Namespace) -> None:
+    seed, chosen = asked.seed, [fault for fault in FAULTS if asked.k in fault[1]]
+    for file in dict.fromkeys(fault[0] for fault in chosen):
         if not is_allclose(planted(folder, file), file, seed):
             raise SystemExit(f"the right {file} fails allclose")
     ours = theirs = 0
-    for file, name, old, new in FAULTS:
+    for file, name, old, new in chosen:
         test = planted(folder, file, old, new)
         found, is_close = verdicts(test, file, f"--scan-seed={seed}"), is_allclose(test, file, seed)
         ours, theirs = ours + bool(found), theirs + (not is_close)
         row = f"{file:22}{name:45}{(found or ['MISSED'])[0]:10}{'missed' if is_close else 'caught'}"
         print(row, flush=True)
-    print(f"Of {len(FAULTS)} faults, KernelTest caught {ours}, and allclose {theirs}.")
+    print(f"Of {len(chosen)} faults, KernelTest caught {ours}, and allclose {theirs}.")
 
 
-def right_kernels(folder: Path, seed: int) -> None:
+def right_kernels(folder: Path, asked: argparse.Namespace) -> None:
     for file in TESTS:
-        runs = [verdicts(planted(folder, file), file, f"--scan-seed={seed + n}") for n in range(5)]
+        fewer = [f"--scan-examples={asked.programs}"] * bool(asked.programs)
+        seeds = (f"--scan-seed={asked.seed + n}" for n in range(5))
+        runs = [verdicts(planted(folder, file), file, seed, *fewer) for seed in seeds]
         print(f"{file} passed on {runs.count([])} of {len(runs)} seeds.", flush=True)
 
 
-def speed(folder: Path, seed: int) -> None:
+def speed(folder: Path, asked: argparse.Namespace) -> None:
     """In turns, as a shared machine changes its pace."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     relu = "examples/relu"
     tests = {"host": "op_tests/test_activations.py::TestRelu", "x86": relu, "arm": relu}
     programs, seconds = Counter(), Counter()
     for table in ("host", "x86", "arm", "x86", "host", "host", "x86"):
-        options = f"--place={table}-fp32-nchw-t1", "--scan-examples=2000", f"--scan-seed={seed}"
+        options = f"--place={table}-fp32-nchw-t1", f"--scan-examples={asked.programs or 2000}"
         command = *PYTEST, str(ROOT / tests[table]), *options, "--scan-out=autoscan-out"
         seconds[table] += cpu_seconds(folder, *command)[0]
         programs += programs_in(folder)
@@ -200,13 +207,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=[*parts, "allclose"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("-k", default="", help="only the faults that have this in their name")
+    parser.add_argument("--programs", type=int, help="for each run of a right kernel")
     parser.add_argument("--of", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.part == "allclose":
         return allclose(*arguments.of, arguments.seed)
     with tempfile.TemporaryDirectory() as folder:
         for name in [arguments.part] if arguments.part else parts:
-            parts[name](Path(folder), arguments.seed)
+            parts[name](Path(folder), arguments)
     return None
 
 

@@ -51,6 +51,7 @@ class Origin:
     file: str
     module: str
     names: tuple[str, ...]  # of the class, and of any classes around it
+    kernel: str  # its identity
     scratch: str  # a folder for the build, which outlives a worker that crashes
 
 
@@ -121,6 +122,11 @@ class KernelBackend(Backend):
         origin = request.origin
         if origin not in self._bound:
             test = functools.reduce(getattr, origin.names, _imported(origin))()
+            if test.kernel.identity != origin.kernel:
+                raise UsageError(
+                    "`kernel` was changed after __init__. A worker makes its own instance of the "
+                    "test, so give each kernel a class of its own."
+                )
             test.serve(place)
             self._bound[origin] = Binding(test)
         vars(self._bound[origin].test).update(_attributes(request.attributes))

@@ -28,6 +28,11 @@ class Kernel:
             raise UsageError(f"overread is from 0 to {_MAX_BYTES} bytes, not {overread!r}.")
         self.name, self.entitled = name, Entitlement(int(alignment), int(overread))
 
+    @property
+    def identity(self) -> str:
+        """The same in each process that imports the test."""
+        return repr([(key, value) for key, value in vars(self).items() if key != "function"])
+
 
 class SourceKernel(Kernel):
     def __init__(

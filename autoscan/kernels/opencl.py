@@ -51,7 +51,8 @@ class Driver:
         # pocl's CPU device works in the very memory that it is given.
         is_pocl = self.device.platform.name == "Portable Computing Language"
         self.shares_memory = is_pocl and bool(self.device.type & cl.device_type.CPU)
-        self.placements = PLACEMENTS if self.shares_memory else _ON_THE_DEVICE[:2]
+        on_the_device = _ON_THE_DEVICE[: 1 if self.is_oclgrind else 2]  # Oclgrind is slow
+        self.placements = PLACEMENTS if self.shares_memory else on_the_device
 
 
 class OpenClDevice(Device):

@@ -9,7 +9,6 @@ import onnx
 from autoscan.backends.opencl.devices import NoDevice
 from autoscan.backends.opencl.drivers import vendors_of
 from autoscan.backends.tools.opencl import VENDORS_VARIABLE
-from autoscan.folders import cache_home
 from autoscan.kernels.backend import KernelBackend
 from autoscan.kernels.binding import Binding
 from autoscan.kernels.launching import Device
@@ -29,10 +28,7 @@ class OpenClBackend(KernelBackend):
 
     @functools.cached_property
     def _driver(self) -> Driver:
-        environment, platform, device = self._choice
-        # A worker that replaces a crashed one finds the kernel built.
-        cache = {"POCL_CACHE_DIR": str(cache_home() / "kernels-pocl")}
-        return Driver(environment | cache, platform, device)
+        return Driver(*self._choice)
 
     def why_unavailable(self, place: Place) -> str | None:
         try:

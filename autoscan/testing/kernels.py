@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from autoscan.errors import UsageError
@@ -28,6 +29,7 @@ from autoscan.testing.models import proto_of
 _FACTOR = 200
 # Where each program is compiled, or is simulated, it is the sizes beside the powers of two.
 _FACTOR_IF_SLOW = 12
+_OCLGRIND = "opencl.oclgrind"
 
 
 class KernelTest(AutoScanTest):
@@ -75,11 +77,15 @@ class KernelTest(AutoScanTest):
         backends = {name: table.backend for name, table in config.tables.items()}
         return [p for p in places if backends.get(p.table) in (None, backends[p.target.value])]
 
+    def collect_by_default(self, place: Place) -> bool:
+        """pocl adds barriers of its own around loops, and so hides many that are missing."""
+        return place.table == _OCLGRIND
+
     def own_backend(self) -> str:
         return str(self.kernel.backend)
 
     def profile_factor(self, place: Place) -> int:
-        is_slow = isinstance(self.kernel, TirKernel) or place.variant == "oclgrind"
+        is_slow = isinstance(self.kernel, TirKernel) or place.table == _OCLGRIND
         return _FACTOR_IF_SLOW if is_slow else _FACTOR
 
     def start_item(self, item: Item) -> None:
@@ -133,8 +139,9 @@ class KernelTest(AutoScanTest):
 
     def _origin(self, address: str) -> Origin:
         file, *classes, _ = address.partition(f"[{self.place.id}")[0].split("::")
-        modules = (n for n, m in list(sys.modules.items()) if vars(m).get("__file__") == file)
-        return Origin(file, next(modules), tuple(classes), self._scratch.name)
+        modules = {getattr(m, "__dict__", {}).get("__file__"): n for n, m in [*sys.modules.items()]}
+        module = modules.get(file, Path(file).stem)
+        return Origin(file, module, tuple(classes), self.kernel.identity, self._scratch.name)
 
     def _scan_model(self, subject: Subject) -> None:
         """A kernel runs the whole of a model or nothing, so it is one more source of programs."""

@@ -1,5 +1,3 @@
-"""Add `--place opencl.oclgrind` to look for races."""
-
 import math
 
 import numpy as np

@@ -20,6 +20,7 @@ def test_the_examples_pass(scan, tmp_path):
         ("TestNeonGemm", "arm"),
         ("TestSveGemm", "arm"),
         ("TestSoftmax", "opencl"),
+        ("TestSoftmax", "opencl.oclgrind"),
         *[("TestMatMulSchedule", "x86")] * bool(importlib.util.find_spec("tvm")),
     ]:
         assert run.passed(test, table)["programs"] == 12

@@ -45,6 +45,10 @@ class TestInPlace(TestStrides): kernel = PythonKernel(lambda x: np.maximum(x, 0,
 class TestRaises(TestStrides): kernel = PythonKernel(lambda x: [x.flat[2], np.maximum(x, 0)][1])
 class TestWrongName(TestStrides): kernel = PythonKernel(lambda x, *, slope: x)
 
+class TestSwapped(TestContiguous):
+    def setup_method(self):
+        self.kernel = PythonKernel(np.abs)
+
 def peeking(x):
     ctypes.string_at(x.ctypes.data + x.nbytes, 1)
     return np.maximum(x, 0)
@@ -175,6 +179,10 @@ def test_the_printed_command_draws_the_failure_again(run, scan):
 
 def test_an_attribute_that_the_operator_lacks_is_no_verdict(run):
     assert "Relu, which has no attribute 'slope'" in run.usage_error("TestWrongName", "host")
+
+
+def test_a_kernel_that_the_worker_would_not_see_is_refused(run):
+    assert "changed after __init__" in run.usage_error("TestSwapped", "host")
 
 
 def test_a_tail_of_a_prim_func_is_named_and_shrunk(scan):

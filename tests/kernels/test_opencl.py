@@ -67,7 +67,7 @@ def run(scan):
     }
     chosen = "not (Racy and not oclgrind) and not ((NoSize or WideCount) and oclgrind)"
     options = ["--scan-examples=12", "--scan-shrink-seconds=0", "-k", chosen]
-    return scan(files, "--place=opencl", "--place=opencl.oclgrind", *options)
+    return scan(files, *options)
 
 
 @BOTH
