@@ -62,6 +62,8 @@ class Spec:
     is_core: bool = False
     # How many ordinary compiles a program with one of these notes costs.
     costs: Mapping[str, int] = field(default_factory=dict)
+    # Each of its programs costs a compiler several ordinary ones.
+    is_slow_to_compile: bool = False
     # Why it gets no large program.
     stays_small: str = ""
     # Its own name, if it draws just one use of an operator that has another spec.

@@ -19,6 +19,7 @@ from autoscan.places.place import DataLayoutType, Place, PrecisionType, TargetTy
 FORMAT = 1
 ACCEPTED = "autoscan-accepted.toml"
 DEFAULTS = Path(__file__).with_name("defaults")
+_ENGINE_SECONDS = 0.01  # to draw a program, and to compute and compare its results
 INSTALLED = "installed"
 ORT_ON_ARM = "autoscan.backends.ort_arm:OrtArmBackend"
 ALLOWANCES = ("flush_to_zero", "fast_convolution", "tf32", "fast_math", "one_pass_variance")
@@ -69,6 +70,11 @@ class Table:
     @property
     def variant(self) -> str | None:
         return self.name.partition(".")[2] or None
+
+    @property
+    def is_compiler(self) -> bool:
+        """Whether a build costs more than all else that a check takes."""
+        return self.program_seconds > _ENGINE_SECONDS
 
     @property
     def import_first(self) -> list[Path]:

@@ -204,7 +204,7 @@ class Collection:
             return 0.0
         table, option = self.config.tables[place.table], self._pytest.option
         if depth:
-            plan = Plan(test.sampled_spec, depth, table.program_factor)
+            plan = Plan.of(test.sampled_spec, depth, table, place)
             return table.program_seconds * plan.expected_programs
         count = option.scan_examples or PROFILES[option.scan_profile or DEFAULT_PROFILE]
         share = 1 if place.threads == 1 else _SHARE_WITHOUT_COMPILE

@@ -253,11 +253,8 @@ class Scan:
         )
 
     def _cost(self, candidate: Candidate) -> int:
-        spec, is_compiled = (
-            self.subject.spec,
-            self.engine.config.tables[self.place.table].sample_group,
-        )
-        return spec.cost_of(candidate.chosen.instance.program) if spec and is_compiled else 1
+        spec, table = self.subject.spec, self.engine.config.tables[self.place.table]
+        return spec.cost_of(candidate.chosen.instance.program) if spec and table.is_compiler else 1
 
     def _try_earlier_failures(self) -> None:
         database = self.settings.earlier_failures

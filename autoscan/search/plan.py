@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autoscan.generate.features import features_in_schema
-from autoscan.ops.registry import Spec
-from autoscan.places.sampling import Depth
+from autoscan.ops.registry import IMAGE_LAYOUTS, Spec
+from autoscan.places import Place, Table
+from autoscan.places.sampling import Depth, bucket
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.models import InvalidProgram
 from autoscan.search.candidate import Candidate, features_of_operator
@@ -29,6 +30,17 @@ class Plan:
     factor: float = 1  # the table's `program_factor`
     draws_large: bool = True  # not if the test draws its programs itself
 
+    @classmethod
+    def of(
+        cls, spec: Spec, depth: Depth, table: Table, place: Place, *, draws_large: bool = True
+    ) -> "Plan":
+        """What no batch makes cheap gets no factor: an image's kernel, or an operator that is
+        slow to lower."""
+        factor = table.program_factor
+        if place.layout in IMAGE_LAYOUTS or (spec.is_slow_to_compile and table.is_compiler):
+            factor = min(factor, 1)
+        return cls(spec, depth, factor, draws_large)
+
     @property
     def quota(self) -> Quota:
         if self.depth is not Depth.FULL:
@@ -46,7 +58,9 @@ class Plan:
             Depth.BRIEF: 1,
             Depth.THREADS: 0 if self.large_programs else 1,
         }
-        return math.ceil(counts[self.depth] * self.factor)
+        # Rounded up for some operators and down for others, so that the total follows the factor.
+        count = math.floor(counts[self.depth] * self.factor + bucket(self.spec.name, 100) / 100)
+        return max(count, bool(counts[self.depth]))
 
     @property
     def _settings(self) -> int:

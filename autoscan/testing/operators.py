@@ -47,8 +47,8 @@ class OperatorTest(AutoScanTest):
             return super()._subject(programs, quant, passes)
         spec, depth = spec_of(self.operator), self._running().depth
         from_spec = type(self).sample_program_configs is OperatorTest.sample_program_configs
-        factor = self._running().engine.config.tables[self.place.table].program_factor
-        plan = Plan(spec, depth, factor, draws_large=from_spec) if depth else None
+        table = self._running().engine.config.tables[self.place.table]
+        plan = Plan.of(spec, depth, table, self.place, draws_large=from_spec) if depth else None
         return replace(super()._subject(programs, quant, passes), spec=spec, plan=plan)
 
     def _declare_every_valid_place(self, config: Config) -> None:

@@ -39,7 +39,7 @@ def _regions(node: NodeBuilder, x: Tensor, *, with_batch: bool) -> tuple[int, Va
     return 0 if draw.chance(0.04) else draw.size(1, 9), Values(sampler=sample)
 
 
-@spec("RoiAlign")
+@spec("RoiAlign", is_slow_to_compile=True)
 def roi_align(node: NodeBuilder) -> None:
     x = _feature_map(node)
     count, regions = _regions(node, x, with_batch=False)
@@ -52,7 +52,7 @@ def roi_align(node: NodeBuilder) -> None:
     node.maybe("coordinate_transformation_mode", ["half_pixel", "output_half_pixel"], "")
 
 
-@spec("MaxRoiPool")
+@spec("MaxRoiPool", is_slow_to_compile=True)
 def max_roi_pool(node: NodeBuilder) -> None:
     count, regions = _regions(node, _feature_map(node), with_batch=True)
     node.input("rois", [count, 5], values=regions)
@@ -84,7 +84,11 @@ def _scores(*, signed: bool) -> Values:
     return Values(sampler=sample)
 
 
-@spec("NonMaxSuppression", stays_small="the reference compares each pair of boxes in Python")
+@spec(
+    "NonMaxSuppression",
+    stays_small="the reference compares each pair of boxes in Python",
+    is_slow_to_compile=True,
+)
 def non_max_suppression(node: NodeBuilder) -> None:
     draw = node.draw
     batch, classes = draw.one_of([1, 1, 2, 3]), draw.one_of([1, 1, 2, 3])

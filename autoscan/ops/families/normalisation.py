@@ -58,6 +58,7 @@ _SAVED = "the specification does not say what the training outputs of version 9 
 
 @spec(
     "BatchNormalization",
+    is_slow_to_compile=True,
     layouts=CHANNEL_LAYOUTS,
     is_core=True,
     omits={f"output {name} given": _SAVED for name in ("mean", "var", "saved_mean", "saved_var")},

@@ -23,7 +23,7 @@ def _positions(reach: float) -> Values:
     return Values(sampler=sample)
 
 
-@spec("GridSample", costs={_MIRRORED: 10, _CUBIC_MIRRORED: 60})
+@spec("GridSample", costs={_MIRRORED: 10, _CUBIC_MIRRORED: 60}, is_slow_to_compile=True)
 def grid_sample(node: NodeBuilder) -> None:
     draw = node.draw
     rank = (3, 5) if node.version >= 20 and draw.chance(0.4) else (4, 4)
