@@ -1,6 +1,13 @@
 """Operators of ResNet-50, BERT and other networks at their real sizes: `-m workload`.
 
-docs/workloads.md describes the rows of workloads.jsonl. Each has a builder below, by its "op".
+Each row of workloads.jsonl has a builder below, by its "op".
+
+- `dtype`, float16 if absent, is the place's precision. On opencl, float16 rows also run as
+  float32, since many devices lack float16.
+- A 5-D shape that ends in 16, and a convolution, become NCHW on the layout nc1hwc0 (x86 and arm).
+- `zN` and `tiling` give the layout fractalzn and a tiled schedule (x86 and arm).
+- `dynamic` frees all axes but blocked channels; for `reshape` and `four2five`, only the batch.
+- `pads` is top, bottom, left, right.
 """
 
 import json

@@ -137,8 +137,8 @@ def _beyond_rounding(
     if not math.isfinite(apart):
         return "it is NaN or infinite where the source is not, or the other way round"
     allowed = 0.0 if ours is None else MARGIN * root_mean_square(magnitude(distance(ours, truth)))
-    count = 1 if truth.size >= _ENOUGH_ELEMENTS else _SHAKEN_RUNS
-    for other in shaken.runs(name, count) if apart > allowed else ():
+    runs = 1 if truth.size >= _ENOUGH_ELEMENTS else _SHAKEN_RUNS
+    for other in shaken.runs(name, runs) if apart > allowed else ():
         if apart <= (allowed := max(allowed, root_mean_square(magnitude(distance(other, truth))))):
             break
     if apart <= (allowed := max(allowed, MARGIN * shaken.unit * size)):
