@@ -33,7 +33,7 @@ def add_before_skip_layer_norm(p: PatternBuilder) -> Tensor:
     return Tensor(norm, x.shape, x.dtype)
 
 
-@pattern(opsets=(21, 17), domain=ML)
+@pattern(opsets=(21,), domain=ML)
 def label_encoders(p: PatternBuilder) -> Tensor:
     """Two tables in a row, each with a default for the keys that it lacks."""
     shape = p.draw.shape(p.draw.integer(1, 2), min_size=1, max_elements=64)
