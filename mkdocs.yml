@@ -76,5 +76,6 @@ nav:
   - For contributors:
       - architecture.md
       - adding-an-operator.md
+      - model-checking.md
       - formats.md
       - performance.md
