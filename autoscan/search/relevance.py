@@ -189,7 +189,9 @@ class Relevance:
     def _would_show(self, mistake: Mistake) -> bool | None:
         """None if the program would be invalid."""
         first = self._matches[0]
-        misread = Reference(_with(mistake, inlined(first.case.model), first.inputs), _OF_VARIANTS)
+        if (model := _with(mistake, inlined(first.case.model), first.inputs)) is None:
+            return False
+        misread = Reference(model, _OF_VARIANTS)
         for check in self._matches:
             try:
                 other = misread.expect(check.inputs, bounded=False)
@@ -203,7 +205,8 @@ class Relevance:
         return False
 
 
-def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.ModelProto:
+def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.ModelProto | None:
+    """None if a rewrite, such as into a local function, has hidden that operand."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     nodes = [
@@ -227,7 +230,8 @@ def _with(mistake: Mistake, original: onnx.ModelProto, inputs: Feeds) -> onnx.Mo
         weights = (w for w in model.graph.initializer if w.name == name)
         like = next(map(onnx.numpy_helper.to_array, weights), inputs.get(name))
         node.input[setting] = f"{name} misread"
-        assert isinstance(like, np.ndarray)
+        if not isinstance(like, np.ndarray):
+            return None
         array = np.array(value, like.dtype).reshape(like.shape)
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, node.input[setting]))
     return model

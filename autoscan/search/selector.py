@@ -20,6 +20,7 @@ from autoscan.places import Place
 from autoscan.programs.nodes import schema_for
 from autoscan.search.candidate import Candidate
 from autoscan.search.relevance import Relevance
+from autoscan.workers.builds import KEPT_BUILDS
 
 _BATCH_PROGRAMS = 25  # more would save few wake-ups, and waste more after a failure
 _MOST_TRIES = 24  # of a feature, before it is taken never to matter
@@ -158,7 +159,7 @@ def search(
 ) -> Iterator[tuple[Candidate, list[Check]]]:
     """Each program that the selector takes, with its checks."""
     together = engine.pool.info(place).batch_size
-    size = min(together + 1, 2 * _BATCH_PROGRAMS) if together > 1 else _BATCH_PROGRAMS
+    size = min(together + 1, KEPT_BUILDS) if together > 1 else _BATCH_PROGRAMS
     while batch := selector.next_batch(size):
         checked = engine.checks_of_each([candidate.trial for candidate in batch], place)
         for candidate, checks in zip(batch, checked, strict=True):

@@ -11,7 +11,7 @@ from autoscan.backends.protocol import Backend, BuildOptions, Executable
 from autoscan.places import Place
 
 Program = tuple[bytes, Place, BuildOptions]
-_KEPT = 64  # more than any batch
+KEPT_BUILDS = 36  # no batch may be larger
 _KEPT_MODEL_BYTES = 1 << 20  # a larger model's build is the only one in memory
 
 
@@ -46,6 +46,6 @@ class Builds:
             executable = self._backend.compile(onnx.ModelProto.FromString(model), place, options)
             self._kept[entry] = executable, Built(time.perf_counter() - started, False)
         self._kept.move_to_end(entry)
-        while len(self._kept) > _KEPT:
+        while len(self._kept) > KEPT_BUILDS:
             self._kept.popitem(last=False)
         return self._kept[entry]
