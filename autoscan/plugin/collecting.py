@@ -229,6 +229,7 @@ class Collection:
             if build == first[place.table] or bucket(f"{test} {build}", _SMOKE_SAMPLE) == 0:
                 yield place
 
+    @pytest.hookimpl(trylast=True)  # the place ends the id, in every release of pytest
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if not isinstance(owner := metafunc.definition.parent, ScanClass):
             return
