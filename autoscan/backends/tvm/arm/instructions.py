@@ -61,7 +61,7 @@ def _code_in(elf: bytes, prefix: bytes) -> Iterator[bytes]:
         return
     (table,), (entries,) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
     sections = np.frombuffer(elf, _SECTION, entries, table)
-    for number in np.flatnonzero(sections["flags"] & _EXECUTABLE):
+    for number in np.flatnonzero(sections["flags"] & _EXECUTABLE).tolist():
         address, offset, size = sections[["address", "offset", "size"]][number].tolist()
         code = elf[offset : offset + size]
         if not prefix:

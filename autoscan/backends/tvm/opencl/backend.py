@@ -181,10 +181,10 @@ class OpenClBackend(LinkingBackend):
     ) -> Prepared:
         prepare = self._for_images if place.layout.value in images.SCOPES else self._prepare
         program = prepare(model, place, options, prefix)
-        source, device = program.code.source, self.session.device
+        source = program.code.source.inspect_source() if program.code.source else ""
+        device = self.session.device
         for extension in EXTENSIONS.values():
-            is_lacking = source and extension not in device.extensions
-            if is_lacking and f"#ifdef {extension}" in source.inspect_source():
+            if f"#ifdef {extension}" in source and extension not in device.extensions:
                 raise Unsupported(f"The kernels need {extension}, which {device.name} lacks.")
         return replace(program, place=place)
 
