@@ -288,11 +288,26 @@ class _OnX86(TvmPassTest):
 
 
 class TestRelaxPass(_OnX86):
+    def is_program_valid(self, program, config):
+        """`as_callee` cannot hand symbolic sizes on in its tuple."""
+        sizes = (size for tensor in program.inputs.values() for size in tensor.shape)
+        return as_callee not in self.passes or not any(isinstance(size, str) for size in sizes)
+
+    def add_ignore_pass_case(self):
+        self.add_ignore_check_case(
+            lambda program, config: (
+                "MergeCompositeFunctions" in self.passes
+                and any(op.type == "If" for op in program.ops)
+            ),
+            IgnoreReasons.BACKEND_NOT_SUPPORT,
+            "MergeCompositeFunctions fails on a graph with an If",
+        )
+
     @pytest.mark.parametrize("name", ALONE)
     def test(self, name):
-        build, passes = ALONE[name]
+        build, self.passes = ALONE[name]
         self.pattern = Pattern(build)
-        self.run_and_statis(max_examples=40 if build in OWN else 24, passes=passes)
+        self.run_and_statis(max_examples=40 if build in OWN else 24)
 
 
 class TestLiftTransformParams(_OnX86):
