@@ -72,4 +72,4 @@ benchmark: setup
 	$(VENV)/bin/python benchmarks/false_alarms.py
 	$(VENV)/bin/python benchmarks/hidden_errors.py
 	$(VENV)/bin/python benchmarks/speed.py
-	$(VENV)/bin/python benchmarks/kernels.py
+	$(VENV)/bin/python benchmarks/kernel_faults.py

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from planted_device import FAULTS, VARIABLE
 
-from autoscan.findings.known import load_known_issues
+from autoscan.known.rules import load_known_issues
 from autoscan.places.config import ACCEPTED
 
 BACKENDS = {"tract": "Tract", "intel_openvino": "OpenVino"}

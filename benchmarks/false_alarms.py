@@ -25,12 +25,12 @@ import numpy as np
 
 from autoscan import Place
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import GAPS, Check, Verdict
-from autoscan.findings.screen import describe
 from autoscan.generate.drawing import draw_random
-from autoscan.generate.trials import Recipe, Trial
+from autoscan.generate.trials import Trial, TrialFactory
 from autoscan.ops.registry import Spec, all_specs, further_specs
 from autoscan.places import load_config
+from autoscan.records.checks import GAPS, Check, Verdict
+from autoscan.records.failure_text import describe
 from autoscan.values import Array, Feeds, is_float
 
 # A build on x86 costs as much as a hundred checks, so there each one gets more data.
@@ -101,7 +101,7 @@ def trials(engine: Engine, spec: Spec, table: str, seed: int) -> Iterator[tuple[
         place = next(others) if number % _NEXT_TO_FP32 else places[0]
         precision = place.precision
         if drawn := draw_random(lambda draw, p=precision: spec.draw_program(draw, p), random):
-            recipe = Recipe(place, data_sets=DATA_SETS.get(table, 9))
+            recipe = TrialFactory(place, data_sets=DATA_SETS.get(table, 9))
             trial = recipe.trial(recipe.instance(drawn.value, random.getrandbits(32)))
             if any(fnmatchcase(spec.name, pattern) for pattern in _ADDING):
                 trial = replace(trial, data_sets=[*arranged(trial), *trial.data_sets])

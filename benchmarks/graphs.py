@@ -8,7 +8,7 @@ from random import Random
 from autoscan import Place, UsageError, random_graphs
 from autoscan.engine.core import Engine
 from autoscan.generate.drawing import draw_random
-from autoscan.generate.trials import Recipe
+from autoscan.generate.trials import TrialFactory
 from autoscan.places import load_config
 
 WANTED_SHARE = 0.95
@@ -21,7 +21,7 @@ def main() -> int:
     parser.add_argument("--place", type=Place.parse, default="host-fp32-nchw-t1")
     parser.add_argument("--graphs", type=int, default=1000)
     arguments = parser.parse_args()
-    recipe, random = Recipe(arguments.place), Random(0)
+    recipe, random = TrialFactory(arguments.place), Random(0)
     graphs = random_graphs(precision=arguments.place.precision)
     counts: Counter[str] = Counter()
     nodes = 0

@@ -19,11 +19,11 @@ import numpy as np
 
 from autoscan.cli.common import add_base_option
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check
-from autoscan.findings.error_limits import WrongValues
+from autoscan.known.error_limits import WrongValues
 from autoscan.known.traces import view_of
 from autoscan.oracle.precision import is_real, is_text, magnitude, real
 from autoscan.places import Selection, load_config
+from autoscan.records.checks import Check
 from autoscan.values import Array, Value
 
 MOST_HIDDEN = 0.05

@@ -19,15 +19,15 @@ from autoscan import Place
 from autoscan.backends.ort import OrtBackend
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Verdict
-from autoscan.generate.novelty import random_programs
-from autoscan.generate.trials import AIMED, Recipe
+from autoscan.generate.stream import random_programs
+from autoscan.generate.trials import AIMED, TrialFactory
 from autoscan.ops import spec_of
 from autoscan.places import load_config
 from autoscan.places.sampling import Depth
 from autoscan.programs.domains import operator_of
 from autoscan.programs.models import opset_in
 from autoscan.programs.schemas import schema_of
+from autoscan.records.checks import Verdict
 from autoscan.runners.scan import Settings
 from autoscan.testing.base import Item, ScanFailed
 
@@ -70,7 +70,7 @@ def is_caught(engine, operator, place, settings):
 
 
 def changes_a_result(engine, intact, spec, place):
-    recipe = Recipe(place)
+    recipe = TrialFactory(place)
 
     def sample(draw, seed):
         return recipe.instance(spec.draw_program(draw, place.precision), seed)

@@ -219,7 +219,6 @@ def main() -> int:
     parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    sys.path.append(sys.path.pop(0))  # transformers needs a package that our kernels.py would hide
     warnings.simplefilter("ignore")  # the exporters give hundreds
     return not parts[arguments.part](arguments.folder, arguments.names)
 

@@ -13,7 +13,6 @@ import onnx
 from onnx import helper
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case
 from autoscan.places import Place, PrecisionType, load_config
 from autoscan.programs.config import as_dtype
 from autoscan.programs.dataflow import Dataflow, label_of
@@ -21,7 +20,8 @@ from autoscan.programs.feeding import InputWishes, generated_inputs
 from autoscan.programs.loading import open_model
 from autoscan.programs.retyping import retyped, retyped_inputs
 from autoscan.programs.segments import is_layer
-from autoscan.runners.segments import Surveyor
+from autoscan.records.checks import Case
+from autoscan.runners.models.segments import Surveyor
 from autoscan.workers.memory import Family
 
 FACTORS = {"fp32": 1.001, "fp16": 1.05}

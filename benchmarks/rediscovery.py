@@ -17,12 +17,12 @@ from pathlib import Path
 from autoscan import Place
 from autoscan.cli import main as autoscan
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case
-from autoscan.findings.folders import load_failure
-from autoscan.findings.known import Issue
-from autoscan.findings.labels import Severity
+from autoscan.known.rules import Issue
 from autoscan.places import load_config
 from autoscan.programs.loading import inputs_for, load_arrays, load_model
+from autoscan.records.checks import Case
+from autoscan.records.folders import load_failure
+from autoscan.records.labels import Severity
 
 PLACES = ["host-fp32-nchw-t1", "x86-fp32-nchw-t1"]
 CASES = Path(__file__).parents[1] / "tests" / "data" / "cases"

@@ -29,13 +29,13 @@ from suite import ROOT, operator_tests
 from autoscan import Place, TvmPassTest
 from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case, Verdict
-from autoscan.generate.novelty import random_programs, seed_from
-from autoscan.generate.trials import AIMED, Recipe
+from autoscan.generate.stream import random_programs, seed_from
+from autoscan.generate.trials import AIMED, TrialFactory
 from autoscan.ops import all_specs
 from autoscan.ops.patterns import pattern_of
 from autoscan.places import load_config
 from autoscan.places.sampling import Depth
+from autoscan.records.checks import Case, Verdict
 from autoscan.runners.conformance import node_tests
 from autoscan.search.plan import Plan
 from autoscan.workers.process import RequestFailed
@@ -150,7 +150,7 @@ def lowered_by(engine, program, scope, is_traced=False):
 
 def drawn(test, place, draw_program, count, passes=()):
     """Random ones, from another seed than the default run's."""
-    recipe = Recipe(place)
+    recipe = TrialFactory(place)
 
     def sample(draw, seed):
         return recipe.instance(draw_program(draw), seed)

@@ -23,9 +23,9 @@ from subprocess import PIPE
 import psutil
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Verdict
-from autoscan.findings.folders import Failure
 from autoscan.places import Selection, load_config
+from autoscan.records.checks import Verdict
+from autoscan.records.folders import Failure
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
 

@@ -18,9 +18,9 @@ from pathlib import Path
 from autoscan import Place
 from autoscan.backends.tools.releases import release_folder
 from autoscan.engine.core import Engine
-from autoscan.findings.folders import load_failure
-from autoscan.findings.known import Issue, parse_known_issues
+from autoscan.known.rules import Issue, parse_known_issues
 from autoscan.places import load_config
+from autoscan.records.folders import load_failure
 
 HERE = Path(__file__).parent
 BUGS = HERE / "shipped.toml"

@@ -15,7 +15,7 @@ from random import Random
 
 from autoscan import Place
 from autoscan.backends.protocol import BuildOptions
-from autoscan.generate.novelty import random_programs
+from autoscan.generate.stream import random_programs
 from autoscan.ops import all_specs
 from autoscan.places import load_config
 from autoscan.programs.instance import Instance

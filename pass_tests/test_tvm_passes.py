@@ -281,9 +281,9 @@ class _OnX86(TvmPassTest):
     targets = (TargetType.X86,)
     must_fire = True
 
-    def _subject(self, programs, quant, passes):
+    def _definition(self, programs, quant, passes):
         """Each list of passes gets programs of its own."""
-        subject = super()._subject(programs, quant, passes)
+        subject = super()._definition(programs, quant, passes)
         return replace(subject, name=f"{subject.name} {passes}")
 
 

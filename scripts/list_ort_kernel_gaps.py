@@ -2,7 +2,7 @@
 
 Run it after an upgrade, and read the difference: a line that grows is lost coverage.
 
-    python scripts/list_ort_kernel_gaps.py > autoscan/findings/recorded/ort-kernels.toml
+    python scripts/list_ort_kernel_gaps.py > autoscan/known/recorded/ort-kernels.toml
 """
 
 import json

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from autoscan.cli import main
-from autoscan.findings.known import load_known_issues
+from autoscan.known.rules import load_known_issues
 from autoscan.report.root_causes import headline
 
 ROOT = Path(__file__).parents[1]

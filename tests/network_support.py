@@ -7,7 +7,7 @@ from autoscan.engine.result import Result
 from autoscan.places import Place
 from autoscan.programs.feeding import InputWishes, generated_inputs
 from autoscan.programs.testdata import DataSet
-from autoscan.runners.models import Model, ModelScan
+from autoscan.runners.models.scan import Model, ModelScan
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> '
 

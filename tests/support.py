@@ -5,8 +5,8 @@ from pathlib import Path
 
 import onnx
 
-from autoscan.findings.checks import Case
 from autoscan.programs.loading import inputs_for
+from autoscan.records.checks import Case
 
 CASES = Path(__file__).with_name("data") / "cases"
 

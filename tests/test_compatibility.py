@@ -2,7 +2,7 @@
 
 The archive holds that commit's op_tests/, pass_tests/, README.md and docs/ (but for the findings
 and a picture), and the ids of its known issues. Never change it: add one for a later release.
-Its stored files are tested in findings/test_stored_formats.py.
+Its stored files are tested in report/test_stored_formats.py.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from autoscan.cli import main
-from autoscan.findings.known import load_known_issues
+from autoscan.known.rules import load_known_issues
 from autoscan.places import load_config
 
 # Every file is imported and collected. These run; AUTOSCAN_TEST_ALL=1 runs all the others too.

@@ -15,12 +15,12 @@ from autoscan.accept.reruns import root_of, run_again
 from autoscan.accept.shares import shares_of
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError, suggest
-from autoscan.findings.checks import GAPS, Check, Verdict
-from autoscan.findings.folders import load_failure
-from autoscan.findings.known import Issue
-from autoscan.findings.labels import Severity
+from autoscan.known.rules import Issue
 from autoscan.places import Config, Place
+from autoscan.records.checks import GAPS, Check, Verdict
 from autoscan.records.failures import load_facts
+from autoscan.records.folders import load_failure
+from autoscan.records.labels import Severity
 from autoscan.records.results import Record
 from autoscan.records.runs import StoredRun
 from autoscan.report.grid import row_name

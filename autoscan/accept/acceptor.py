@@ -15,13 +15,13 @@ from autoscan.accept.experiments import Experiments, Observation
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.engine.core import Engine
 from autoscan.engine.repeats import ANOTHER_WRONG
-from autoscan.findings.checks import GAPS, Check, Verdict
-from autoscan.findings.error_limits import DEFAULT_LIMITS
-from autoscan.findings.known import Issue, KnownIssues, Rule
-from autoscan.findings.labels import Severity
+from autoscan.known.error_limits import DEFAULT_LIMITS
+from autoscan.known.rules import Issue, KnownIssues, Rule
 from autoscan.places import Place
 from autoscan.programs.custom import find_custom
 from autoscan.programs.views import NodeView
+from autoscan.records.checks import GAPS, Check, Verdict
+from autoscan.records.labels import Severity
 from autoscan.triage.canonicalize import canonicalize
 from autoscan.triage.reduce import PATIENCE_SECONDS, Reducer, SafetyStop, Steps, reduce
 from autoscan.triage.reduce_nodes import fewest_nodes

@@ -14,8 +14,8 @@ import numpy as np
 
 from autoscan.accept.experiments import Observation
 from autoscan.accept.measures import EXACT, Measure, measures_of, neighbours_of, predicate
-from autoscan.findings.checks import Verdict
 from autoscan.programs.views import NodeView
+from autoscan.records.checks import Verdict
 from autoscan.values import Array
 
 _MOST_TERMS = 4

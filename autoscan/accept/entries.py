@@ -12,11 +12,11 @@ import onnx
 from google.protobuf import text_format
 
 from autoscan.accept.experiments import Observation
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.error_limits import ErrorLimits, WrongValues
-from autoscan.findings.known import packed_reproducer
+from autoscan.known.error_limits import ErrorLimits, WrongValues
+from autoscan.known.rules import packed_reproducer
 from autoscan.programs.loading import tensor_type
 from autoscan.programs.models import runtime_inputs
+from autoscan.records.checks import Check, Verdict
 from autoscan.triage.isolate import Isolation
 from autoscan.triage.issue import title_of
 from autoscan.triage.literals import model_text, number_source

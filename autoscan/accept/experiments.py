@@ -13,10 +13,9 @@ import onnx
 from autoscan.engine.claims import ClaimedSample
 from autoscan.engine.core import Engine
 from autoscan.errors import InternalError
-from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.error_limits import WrongValues, has_wrong_values
-from autoscan.generate.novelty import random_programs, seed_from
-from autoscan.generate.trials import Recipe
+from autoscan.generate.stream import random_programs, seed_from
+from autoscan.generate.trials import TrialFactory
+from autoscan.known.error_limits import WrongValues, has_wrong_values
 from autoscan.known.traces import view_of
 from autoscan.ops import Spec, find_spec
 from autoscan.ops.choices import Draw
@@ -27,6 +26,7 @@ from autoscan.programs.instance import Instance
 from autoscan.programs.models import InvalidProgram, digest_of
 from autoscan.programs.schemas import schema_of, versions_of
 from autoscan.programs.views import NodeView
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.triage.canonicalize import editable, plainer_edits
 from autoscan.triage.features import is_setting
 from autoscan.triage.signature import outcome_of
@@ -155,7 +155,7 @@ class Experiments:
         def sample(draw: Draw, seed: int) -> Instance:
             return Instance(spec.draw_program(draw, precision, place.layout), precision, seed)
 
-        recipe = Recipe(replace(place, precision=precision), table.special_values)
+        recipe = TrialFactory(replace(place, precision=precision), table.special_values)
         programs = random_programs(ClaimedSample(sample, engine.claims(place)), seed_from(spec.op))
         for number, chosen in enumerate(programs):
             trial = recipe.trial(chosen.instance)

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from autoscan.errors import UsageError
-from autoscan.findings.known import FILE_BYTES, FORMAT, Issue, Rule, parse_known_issues
 from autoscan.folders import write_atomically
+from autoscan.known.rules import FILE_BYTES, FORMAT, Issue, Rule, parse_known_issues
 from autoscan.limits import read_text, require_at_most
 
 _HEAD = (

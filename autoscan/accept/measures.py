@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from autoscan.findings.predicates import Predicate
+from autoscan.known.predicates import Predicate
 from autoscan.programs.schemas import Schema, schema_of, versions_of
 from autoscan.programs.views import NodeView
 from autoscan.triage.features import is_setting

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autoscan.errors import UsageError
 from autoscan.folders import SUITES, suites_folder
-from autoscan.generate.novelty import seed_from
+from autoscan.generate.stream import seed_from
 from autoscan.places import Config, Place, Selection
 from autoscan.records.results import Record
 from autoscan.records.runs import StoredRun, load_run

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from autoscan.findings.checks import GAPS
+from autoscan.records.checks import GAPS
 from autoscan.records.results import Record
 
 _FAILURES_PER_JOB = 4  # fewer do not pay for a process's start

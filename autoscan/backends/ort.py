@@ -71,7 +71,7 @@ _INSERTED_CAST = "InsertedPrecisionFreeCast"
 _CHEAP_MODEL_BYTES = 1 << 20
 
 
-class Session(Protocol):
+class OrtSession(Protocol):
     """A model that ONNX Runtime has loaded, in this process or another."""
 
     optimised: bytes | None  # its graph after the optimisers, if that was asked for
@@ -196,7 +196,7 @@ class OrtBackend(Backend):
         if missing := [n for n in options.passes if not {*resolved([n])} & {*present}]:
             raise Unsupported(f"ONNX Runtime {self.version()} does not run {', '.join(missing)}")
 
-    def open(self, model: bytes, settings: dict[str, Any], threads: int, save: bool) -> Session:
+    def open(self, model: bytes, settings: dict[str, Any], threads: int, save: bool) -> OrtSession:
         return LocalSession(model, settings, threads, save)
 
     def is_from_ort(self, error: Exception) -> bool:
@@ -252,11 +252,11 @@ class OrtProgram:
         place: Place,
         options: BuildOptions,
         provider: str,
-        opener: Callable[[int, bool], Session],
+        opener: Callable[[int, bool], OrtSession],
         plain: Callable[[Exception], "OrtProgram"],
     ) -> None:
         self._open, self._plain = opener, plain
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, OrtSession] = {}
         has_precision = place.precision.dtype_name in types_in(model)
         evidence = Evidence(
             not_applicable=() if has_precision else ("precision",),
@@ -299,7 +299,7 @@ class OrtProgram:
         fallback = {**self._evidence.fallback, **run.evidence.fallback}
         return replace(run, evidence=replace(self._evidence, facts=facts, fallback=fallback))
 
-    def _session(self, threads: int, save: bool = False) -> Session:
+    def _session(self, threads: int, save: bool = False) -> OrtSession:
         if threads not in self._sessions:
             self._sessions[threads] = self._open(threads, save)
         return self._sessions[threads]

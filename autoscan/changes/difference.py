@@ -16,15 +16,15 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass
-class Difference:
+class BuildDifference:
     functions: set[Function] = field(default_factory=set)
     lines: set[Line] = field(default_factory=set)  # of the build under test
     unknown: list[str] = field(default_factory=list)  # each change that may affect any program
 
 
-def difference_of(packages: Mapping[str, tuple[Path | None, Path | None]]) -> Difference:
+def difference_of(packages: Mapping[str, tuple[Path | None, Path | None]]) -> BuildDifference:
     """`packages` has the two places of each top-level module: ours, and the base's."""
-    found, parents = Difference(), set()
+    found, parents = BuildDifference(), set()
     for name, (ours, base) in packages.items():
         if ours is None or base is None:
             found.unknown.append(f"only one build has the module {name}")
@@ -74,7 +74,7 @@ def _differing_files(new: Path, old: Path, above: set[Path]) -> Iterator[tuple[P
             yield from _differing_files(new / name, old / name, above | {new.resolve()})
 
 
-def _compare_sources(found: Difference, package: str, file: str, new: Path, old: Path) -> None:
+def _compare_sources(found: BuildDifference, package: str, file: str, new: Path, old: Path) -> None:
     shown = new.name if file == "." else f"{package}/{file}"
     try:
         ours, base = _Source(new.read_bytes()), _Source(old.read_bytes())

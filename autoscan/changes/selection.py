@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from autoscan.changes.difference import Difference, difference_of, differing_libraries
+from autoscan.changes.difference import BuildDifference, difference_of, differing_libraries
 from autoscan.changes.reach_map import ReachMap
 from autoscan.engine.core import Engine
 from autoscan.places import Place
@@ -14,7 +14,7 @@ from autoscan.workers.imports import moved_packages
 from autoscan.workers.reach import Line
 
 
-class Item(NamedTuple):
+class MappedItem(NamedTuple):
     name: str  # in a ReachMap
     place: Place
     build: str  # equal for items that may share their builds
@@ -22,14 +22,14 @@ class Item(NamedTuple):
 
 @dataclass
 class Affected:
-    items: set[Item] = field(default_factory=set)
+    items: set[MappedItem] = field(default_factory=set)
     narrowed: set[str] = field(default_factory=set)  # the tables that leave items out
     lines: set[Line] = field(default_factory=set)  # the changed ones
     is_all_python: bool = True  # no change is outside those lines
     notes: dict[str, None] = field(default_factory=dict)
 
 
-def affected_items(engine: Engine, items: Sequence[Item]) -> Affected:
+def affected_items(engine: Engine, items: Sequence[MappedItem]) -> Affected:
     """Call it before the engine starts a worker, as that must watch the changed files."""
     assert engine.base
     ours, bases = engine.config.tables, engine.base.engine.config.tables
@@ -48,9 +48,9 @@ def affected_items(engine: Engine, items: Sequence[Item]) -> Affected:
 def _select(
     affected: Affected,
     engine: Engine,
-    items: list[Item],
+    items: list[MappedItem],
     packages: Mapping[str, object],
-    difference: Difference,
+    difference: BuildDifference,
 ) -> None:
     base, pool = engine.base, engine.pool
     runnable = [item for item in items if not pool.why_unavailable(item.place)]

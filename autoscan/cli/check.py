@@ -11,15 +11,15 @@ from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Check, Verdict
 from autoscan.oracle import Comparison, Tolerance
 from autoscan.oracle.results import share_compared
 from autoscan.places import Place, Selection, load_config
 from autoscan.programs.testdata import data_set_folders
 from autoscan.records import ResultsFile, RunSettings
+from autoscan.records.checks import Check, Verdict
 from autoscan.report.models import model_summary
-from autoscan.runners.model_departures import attach
-from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, Model, ModelScan
+from autoscan.runners.models.departures import attach
+from autoscan.runners.models.scan import DEFAULT_REDUCE_SECONDS, Model, ModelScan
 from autoscan.text import aligned, first_line, printable, printable_lines
 
 _COMMENT_WIDTH = 100

@@ -11,9 +11,9 @@ from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError, suggest
-from autoscan.findings.checks import Verdict
 from autoscan.places import Place, Selection
 from autoscan.records import Details, ResultsFile, RunSettings
+from autoscan.records.checks import Verdict
 from autoscan.report import terminal
 from autoscan.runners.conformance import NodeTest, check_node_test, node_tests
 from autoscan.text import aligned

@@ -9,11 +9,11 @@ from pathlib import Path
 from autoscan.cli.common import add_place_options
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError, suggest
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.known import Issue, featured_ids
-from autoscan.findings.labels import Severity
 from autoscan.folders import write_atomically
+from autoscan.known.rules import Issue, featured_ids
 from autoscan.places import Place, Selection, load_config
+from autoscan.records.checks import Check, Verdict
+from autoscan.records.labels import Severity
 from autoscan.report.findings import Reproduction, findings_page
 from autoscan.report.root_causes import listing, root_causes, weight
 from autoscan.text import first_line, printable

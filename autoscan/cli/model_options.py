@@ -13,9 +13,9 @@ from autoscan.programs.input_files import read_data_sets
 from autoscan.programs.loading import load_arrays, open_model
 from autoscan.programs.surgery import fitted_to, with_fixed_shapes
 from autoscan.programs.testdata import data_set_folders
-from autoscan.runners.model_cases import Model, Source
-from autoscan.runners.model_sizes import with_generated_data
-from autoscan.runners.model_sources import Limit, OtherModel, Tensors, function_named
+from autoscan.runners.models.cases import Model, Source
+from autoscan.runners.models.sizes import with_generated_data
+from autoscan.runners.models.sources import Limit, OtherModel, Tensors, function_named
 from autoscan.text import abridged, printable
 from autoscan.values import Value
 

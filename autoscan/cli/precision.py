@@ -22,7 +22,6 @@ from autoscan.cli.progress import Progress
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case
 from autoscan.oracle.precision import precision_of
 from autoscan.places import Place, PrecisionType, Selection, load_config
 from autoscan.programs.config import as_dtype
@@ -30,9 +29,10 @@ from autoscan.programs.dataflow import is_random, label_of
 from autoscan.programs.loading import external_files
 from autoscan.programs.segments import is_layer
 from autoscan.records import ResultsFile, RunSettings
+from autoscan.records.checks import Case
 from autoscan.records.results import Details
-from autoscan.runners.models import Model, ModelScan
-from autoscan.runners.narrowing import Narrowing, Problem, small_set
+from autoscan.runners.models.narrowing import Narrowing, Problem, small_set
+from autoscan.runners.models.scan import Model, ModelScan
 from autoscan.text import aligned, counted, printable
 from autoscan.workers.process import RequestFailed
 

@@ -9,12 +9,12 @@ from autoscan.cli.common import add_place_options, exit_status
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Verdict
-from autoscan.findings.folders import SavedFailure, checksums_of, load_failure, replay_command
-from autoscan.findings.screen import describe
 from autoscan.folders import file_at
 from autoscan.places import Config, Place, Selection, load_config
 from autoscan.records import ResultsFile, RunSettings, load_facts
+from autoscan.records.checks import Verdict
+from autoscan.records.failure_text import describe
+from autoscan.records.folders import SavedFailure, checksums_of, load_failure, replay_command
 from autoscan.text import printable, printable_lines
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from autoscan.findings.checks import Case, Check
 from autoscan.oracle import Comparison, Expectation, settle
 from autoscan.places import Table, TargetType
 from autoscan.places.config import ALLOWANCES
+from autoscan.records.checks import Case, Check
 from autoscan.values import Feeds
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from autoscan.errors import UsageError, suggest
-from autoscan.findings.known import KnownIssues, load_known_issues
+from autoscan.known.rules import KnownIssues, load_known_issues
 from autoscan.places import Config, TargetType
 from autoscan.workers.forkserver import ENTRY_POINTS
 from autoscan.workers.pool import Pool

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from autoscan.backends.tools.releases import release_folder
 from autoscan.engine.outcomes import Samples, is_same_failure
-from autoscan.findings.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.places import Place, Table
 from autoscan.places.config import INSTALLED
+from autoscan.records.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.workers.imports import moved_packages
 from autoscan.workers.pool import BackendInfo
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autoscan.findings.checks import UNCLAIMED, Case
 from autoscan.generate.drawing import Unwanted
-from autoscan.generate.novelty import Sample
+from autoscan.generate.stream import Sample
 from autoscan.ops import Spec
 from autoscan.ops.choices import Draw, drawing_within
 from autoscan.ops.node import UNSIGNED_TWINS
@@ -21,6 +20,7 @@ from autoscan.places.claims import Claims
 from autoscan.programs.config import as_dtype
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import InvalidProgram, opset_in, subgraphs
+from autoscan.records.checks import UNCLAIMED, Case
 from autoscan.values import Feeds, tensors_in
 
 Shape = Sequence[int] | None  # None if it depends on the data

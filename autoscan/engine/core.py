@@ -15,7 +15,7 @@ from autoscan.engine.allowances import with_hint
 from autoscan.engine.backend_names import known_issues_of
 from autoscan.engine.base import Base
 from autoscan.engine.claims import why_unclaimed, within_release
-from autoscan.engine.execution import Execution, Executions, Job
+from autoscan.engine.execution import Execution, Executions, RunRequest
 from autoscan.engine.repeats import (
     ANOTHER_WRONG,
     VARIES,
@@ -28,14 +28,14 @@ from autoscan.engine.rewrites import RewriteJudge
 from autoscan.engine.second_reference import SecondReference
 from autoscan.engine.timing import Timing, measure
 from autoscan.engine.verdicts import judge
-from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.known import KnownIssues
 from autoscan.generate.trials import Trial
 from autoscan.known.matcher import Matcher
+from autoscan.known.rules import KnownIssues
 from autoscan.oracle import Limits
 from autoscan.places import Config, Place
 from autoscan.places.claims import Claims
 from autoscan.programs.data import LARGE_ELEMENTS
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.text import first_line
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool, Repeats
@@ -127,7 +127,7 @@ class Engine:
 
         The first program and the large ones are built alone. The backend may batch the others.
         """
-        jobs: list[Job] = []
+        jobs: list[RunRequest] = []
         steps: list[list[int | Execution]] = []  # for each data set, its job or its refusal
         for trial in trials:
             case, data, own = trial.case, trial.data_sets, list[int | Execution]()
@@ -139,7 +139,9 @@ class Engine:
                     break
                 own.append(len(jobs))
                 repeats = repeats_in_a_scan(self.pool, case, place, inputs, index, len(data))
-                jobs.append(Job(case, inputs, repeats if self.repeats else Repeats(), may_batch))
+                jobs.append(
+                    RunRequest(case, inputs, repeats if self.repeats else Repeats(), may_batch)
+                )
         executions, is_damaged = Executions(self.pool, place, jobs), False
         for trial, own in zip(trials, steps, strict=True):
             checks: list[Check] = []
@@ -173,7 +175,7 @@ class Engine:
         if refusal := self._refusal(case, place, inputs):
             return refusal
         repeats = repeats_alone(self.pool, case, place, inputs) if self.repeats else Repeats()
-        jobs = [Job(case, inputs, repeats, may_batch)]
+        jobs = [RunRequest(case, inputs, repeats, may_batch)]
         done = Executions(self.pool, place, jobs)[0]
         has_died = done.failure and done.failure.verdict in _DEATHS
         if has_died and self.pool.may_be_damaged(place):

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from autoscan.backends.protocol import Run
 from autoscan.errors import InternalError, UsageError
-from autoscan.findings.checks import Case, EarlierRun
 from autoscan.generate.cache import expectation_of
 from autoscan.oracle import Expectation
 from autoscan.places import Place
+from autoscan.records.checks import Case, EarlierRun
 from autoscan.values import Feeds
-from autoscan.workers.pool import Build, Pool, Repeats
+from autoscan.workers.pool import BuildRequest, Pool, Repeats
 from autoscan.workers.process import RequestFailed
 
 # Of data and expected results, for programs that are checked together.
@@ -41,7 +41,7 @@ class Execution:
     is_batched: bool = False  # it was built together with others
 
 
-class Job(NamedTuple):
+class RunRequest(NamedTuple):
     """One data set of one program."""
 
     case: Case
@@ -51,7 +51,7 @@ class Job(NamedTuple):
 
 
 def execute(pool: Pool, case: Case, place: Place, inputs: Feeds) -> Execution:
-    return Executions(pool, place, [Job(case, inputs)])[0]
+    return Executions(pool, place, [RunRequest(case, inputs)])[0]
 
 
 class Executions:
@@ -60,7 +60,7 @@ class Executions:
     So nothing is wasted on a caller that stops at a crash or a hang.
     """
 
-    def __init__(self, pool: Pool, place: Place, jobs: Sequence[Job]) -> None:
+    def __init__(self, pool: Pool, place: Place, jobs: Sequence[RunRequest]) -> None:
         self._pool, self._place, self._jobs = pool, place, jobs
         self._done: dict[int, Execution | Exception] = {}
 
@@ -84,11 +84,11 @@ class Executions:
             expectations.append(expectation_of(job.case, job.inputs))
             if len(jobs) > 1 and (size := size + expectations[-1].nbytes) > BATCH_BYTES:
                 break
-        builds: list[Build] = []
+        builds: list[BuildRequest] = []
         histories = []
         for job, expectation in zip(jobs, expectations, strict=False):
             if not builds or builds[-1].case is not job.case:
-                builds.append(Build(job.case, job.may_batch, []))
+                builds.append(BuildRequest(job.case, job.may_batch, []))
             histories.append(pool.history(place))
             if not expectation.undefined:
                 builds[-1].runs.append((job.inputs, job.repeats))

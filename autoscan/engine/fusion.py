@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from autoscan.backends.protocol import CONTROL
-from autoscan.findings.checks import Check, ExpectedOps
+from autoscan.records.checks import Check, ExpectedOps
 from autoscan.workers.pool import Pool
 
 

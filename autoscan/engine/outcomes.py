@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoscan.findings.checks import Check, Verdict
 from autoscan.oracle.comparison import tensor_pairs
 from autoscan.oracle.precision import is_real, real
+from autoscan.records.checks import Check, Verdict
 from autoscan.values import Array, tensors_in
 
 # Paths, addresses, line numbers and serial numbers differ between builds.

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from autoscan.engine.execution import Execution
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.places import Place
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.values import Array, Feeds, is_float, tensors_in
 from autoscan.workers.pool import Pool, Repeats
 from autoscan.workers.process import RequestFailed

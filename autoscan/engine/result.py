@@ -10,11 +10,11 @@ import msgspec
 
 from autoscan.engine.support import Fact, nested, support_facts
 from autoscan.engine.timing import Timing, summarised
-from autoscan.findings.checks import GAPS, Check, Verdict
-from autoscan.findings.folders import Failure
-from autoscan.findings.screen import gist
 from autoscan.places import Place
 from autoscan.programs.models import operators_in
+from autoscan.records.checks import GAPS, Check, Verdict
+from autoscan.records.failure_text import gist
+from autoscan.records.folders import Failure
 from autoscan.records.privacy import without_home
 from autoscan.records.results import BaseKind, BaseOutcome, Details, MedianTimes, Record, Status
 from autoscan.records.stored import Count, plain

@@ -10,7 +10,6 @@ import onnx
 from autoscan.engine.execution import Execution
 from autoscan.engine.second_reference import SecondReference
 from autoscan.errors import InternalError
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle.graph import all_nodes
 from autoscan.programs.validity import (
     interface_changes,
@@ -19,6 +18,7 @@ from autoscan.programs.validity import (
     why_invalid,
     wrong_declaration,
 )
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.values import Feeds, Value
 
 

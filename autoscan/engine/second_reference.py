@@ -6,11 +6,11 @@ from functools import cached_property
 
 from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.verdicts import judge
-from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.known import KnownIssues
 from autoscan.known.matcher import Matcher
+from autoscan.known.rules import KnownIssues
 from autoscan.places import Config, Place, TargetType, load_config
 from autoscan.places.config import DEFAULTS
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.values import Feeds, Value
 from autoscan.workers.pool import BackendInfo, Pool
 
@@ -32,7 +32,7 @@ class SecondReference:
 
     def outputs(self, case: Case, inputs: Feeds) -> list[Value] | None:
         """None if it has none, or is known to be wrong here."""
-        check = self._testify(case, _PLACE, inputs)
+        check = self._judge_unoptimised(case, _PLACE, inputs)
         if check.verdict is Verdict.MISMATCH and self._matcher.describes(check):
             return None
         return check.outputs
@@ -51,9 +51,9 @@ class SecondReference:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._known, self._config, self._pool, self._testify)
+        return Matcher(self._known, self._config, self._pool, self._judge_unoptimised)
 
-    def _testify(self, case: Case, place: Place, inputs: Feeds) -> Check:
+    def _judge_unoptimised(self, case: Case, place: Place, inputs: Feeds) -> Check:
         limits = case.reference.limits  # those of the place under test, which go on holding
         table = replace(self._config.tables[place.table], **asdict(limits))
         return judge(self._pool, case.rebuilt(_PLAIN), place, inputs, None, table)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from autoscan.findings.checks import GAPS, Check, Verdict
 from autoscan.programs.domains import operator_of
 from autoscan.programs.models import operators_in, opset_in
+from autoscan.records.checks import GAPS, Check, Verdict
 from autoscan.text import first_line
 from autoscan.values import tensors_in
 

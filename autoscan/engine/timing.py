@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from autoscan.findings.checks import Check
+from autoscan.records.checks import Check
 from autoscan.workers.pool import Pool
 from autoscan.workers.process import RequestFailed
 

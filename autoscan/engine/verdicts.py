@@ -5,10 +5,10 @@ from dataclasses import replace
 from autoscan.engine.allowances import compared_allowing, may_be_allowed
 from autoscan.engine.execution import Execution, execute
 from autoscan.engine.fusion import unproven_passes, wrong_operators
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Expectation, Limits, arbitrate, settle
 from autoscan.oracle.arbitration import Testimony
 from autoscan.places import Place, Table
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.values import Feeds
 from autoscan.workers.pool import Pool
 from autoscan.workers.process import RequestFailed

@@ -8,8 +8,6 @@ from dataclasses import replace
 
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.folders import load_failure, new_folder
-from autoscan.findings.labels import Severity
 from autoscan.fuzzing.correlation import Correlation, has_room_among
 from autoscan.fuzzing.executors import Executor
 from autoscan.fuzzing.jobs import Folder, Job, Outcome, Recheck, Setup
@@ -18,6 +16,8 @@ from autoscan.fuzzing.state import Cause, Key, State
 from autoscan.fuzzing.topics import Topic
 from autoscan.places import Place
 from autoscan.records import Record, ResultsFile, RunSettings
+from autoscan.records.folders import load_failure, new_folder
+from autoscan.records.labels import Severity
 from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS
 from autoscan.triage.dedup import Seen
 from autoscan.triage.signature import Signature

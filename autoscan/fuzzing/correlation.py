@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from autoscan.findings.checks import Verdict
+from autoscan.records.checks import Verdict
 from autoscan.triage.features import without_details, without_tags
 from autoscan.triage.signature import Signature
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoscan.engine.result import Result
-from autoscan.findings.labels import Severity
 from autoscan.fuzzing.topics import Scope, Topic
 from autoscan.generate.features import Features
 from autoscan.places import Config, Place
+from autoscan.records.labels import Severity
 from autoscan.search.selector import Coverage
 from autoscan.triage.signature import Signature
 from autoscan.values import Feeds

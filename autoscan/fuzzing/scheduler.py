@@ -8,7 +8,7 @@ from autoscan.engine.result import Result
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.state import History, State
 from autoscan.fuzzing.topics import Kind, Topic
-from autoscan.generate.novelty import seed_from
+from autoscan.generate.stream import seed_from
 from autoscan.places import DataLayoutType, Place, PrecisionType
 
 # Of a place's time, triage included: as a rule, and where a compile is so costly that there would
@@ -69,7 +69,7 @@ class Scheduler:
         kind = min(kinds, key=lambda k: effort[place, k] / _SHARES[k][self.is_costly(place)])
         topic = min(
             (topic for topic in topics if topic.kind == kind),
-            key=lambda topic: ((topic, place) in busy, self._satiety(topic, place)),
+            key=lambda topic: ((topic, place) in busy, self._used_share(topic, place)),
         )
         history = self._state.histories.setdefault(
             (topic.name, place.id), History(Result(topic.test, place))
@@ -124,20 +124,20 @@ class Scheduler:
     def retire(self, place: Place, topic: Topic) -> None:
         self._topics[place] = [other for other in self.topics(place) if other != topic]
 
-    def _satiety(self, topic: Topic, place: Place) -> float:
+    def _used_share(self, topic: Topic, place: Place) -> float:
         history = self._state.histories.get((topic.name, place.id))
         if history is None:
             return 0.0
-        appetite = (1 + min(self._found[topic.name, place], _MAX_REWARDS)) ** _REWARD_POWER
+        weight = (1 + min(self._found[topic.name, place], _MAX_REWARDS)) ** _REWARD_POWER
         if history.result.checks.keys() == {"unsupported"}:
-            appetite /= _UNSUPPORTED_DISCOUNT
+            weight /= _UNSUPPORTED_DISCOUNT
         if topic.kind == "block":  # by time: one may have three nodes, and another sixty
-            return (history.seconds + history.batches / 10) / appetite
+            return (history.seconds + history.batches / 10) / weight
         richness = 10.0 + min(len(history.coverage.tries), _MAX_RICHNESS)
         effort = float(history.result.programs + history.batches)
         if topic.kind == "operator":  # it has pairs of features to try, as far as they are cheap
             richness, effort = richness**1.5, math.sqrt(effort * (history.seconds + effort / 100))
-        return effort / (appetite * richness * (0.5 + history.novelty))
+        return effort / (weight * richness * (0.5 + history.novelty))
 
 
 def _weight(place: Place) -> int:

@@ -10,12 +10,12 @@ from typing import Any
 from autoscan import limits
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.folders import Failure
 from autoscan.folders import write_atomically
 from autoscan.fuzzing.jobs import Outcome
 from autoscan.generate.features import Feature
 from autoscan.places import Place
 from autoscan.records import FailureFacts, Record
+from autoscan.records.folders import Failure
 from autoscan.search.selector import Coverage
 from autoscan.triage.signature import Signature
 

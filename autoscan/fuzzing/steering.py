@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Verdict
 from autoscan.generate.features import Features
 from autoscan.places import Place
 from autoscan.programs.views import GraphView
+from autoscan.records.checks import Verdict
 from autoscan.triage.features import unusual_features, without_tags
 
 

@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 from hypothesis import reject
 
-from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.pieces import CutModel
 from autoscan.generate.blocks import draw_block
 from autoscan.generate.graphs import MAX_OPS, GraphOptions, draw_graph
@@ -22,6 +21,7 @@ from autoscan.ops.patterns import all_patterns, pattern_of
 from autoscan.places import DataLayoutType, Place, PrecisionType, Table
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.nodes import DEFAULT_OPSET, operand_names, schema_for
+from autoscan.programs.views import GraphView
 
 Kind = Literal["operator", "symbolic", "pattern", "block", "graphs", "functions", "model"]
 _OF_EXPORTS = (PrecisionType.FP32, PrecisionType.FP16)
@@ -112,7 +112,9 @@ class Topic:
                 program = pattern_of(self.subject).draw_program(
                     draw, precision, near=near, once=once
                 )
-                is_symbolic = choices.integer(0, 9) == 9  # a bold draw would make a chance common
+                is_symbolic = (
+                    choices.integer(0, 9) == 9
+                )  # a draw that favours rare turns would make a chance common
                 return with_symbols(draw, program, precision) if is_symbolic else program
             case "block":
                 return draw_block(draw, self.subject, precision, near=choices.chance(0.7))

@@ -15,13 +15,11 @@ from hypothesis import reject
 from autoscan.engine.claims import ClaimedSample
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.predicates import GraphView
 from autoscan.fuzzing.jobs import Folder, Job, Outcome, Setup
-from autoscan.fuzzing.recipe import CampaignRecipe
 from autoscan.fuzzing.steering import steps_to_avoid
 from autoscan.fuzzing.topics import GRAPHS
-from autoscan.generate.novelty import Chosen, ordinary_first, random_programs, seed_from
+from autoscan.fuzzing.trials import CampaignTrialFactory
+from autoscan.generate.stream import DrawnProgram, ordinary_first, random_programs, seed_from
 from autoscan.generate.trials import AIMED, Trial
 from autoscan.ops.choices import Draw, drawing_within
 from autoscan.oracle.functions import inlined
@@ -29,6 +27,8 @@ from autoscan.programs.config import TensorConfig
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
 from autoscan.programs.models import with_inferred_outputs
 from autoscan.programs.surgery import with_fixed_shapes
+from autoscan.programs.views import GraphView
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.search.candidate import Candidate, features_of_operator
 from autoscan.search.selector import Quota, Selector, count, search
 from autoscan.text import first_line
@@ -40,7 +40,7 @@ from autoscan.triage.signature import Signature, fails_alike
 from autoscan.values import is_float
 
 _CUTTING_STEPS = 400  # a signature needs the fewest nodes, however short the campaign
-_BOLD_SHARE = 0.6  # of the draws: most bugs that the suites miss need two rare turns at once
+_RARE_SHARE = 0.6  # of the draws: most bugs that the suites miss need two rare turns at once
 
 
 def do_job(engine: Engine, setup: Setup, job: Job) -> Outcome:
@@ -81,15 +81,15 @@ class _Search:
         outcome.met_again = self._seen.met_again
         special_values = engine.config.tables[job.place.table].special_values and not job.is_plain
         data_sets = 6 if job.is_costly else 3
-        self._recipe = CampaignRecipe(job.place, special_values, data_sets=data_sets)
+        self._factory = CampaignTrialFactory(job.place, special_values, data_sets=data_sets)
 
     def run(self) -> None:
         job, outcome = self._job, self._outcome
         seed = seed_from(self._setup.seed, job.topic.test, self._place.id, job.batch)
         flags = AIMED if job.topic.kind == "operator" else 0
         # A random graph steers step by step, and a feature matters most in an ordinary program.
-        bold_share = 0 if job.topic == GRAPHS or job.is_covering else _BOLD_SHARE
-        drawn = random_programs(self._sample, seed, flags, bold_share=bold_share)
+        rare_share = 0 if job.topic == GRAPHS or job.is_covering else _RARE_SHARE
+        drawn = random_programs(self._sample, seed, flags, rare_share=rare_share)
         drawn = drawn if job.coverage.tries else ordinary_first(drawn)
         quota = Quota(job.programs)
         if job.is_covering:
@@ -97,7 +97,7 @@ class _Search:
             sought = features_of_operator(job.topic.subject, self._place.precision)
             quota = Quota(first, seeking=job.programs - first, sought=sought)
         coverage = outcome.coverage = copy.deepcopy(job.coverage)
-        candidates = (Candidate(chosen, self._recipe.trial) for chosen in drawn)
+        candidates = (Candidate(chosen, self._factory.trial) for chosen in drawn)
         selector = Selector(candidates, quota, coverage, self._may_run, steers=True)
         for candidate, checks in search(self._engine, self._place, selector):
             if settled := self._past_repeats(candidate.chosen, candidate.trial, checks):
@@ -116,7 +116,7 @@ class _Search:
             program = job.topic.draw(draw, self._place, self._setup.scope, self._avoids)
         if job.is_plain and not all(map(_is_plain, program.tensors.values())):
             reject()
-        return self._recipe.instance(program, seed)
+        return self._factory.instance(program, seed)
 
     def _may_run(self, candidate: Candidate) -> bool:
         """To meet a filed hang again costs as much as a hundred checks."""
@@ -127,10 +127,10 @@ class _Search:
         self._digests.add(candidate.trial.digest)
         return True
 
-    def _is_new(self, chosen: Chosen, check: Check) -> bool:
+    def _is_new(self, chosen: DrawnProgram, check: Check) -> bool:
         return not self._seen.explains(check, self._backend, chosen.instance.program.tags)
 
-    def _past_repeats(self, chosen: Chosen, trial: Trial, checks: list[Check]) -> list[Check]:
+    def _past_repeats(self, chosen: DrawnProgram, trial: Trial, checks: list[Check]) -> list[Check]:
         """A filed failure that only some data shows, such as NaN, must not hide other data's.
 
         Empty if it is late, and the job may not wait.
@@ -165,11 +165,11 @@ class _Search:
             if len(self._outcome.folders) > folders:
                 self._outcome.triage_seconds += time.monotonic() - started
 
-    def _file(self, chosen: Chosen, check: Check) -> None:
+    def _file(self, chosen: DrawnProgram, check: Check) -> None:
         engine = self._engine
         budget = Budget.for_seconds(self._job.shrink_seconds, deadline=self._deadline)
         budget = replace(budget, nodes=_CUTTING_STEPS)
-        thorough = replace(self._recipe, data_sets=THOROUGH_DATA_SETS)
+        thorough = replace(self._factory, data_sets=THOROUGH_DATA_SETS)
         draws: Draws | None = Draws(chosen, self._sample, thorough.trial)
         # Within a function, no node can be cut out or named in a signature.
         if check.case.model.functions and (plain := _in_plain_form(engine, check)):

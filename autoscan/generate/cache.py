@@ -20,10 +20,10 @@ import numpy as np
 import onnx
 
 from autoscan.backends import cache
-from autoscan.findings.checks import Case
 from autoscan.oracle import Expectation
 from autoscan.programs.custom import may_have_custom
 from autoscan.programs.models import digest_of_data
+from autoscan.records.checks import Case
 from autoscan.values import Feeds, tensors_in
 
 T = TypeVar("T")

@@ -18,7 +18,7 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner, RunIsComplet
 from hypothesis.internal.conjecture.shrinker import StopShrinking, sort_key
 from hypothesis.internal.escalation import InterestingOrigin
 
-from autoscan.generate.provider import BoldProvider, Provider, SmallProvider
+from autoscan.generate.provider import Provider, RareTurnsProvider, SmallProvider
 from autoscan.ops.choices import Draw
 
 T = TypeVar("T")
@@ -46,10 +46,16 @@ class Drawn(Generic[T]):
 
 
 def draw_random(
-    sample: Callable[[Draw], T], random: Random, *, bold: bool = False, prefix: ChoiceSequence = ()
+    sample: Callable[[Draw], T],
+    random: Random,
+    *,
+    favour_rare: bool = False,
+    prefix: ChoiceSequence = (),
 ) -> Drawn[T] | None:
     """None if the draw was rejected, by `assume` or a filter. It begins with `prefix`."""
-    return _Recorder((BoldProvider if bold else Provider)(random), tuple(prefix)).run(sample)
+    return _Recorder((RareTurnsProvider if favour_rare else Provider)(random), tuple(prefix)).run(
+        sample
+    )
 
 
 def draw_small(sample: Callable[[Draw], T], random: Random) -> Drawn[T] | None:

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx
 
-from autoscan.findings.predicates import GraphView
 from autoscan.ops import DoesNotFit, GraphBuilder, Tensor
 from autoscan.oracle.corrections import Undefined
 from autoscan.oracle.estimate import Datum, Estimate, each, estimates_in, exact
 from autoscan.oracle.graph import Graph
 from autoscan.oracle.inference import read_type
-from autoscan.oracle.step import ReferenceFailure, Run
+from autoscan.oracle.step import Evaluation, ReferenceFailure
 from autoscan.programs.config import OpConfig, TensorConfig
 from autoscan.programs.data import Fill, Values, generate
 from autoscan.programs.models import make_model, names_read_by, subgraphs, tensor_info
 from autoscan.programs.nodes import operand_names, required_schema, to_node
+from autoscan.programs.views import GraphView
 from autoscan.values import Array, is_float
 
 _MAX_ELEMENTS = 1 << 14
@@ -101,7 +101,7 @@ class Part(GraphBuilder):
         """Fill `data`. DoesNotFit unless every result is defined, finite and tightly bounded."""
         self.data = {name: exact(self._content(name, leaf)) for name, leaf in self.leaves.items()}
         graph = Graph(make_model(self.nodes, [], [], [], self.opset).graph, {"": self.opset})
-        run, results = Run(), dict[str, Datum]()
+        run, results = Evaluation(), dict[str, Datum]()
         with np.errstate(all="ignore"):
             try:
                 graph.evaluate({}, run, self._flow.data | self.data, results.__setitem__)

@@ -14,7 +14,6 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from autoscan.errors import UsageError
-from autoscan.findings.predicates import GraphView
 from autoscan.generate.graph_glue import SHAPE_COMPUTATIONS, join_with
 from autoscan.generate.graph_parts import Flow, Part
 from autoscan.ops import (
@@ -34,6 +33,7 @@ from autoscan.places import DataLayoutType, PrecisionType
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig, TensorConfig, as_dtype
 from autoscan.programs.data import Fill, Values
 from autoscan.programs.schemas import NEWEST_OPSET, schema_of
+from autoscan.programs.views import GraphView
 from autoscan.values import is_float
 
 MAX_OPS = 20

@@ -86,7 +86,7 @@ class Provider(PrimitiveProvider):
         return [codes[self.draw_integer(0, len(codes) - 1)] for _ in range(size)]
 
 
-class BoldProvider(Provider):
+class RareTurnsProvider(Provider):
     """Rare turns become common, so that they meet: an empty tensor that is a constant, say."""
 
     def draw_boolean(self, p: float = 0.5) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autoscan.findings.checks import Case
 from autoscan.generate.cache import remembered, users_code
 from autoscan.ops.edges import around, edges_of
 from autoscan.ops.node import ORDINARY_DTYPES
@@ -20,6 +19,7 @@ from autoscan.programs.instance import FILLS, Instance
 from autoscan.programs.models import digest_of, lacks_rank, with_output_ranks
 from autoscan.programs.nodes import operand_names, schema_for
 from autoscan.programs.quantise import quantised
+from autoscan.records.checks import Case
 from autoscan.values import Feeds, tensors_in
 
 DYNAMIC_SHAPES = 36
@@ -51,7 +51,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrialFactory:
     place: Place
     special_values: bool = True
     quant: bool = False
@@ -126,7 +126,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class SizedRecipe(Recipe):
+class SizedTrialFactory(TrialFactory):
     """A build with symbolic dimensions, run at the sizes asked for and at about half of them."""
 
     sizes: Mapping[str, int] | None = None  # by default, those of the program's shapes

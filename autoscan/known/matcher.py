@@ -8,17 +8,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from autoscan.findings.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
-from autoscan.findings.error_limits import WrongValues, has_wrong_values
-from autoscan.findings.known import Issue, KnownIssues, Rule, load_known_issues
+from autoscan.known.error_limits import WrongValues, has_wrong_values
 from autoscan.known.plain_forms import plainer
 from autoscan.known.reproducers import Backends, Judge, Reproducers
+from autoscan.known.rules import Issue, KnownIssues, Rule, load_known_issues
 from autoscan.known.traces import view_of
 from autoscan.places import Config, Place
 from autoscan.programs.dataflow import nested_nodes
 from autoscan.programs.domains import operator_of
 from autoscan.programs.models import digest_of_data, operators_in
 from autoscan.programs.views import GraphView, NodeView
+from autoscan.records.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.values import Feeds
 
 R = TypeVar("R", bound=Rule)

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from autoscan.findings.checks import Case, Check
 from autoscan.known.traces import view_of
 from autoscan.ops.patterns.detours import DETOURS
 from autoscan.oracle.errors import ReferenceFailure
 from autoscan.oracle.functions import inlined
 from autoscan.programs.dataflow import Dataflow, nested_nodes
 from autoscan.programs.models import names_read_by
+from autoscan.records.checks import Case, Check
 from autoscan.values import Value
 
 Trace = Mapping[str, Value]

@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from autoscan.backends.protocol import BuildOptions
-from autoscan.findings.checks import Case, Check, Verdict
-from autoscan.findings.error_limits import (
+from autoscan.known.error_limits import (
     DEFAULT_LIMITS,
     ErrorLimits,
     WrongValues,
     has_wrong_values,
 )
-from autoscan.findings.known import Issue
+from autoscan.known.rules import Issue
 from autoscan.known.traces import view_of
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.loading import outputs_for
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.values import Feeds
 
 Judge = Callable[[Case, Place, Feeds], Check]

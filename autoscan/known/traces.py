@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from autoscan.findings.checks import Check
 from autoscan.programs.views import GraphView
 from autoscan.programs.weights import array_of
+from autoscan.records.checks import Check
 from autoscan.values import Value
 
 

@@ -16,7 +16,7 @@ from autoscan.oracle.errors import OverLimit, ReferenceFailure
 from autoscan.oracle.estimate import Datum, Estimate, exact, is_exact
 from autoscan.oracle.inference import Inferred, read_type
 from autoscan.oracle.precision import FLOAT32
-from autoscan.oracle.step import Run, Step
+from autoscan.oracle.step import Evaluation, Step
 
 Scope = Mapping[str, Datum]
 
@@ -50,7 +50,7 @@ class Graph:
     def evaluate(
         self,
         feeds: Scope,
-        run: Run,
+        run: Evaluation,
         outer: Scope | None = None,
         observe: Callable[[str, Datum], None] | None = None,
     ) -> list[Datum]:
@@ -85,7 +85,7 @@ class Graph:
                 names.update(outputs)
         return self.outputs[target] in names
 
-    def call(self, operands: Sequence[Datum], run: Run, outer: Scope) -> list[Datum]:
+    def call(self, operands: Sequence[Datum], run: Evaluation, outer: Scope) -> list[Datum]:
         return self.evaluate(dict(zip(self.inputs, operands, strict=False)), run, outer)
 
 
@@ -111,11 +111,11 @@ class Control:
         self.graphs = {a.name: Graph(a.g, opsets) for a in node.attribute if a.type == a.GRAPH}
         self.reads: set[str] = {name for graph in self.graphs.values() for name in graph.reads}
 
-    def __call__(self, operands: list[Datum], run: Run, scope: Scope) -> list[Datum]:
+    def __call__(self, operands: list[Datum], run: Evaluation, scope: Scope) -> list[Datum]:
         return self._evaluate(self, operands, run, scope)
 
 
-def _decision(datum: Any, run: Run) -> Any:
+def _decision(datum: Any, run: Evaluation) -> Any:
     if datum.value.size != 1:
         raise ReferenceFailure(f"a condition or a trip count has {datum.value.size} elements")
     if not is_exact(datum):
@@ -123,12 +123,12 @@ def _decision(datum: Any, run: Run) -> Any:
     return datum.value.item()
 
 
-def _if(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datum]:
+def _if(node: Control, operands: list[Any], run: Evaluation, scope: Scope) -> list[Datum]:
     branch = "then_branch" if _decision(operands[0], run) else "else_branch"
     return node.graphs[branch].call([], run, scope)
 
 
-def _loop(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datum]:
+def _loop(node: Control, operands: list[Any], run: Evaluation, scope: Scope) -> list[Datum]:
     body = node.graphs["body"]
     limit, condition, *state = [*operands, None][: max(2, len(operands))]
     trips = math.inf if limit is None else _decision(limit, run)
@@ -149,7 +149,7 @@ def _loop(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Da
     return state + [_stack([row[i] for row in rows], 0, kind, run) for i, kind in enumerate(kinds)]
 
 
-def _scan(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datum]:
+def _scan(node: Control, operands: list[Any], run: Evaluation, scope: Scope) -> list[Datum]:
     def setting(name: str, index: int) -> int:
         return node.attributes[name][index] if name in node.attributes else 0
 
@@ -174,7 +174,7 @@ def _scan(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Da
     return state
 
 
-def _sequence_map(node: Control, operands: list[Any], run: Run, scope: Scope) -> list[Datum]:
+def _sequence_map(node: Control, operands: list[Any], run: Evaluation, scope: Scope) -> list[Datum]:
     body = node.graphs["body"]
     if len({len(operand) for operand in operands if isinstance(operand, list)}) > 1:
         raise ReferenceFailure("the sequences of a SequenceMap differ in length")
@@ -195,7 +195,7 @@ def _unstack(whole: Estimate, axis: int) -> list[Estimate]:
     ]
 
 
-def _stack(items: list[Any], axis: int, kind: Inferred, run: Run) -> Estimate:
+def _stack(items: list[Any], axis: int, kind: Inferred, run: Evaluation) -> Estimate:
     if len({item.value.shape for item in items}) > 1:
         raise ReferenceFailure("a scan output changes its shape from one iteration to the next")
     if items:

@@ -20,12 +20,12 @@ from autoscan.oracle.inference import Inferred, infer_outputs
 from autoscan.oracle.origins import Origins
 from autoscan.oracle.precision import any_set, is_real, is_text, real
 from autoscan.oracle.results import Expectation, Expected
-from autoscan.oracle.step import Run
+from autoscan.oracle.step import Evaluation
 from autoscan.values import Array, Feeds, Value
 
 
 @contextlib.contextmanager
-def evaluating(run: Run) -> Iterator[None]:
+def evaluating(run: Evaluation) -> Iterator[None]:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), run.budget.enforced():
         yield
 
@@ -71,7 +71,9 @@ class Reference:
         infer = self.inference(inputs)
         settings: dict[str, Any] = {"errors": errors or {}, "allow": allow}
         look = SecondLook(closely)
-        run = Run(bounded, self._independent, budget=Budget(self.limits), look=look, **settings)
+        run = Evaluation(
+            bounded, self._independent, budget=Budget(self.limits), look=look, **settings
+        )
         origins = Origins(self._model.graph, inputs)
         try:
             with evaluating(run):
@@ -107,7 +109,7 @@ class Reference:
         def keep(name: str, datum: Datum) -> None:
             values[name] = each(lambda item: item.value, datum)
 
-        run = Run(bounded=False, budget=Budget(self.limits))
+        run = Evaluation(bounded=False, budget=Budget(self.limits))
         # `expect` gives the reason.
         with contextlib.suppress(Undefined, ReferenceFailure), evaluating(run):
             self._graph.evaluate(_exact(inputs), run, observe=keep)

@@ -30,7 +30,7 @@ _NOTHING_TO_GET_WRONG = frozenset({"Constant", "Identity"})
 
 
 @dataclass
-class Run:
+class Evaluation:
     """The settings of one evaluation of a model, and what it met on the way."""
 
     bounded: bool = True  # whether to derive bounds at all
@@ -52,7 +52,7 @@ class Step:
         self.kernel = Kernel(node, opsets)
         self._inferred: dict[object, list[Inferred]] = {}
 
-    def __call__(self, operands: list[Datum], run: Run) -> list[Datum]:
+    def __call__(self, operands: list[Datum], run: Evaluation) -> list[Datum]:
         op_type = self.kernel.op_type
         run.budget.require_time()
         try:
@@ -84,12 +84,14 @@ class Step:
         return is_a_misfit and kernel.stock_refuses([wide(operand) for operand in operands])
 
     def _rounded(
-        self, operands: list[Datum], run: Run, inferred: list[Inferred] | None = None
+        self, operands: list[Datum], run: Evaluation, inferred: list[Inferred] | None = None
     ) -> list[Datum]:
         outputs = self._evaluate(operands, run, inferred or self._infer(operands))
         return [update(Estimate.rounded, output) for output in outputs] if run.rounded else outputs
 
-    def _evaluate(self, operands: list[Datum], run: Run, inferred: list[Inferred]) -> list[Datum]:
+    def _evaluate(
+        self, operands: list[Datum], run: Evaluation, inferred: list[Inferred]
+    ) -> list[Datum]:
         kernel = self.kernel
         args = [wide(operand) for operand in operands]
         named: dict[str, Any] = kernel.attributes | {

@@ -18,7 +18,7 @@ from autoscan.oracle.graph import Control, prepare
 from autoscan.oracle.origins import Origins
 from autoscan.oracle.reference import evaluating, expected_of, opsets_of
 from autoscan.oracle.results import Expectation
-from autoscan.oracle.step import Run
+from autoscan.oracle.step import Evaluation
 from autoscan.programs.custom import find_custom
 from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.weights import array_of
@@ -35,7 +35,7 @@ def has_reference(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
 
 
 class Walk:
-    """Call `step` for the nodes in `flow.order`. `settings` are fields of `Run`."""
+    """Call `step` for the nodes in `flow.order`. `settings` are fields of `Evaluation`."""
 
     def __init__(
         self, flow: Dataflow, inputs: Feeds, limits: Limits | None = None, **settings: Any
@@ -99,7 +99,7 @@ class Walk:
         if all(map(self.has, reads)):
             reach = max((self._reach.get(n, 0.0) for n in reads if n not in self.pinned), default=0)
             look = SecondLook(self._closely, reach)
-            run = Run(budget=Budget(self._limits), look=look, **self._settings)
+            run = Evaluation(budget=Budget(self._limits), look=look, **self._settings)
             try:
                 if not has_reference(node, self._opsets):
                     op_type = f"{node.domain}.{node.op_type}".lstrip(".")
@@ -137,7 +137,9 @@ class Walk:
         if self._settings.get("bounded", True):
             self._origins.observe(name, datum)
 
-    def _evaluate(self, node: onnx.NodeProto, scope: Mapping[str, Any], run: Run) -> list[Datum]:
+    def _evaluate(
+        self, node: onnx.NodeProto, scope: Mapping[str, Any], run: Evaluation
+    ) -> list[Datum]:
         step, operands = prepare(node, self._opsets), [scope.get(name) for name in node.input]
         if isinstance(step, Control):
             return step(operands, run, scope)

@@ -18,7 +18,7 @@ from autoscan.plugin.reporting import out_folder
 
 if TYPE_CHECKING:
     from autoscan.changes.reach_map import ReachMap
-    from autoscan.changes.selection import Item as MappedItem
+    from autoscan.changes.selection import MappedItem
     from autoscan.engine.core import Engine
     from autoscan.engine.result import Result
     from autoscan.runners.scan import Settings
@@ -143,7 +143,7 @@ class Runner:
     def mapped(self, item: pytest.Item) -> "MappedItem | None":
         """None if its programs depend on more than its code: on a model, or on a kernel."""
         from autoscan.backends.cache import identity_of
-        from autoscan.changes.selection import Item as MappedItem
+        from autoscan.changes.selection import MappedItem
 
         option, owner, place = self._pytest.option, scan_class_of(item), place_of(item)
         assert place and isinstance(item, pytest.Function)

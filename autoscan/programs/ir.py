@@ -20,7 +20,7 @@ class Ir:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Discrepancy:
     """How a transformed piece differs from what was expected, in lines for the user."""
 
     text: str

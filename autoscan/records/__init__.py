@@ -1,4 +1,4 @@
-"""Typed results, and the formats in which they are stored. Nothing here loads onnx or numpy."""
+"""Checks, typed results, and the formats in which they are stored."""
 
 from autoscan.records.failures import FailureFacts, load_facts
 from autoscan.records.output import DEFAULT_OUT, ResultsFile

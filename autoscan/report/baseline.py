@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from autoscan.findings.checks import FAILURES, Verdict
 from autoscan.records import FailureFacts, Record, RunSettings
+from autoscan.records.checks import FAILURES, Verdict
 from autoscan.records.stored import StoredSignature
 from autoscan.report.causes import signature_of
 from autoscan.report.grid import EXPLAINED, row_name, state_of

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import get_args
 
 from autoscan.errors import UsageError
-from autoscan.findings.labels import Severity
 from autoscan.records import FailureFacts, Record, load_facts
+from autoscan.records.labels import Severity
 from autoscan.records.results import BaseKind, BaseOutcome
 from autoscan.records.stored import StoredSignature
 from autoscan.report import grid

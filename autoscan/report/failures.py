@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from autoscan import limits
 from autoscan.errors import UsageError
-from autoscan.findings.folders import shown_path
 from autoscan.folders import file_at
 from autoscan.records import FailureFacts, Record, StoredRun, load_facts
 from autoscan.records.failures import FILE_NAME
+from autoscan.records.folders import shown_path
 from autoscan.records.privacy import shell_word, without_home
 from autoscan.report.grid import row_name
 

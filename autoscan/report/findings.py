@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 import numpy as np
 
-from autoscan.findings.checks import Check
-from autoscan.findings.known import Issue
-from autoscan.findings.labels import Severity
-from autoscan.findings.screen import show
+from autoscan.known.rules import Issue
+from autoscan.records.checks import Check
+from autoscan.records.failure_text import show
+from autoscan.records.labels import Severity
 from autoscan.report.root_causes import counts_table, root_causes, summary
 from autoscan.text import counted, escaped, fenced, markdown_table
 from autoscan.values import Value

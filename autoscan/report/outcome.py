@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from autoscan.findings.labels import Severity
 from autoscan.records import Record, RunSettings, StoredRun, unmet_tables
+from autoscan.records.labels import Severity
 from autoscan.report import grid
 from autoscan.report.baseline import Changes, Side, compare
 from autoscan.report.failures import FailureStore, FiledFailure, facts_by_path

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from autoscan.findings.checks import Verdict
-from autoscan.findings.known import Issue
-from autoscan.findings.labels import Severity, Standing
+from autoscan.known.rules import Issue
+from autoscan.records.checks import Verdict
+from autoscan.records.labels import Severity, Standing
 from autoscan.text import counted, markdown_table
 
 _UNLABELLED = "Unlabelled"

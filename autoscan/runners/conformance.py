@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.oracle import Tolerance
 from autoscan.places import Place
 from autoscan.programs.models import runtime_inputs
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.values import Feeds, Value
 
 _EXPANDED = "_expanded"

@@ -13,12 +13,12 @@ from autoscan.backends.remote_function import RemoteFunction
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.generate import drawing
 from autoscan.generate.drawing import ChoiceSequence
-from autoscan.generate.novelty import seed_from
+from autoscan.generate.stream import seed_from
 from autoscan.ops.choices import Draw
 from autoscan.programs.ir import Ir
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.runners.scan import Settings, decode_choices
 from autoscan.triage.artifacts import file_source_failure
 from autoscan.triage.reduce import STOPPED, SafetyStop, Steps, steps_in

@@ -12,24 +12,24 @@ from autoscan.engine.claims import ClaimedSample, why_operator_is_unclaimed
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.generate.drawing import ChoiceSequence
-from autoscan.generate.novelty import (
-    Chosen,
-    chosen_again,
+from autoscan.generate.scarce import MAX_REJECTED
+from autoscan.generate.stream import (
+    DrawnProgram,
     ordinary_first,
+    program_from,
     random_programs,
     seed_from,
     swept_programs,
 )
-from autoscan.generate.scarce import MAX_REJECTED
-from autoscan.generate.trials import AIMED, LARGE, TILED, Recipe, Trial
+from autoscan.generate.trials import AIMED, LARGE, TILED, Trial, TrialFactory
 from autoscan.ops.choices import Draw
 from autoscan.ops.large import draw_large_program, draw_tiled_program
 from autoscan.ops.registry import Spec
 from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
 from autoscan.programs.data import LARGE_ELEMENTS
 from autoscan.programs.instance import Instance, seed_globals, seeded_globals
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.search.candidate import Candidate, features_of_operator
 from autoscan.search.plan import Plan
 from autoscan.search.selector import Coverage, Quota, Selector, count, search
@@ -59,12 +59,12 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ScanDefinition:
     """A test, as the engine sees it."""
 
     name: str  # seeds its draws, so it must not depend on where the test is run from
     sample: Callable[[Draw], ProgramConfig]
-    recipe: Recipe
+    factory: TrialFactory
     programs: int
     is_valid: Callable[[ProgramConfig], bool] = lambda _: True
     # Gives the case its passes, tolerance, expected operators and excuses.
@@ -81,10 +81,15 @@ class Subject:
 
 class Scan:
     def __init__(
-        self, engine: Engine, settings: Settings, subject: Subject, result: Result
+        self, engine: Engine, settings: Settings, definition: ScanDefinition, result: Result
     ) -> None:
-        self.engine, self.settings, self.subject, self.result = engine, settings, subject, result
-        self.place = subject.recipe.place
+        self.engine, self.settings, self.definition, self.result = (
+            engine,
+            settings,
+            definition,
+            result,
+        )
+        self.place = definition.factory.place
         self._key = f"{result.test} {self.place}".encode()
         self._digests: set[str] = set()
         self._seen, self._duplicates = Seen(), Duplicates(engine)
@@ -94,11 +99,11 @@ class Scan:
 
     @seeded_globals(0)  # each draw seeds them anew, and the caller gets them back as they were
     def run(self) -> None:
-        spec = self.subject.spec
+        spec = self.definition.spec
         if spec and (reason := why_operator_is_unclaimed(self._claims, spec, self.place)):
             return self._leave_out(reason)
         try:
-            if self.subject.reproduce is None:
+            if self.definition.reproduce is None:
                 self._try_earlier_failures()
             self._search()
             for finding in self._duplicates.findings():
@@ -107,7 +112,7 @@ class Scan:
             self.engine.annotate(self.result)
         if self._sample.rejected and not self.result.checks:
             return self._leave_out(self._sample.rejected.most_common(1)[0][0])
-        if self.subject.programs and not self.result.programs:
+        if self.definition.programs and not self.result.programs:
             raise UsageError(self._why_nothing_ran())
         if spec:
             self.result.features_wanted |= features_of_operator(spec.name, self.place.precision)
@@ -144,7 +149,9 @@ class Scan:
             or self.engine.matcher.lists_gaps(self.place)
         ):
             return False
-        is_one_operator = self.subject.programs and (self.subject.spec or len(result.ops) == 1)
+        is_one_operator = self.definition.programs and (
+            self.definition.spec or len(result.ops) == 1
+        )
         return bool(is_one_operator) and set(+result.checks) - {Verdict.INVALID} == {
             Verdict.UNSUPPORTED
         }
@@ -162,17 +169,17 @@ class Scan:
 
     def _selectors(self) -> Iterator[Selector]:
         """Each is made once the one before it has run."""
-        subject, seed = self.subject, self.settings.seed
-        if subject.reproduce is not None:
-            if (chosen := self._restore(decode_choices(subject.reproduce))) is None:
+        definition, seed = self.definition, self.settings.seed
+        if definition.reproduce is not None:
+            if (chosen := self._restore(decode_choices(definition.reproduce))) is None:
                 raise UsageError("reproduce= does not fit this test's draws any more.")
             self.result.min_matches = 1
             yield self._all_of([Candidate(chosen, self._thorough_trial)])
             return
-        for index, program in enumerate(subject.pinned):
-            instance = subject.recipe.instance(program, seed_from(seed, index) % 2**32)
-            yield self._all_of([Candidate(Chosen(instance, ()), self._trial)])
-        for round_ in range(self.settings.rounds if subject.programs else 0):
+        for index, program in enumerate(definition.pinned):
+            instance = definition.factory.instance(program, seed_from(seed, index) % 2**32)
+            yield self._all_of([Candidate(DrawnProgram(instance, ()), self._trial)])
+        for round_ in range(self.settings.rounds if definition.programs else 0):
             yield from self._drawn(seed_from(seed, round_) if round_ else seed)
 
     def _all_of(self, given: list[Candidate]) -> Selector:
@@ -180,10 +187,10 @@ class Scan:
         return Selector(valid, Quota(len(given)), self._coverage, self._is_new)
 
     def _drawn(self, seed: int) -> Iterator[Selector]:
-        subject, result, plan = self.subject, self.result, self.subject.plan
+        definition, result, plan = self.definition, self.result, self.definition.plan
 
         def selector(candidates: Iterator[Candidate], quota: Quota) -> Selector:
-            steers = bool(plan or subject.seeking)
+            steers = bool(plan or definition.seeking)
             cost = self._cost if plan else lambda _: 1
             return Selector(
                 candidates, quota, self._coverage, self._may_run, steers=steers, cost=cost
@@ -195,9 +202,11 @@ class Scan:
 
         # Under a plan each place has its own, so that tables which share an importer meet other
         # programs. Otherwise thread counts share their builds.
-        seed = seed_from(seed, subject.name, self.place.id if plan else str(self.place.precision))
+        seed = seed_from(
+            seed, definition.name, self.place.id if plan else str(self.place.precision)
+        )
         stream = self._candidates(seed, AIMED if plan else 0)
-        quota = plan.quota if plan else Quota(subject.programs, seeking=subject.seeking)
+        quota = plan.quota if plan else Quota(definition.programs, seeking=definition.seeking)
         if quota.programs:
             yield selector(stream, quota)
         may_be_large = (self._claims.max_elements or LARGE_ELEMENTS) >= LARGE_ELEMENTS
@@ -213,7 +222,7 @@ class Scan:
                 yield until_enough_match(Quota(0), _SPARE_BEFORE_FAILING)
 
     def _candidates(self, seed: int, flags: int) -> Iterator[Candidate]:
-        result, prefixes = self.result, self.subject.prefixes
+        result, prefixes = self.result, self.definition.prefixes
         is_large = bool(flags & LARGE)
         if prefixes:
             drawn = swept_programs(self._sample, seed, prefixes, self._is_valid)
@@ -233,8 +242,8 @@ class Scan:
                 result.min_matches, len(self._digests) + result.checks[Verdict.INVALID]
             )
 
-    def _is_valid(self, chosen: Chosen) -> bool:
-        if is_valid := self.subject.is_valid(chosen.instance.program):
+    def _is_valid(self, chosen: DrawnProgram) -> bool:
+        if is_valid := self.definition.is_valid(chosen.instance.program):
             return is_valid
         self.result.checks[Verdict.INVALID] += 1
         return False
@@ -253,7 +262,7 @@ class Scan:
         )
 
     def _cost(self, candidate: Candidate) -> int:
-        spec, table = self.subject.spec, self.engine.config.tables[self.place.table]
+        spec, table = self.definition.spec, self.engine.config.tables[self.place.table]
         return spec.cost_of(candidate.chosen.instance.program) if spec and table.is_compiler else 1
 
     def _try_earlier_failures(self) -> None:
@@ -261,7 +270,7 @@ class Scan:
         for stored in sorted(database.fetch(self._key)) if database else ():
             chosen = self._restore(stored)
             failures = len(self.result.failures)
-            if chosen and self.subject.is_valid(chosen.instance.program):
+            if chosen and self.definition.is_valid(chosen.instance.program):
                 trial = (candidate := Candidate(chosen, self._thorough_trial)).trial
                 checks = self.engine.checks(trial.case, self.place, trial.data_sets)
                 # One that passes now is not counted, so that this run is like any other.
@@ -272,26 +281,26 @@ class Scan:
             if self._must_stop:
                 return
 
-    def _restore(self, stored: bytes) -> Chosen | None:
+    def _restore(self, stored: bytes) -> DrawnProgram | None:
         seed, *choices = choices_from_bytes(stored) or (None,)
         if not isinstance(seed, int) or seed < 0:
             return None
-        return chosen_again(self._sample, seed, tuple(choices))
+        return program_from(self._sample, seed, tuple(choices))
 
     def _sample_freely(self, draw: Draw, seed: int) -> Instance:
         seed_globals(seed)
-        sample, place = self.subject.sample, self.place
-        if seed & LARGE and (spec := self.subject.spec):
+        sample, place = self.definition.sample, self.place
+        if seed & LARGE and (spec := self.definition.spec):
             larger = draw_tiled_program if seed & TILED else draw_large_program
             sample = functools.partial(larger, spec, place.precision, place.layout)
-        return self.subject.recipe.instance(sample(draw), seed)
+        return self.definition.factory.instance(sample(draw), seed)
 
-    def _trial(self, instance: Instance, recipe: Recipe | None = None) -> Trial:
-        trial = (recipe or self.subject.recipe).trial(instance)
-        return replace(trial, case=self.subject.complete(trial.case, instance.program))
+    def _trial(self, instance: Instance, factory: TrialFactory | None = None) -> Trial:
+        trial = (factory or self.definition.factory).trial(instance)
+        return replace(trial, case=self.definition.complete(trial.case, instance.program))
 
     def _thorough_trial(self, instance: Instance) -> Trial:
-        return self._trial(instance, replace(self.subject.recipe, data_sets=THOROUGH_DATA_SETS))
+        return self._trial(instance, replace(self.definition.factory, data_sets=THOROUGH_DATA_SETS))
 
     def _count(self, candidate: Candidate, checks: list[Check]) -> None:
         count(self.result, candidate, checks)
@@ -310,9 +319,9 @@ class Scan:
         elif finding and settings.earlier_failures:
             settings.earlier_failures.save(self._key, stored_draws(finding.chosen or chosen))
 
-    def _triage(self, chosen: Chosen, check: Check) -> Finding | None:
+    def _triage(self, chosen: DrawnProgram, check: Check) -> Finding | None:
         def trial(instance: Instance) -> Trial | None:
-            is_valid = self.subject.is_valid(instance.program)
+            is_valid = self.definition.is_valid(instance.program)
             return self._thorough_trial(instance) if is_valid else None
 
         is_a_graph = CUT_TO_SHRINK in chosen.instance.program.tags
@@ -321,7 +330,7 @@ class Scan:
         return triage(self.engine, check, budget, self._seen, draws=draws)
 
     def _file(self, finding: Finding) -> None:
-        settings, test, item = self.settings, self.result.test, self.subject.item
+        settings, test, item = self.settings, self.result.test, self.definition.item
         failure = file_failure(
             self.engine, finding, settings.out, test=test, seed=settings.seed, item=item
         )

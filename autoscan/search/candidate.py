@@ -8,7 +8,7 @@ from functools import cached_property
 
 from autoscan.generate.cache import remembered
 from autoscan.generate.features import GIVEN, labels
-from autoscan.generate.novelty import Chosen, random_programs
+from autoscan.generate.stream import DrawnProgram, random_programs
 from autoscan.generate.trials import Trial
 from autoscan.ops import spec_of
 from autoscan.ops.choices import Draw
@@ -21,7 +21,7 @@ _TYPE = re.compile(r"[^=] (b?float|u?int|bool|object|complex)\w*$")
 
 
 class Candidate:
-    def __init__(self, chosen: Chosen, make_trial: Callable[[Instance], Trial]) -> None:
+    def __init__(self, chosen: DrawnProgram, make_trial: Callable[[Instance], Trial]) -> None:
         self.chosen, self._make_trial = chosen, make_trial
 
     @cached_property
@@ -33,7 +33,7 @@ class Candidate:
         return _features_of(self.chosen)
 
 
-def _features_of(chosen: Chosen) -> dict[str, Probe | None]:
+def _features_of(chosen: DrawnProgram) -> dict[str, Probe | None]:
     """By label. One with a probe may be there and not matter."""
     probes = probes_of(chosen.instance)
     if len(chosen.instance.program.ops) > MAX_NODES:  # nothing tells whether a setting matters

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autoscan.findings.checks import Check
 from autoscan.generate.cache import remembered
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.features import (
@@ -30,6 +29,7 @@ from autoscan.programs.domains import operator_of
 from autoscan.programs.instance import Instance
 from autoscan.programs.nodes import attribute_of, operand_names, required_schema, schema_for
 from autoscan.programs.schemas import Schema
+from autoscan.records.checks import Check
 from autoscan.values import Feeds, is_float
 
 MAX_NODES = 4  # in a larger graph, each question would cost more than the check

@@ -14,10 +14,10 @@ from random import Random
 from autoscan.engine.core import Engine
 from autoscan.engine.execution import BATCH_BYTES
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Check, Verdict
 from autoscan.generate.features import features_in_schema, labels
 from autoscan.places import Place
 from autoscan.programs.nodes import schema_for
+from autoscan.records.checks import Check, Verdict
 from autoscan.search.candidate import Candidate
 from autoscan.search.relevance import Relevance
 from autoscan.workers.builds import KEPT_BUILDS

@@ -14,16 +14,16 @@ from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.core import Engine
 from autoscan.engine.result import Result
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case, Check
-from autoscan.generate.trials import Recipe, SizedRecipe
+from autoscan.generate.trials import SizedTrialFactory, TrialFactory
 from autoscan.ops.registry import Spec
 from autoscan.places import Config, Place
 from autoscan.places.sampling import Depth
 from autoscan.programs.cases import FixedCase
 from autoscan.programs.config import ProgramConfig
 from autoscan.records import load_facts
-from autoscan.runners.models import DEFAULT_REDUCE_SECONDS, ModelScan
-from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS, Scan, Settings, Subject
+from autoscan.records.checks import Case, Check
+from autoscan.runners.models.scan import DEFAULT_REDUCE_SECONDS, ModelScan
+from autoscan.runners.scan import DEFAULT_SHRINK_SECONDS, Scan, ScanDefinition, Settings
 from autoscan.testing.declaring import CxxConfig, declared_places, with_variants
 from autoscan.testing.drawn import DrawState, predictors_before_any_draw
 from autoscan.testing.ignoring import IgnoreReasons, reason_that_excuses
@@ -62,7 +62,7 @@ class AutoScanTest:
 
     dynamic_shapes: ClassVar[bool] = False
     """If true, each program is built once with symbolic dimensions, and run on many shapes."""
-    data_sets: ClassVar[int] = Recipe.data_sets
+    data_sets: ClassVar[int] = TrialFactory.data_sets
     """How many sets of input data each program runs on."""
 
     # Set by a test of one operator that declares no place: the standard profile samples those.
@@ -220,15 +220,15 @@ class AutoScanTest:
         wanted = min(max(_count("min_success_num", min_success_num, least=0), 1), programs)
         item.result.min_matches = item.result.matched_programs + wanted
         with self._portable(passes) as own:
-            subject = self._subject(programs, quant, own)
+            definition = self._definition(programs, quant, own)
             if max_examples is not None:
-                subject = replace(subject, plan=None)
-            self._run(subject, item.reproduce or reproduce)
+                definition = replace(definition, plan=None)
+            self._run(definition, item.reproduce or reproduce)
 
     def run_case(self, case: FixedCase, quant: bool = False, passes: Any = None) -> None:
         """Check one fixed case on the running item's place. The rest is as in `run_and_statis`."""
         with self._portable(passes) as own:
-            self._scan_case(case, self._subject(0, quant, own))
+            self._scan_case(case, self._definition(0, quant, own))
         self._conclude()
 
     # What the plugin calls.
@@ -281,38 +281,42 @@ class AutoScanTest:
         if status == "failed":
             raise ScanFailed(message)
 
-    def _scan_model(self, subject: Subject) -> None:
+    def _scan_model(self, definition: ScanDefinition) -> None:
         item, settings = self._running(), self._running().settings
-        model = model_of(self.get_model(), self.prepare_input_data, subject.programs, settings.seed)
+        model = model_of(
+            self.get_model(), self.prepare_input_data, definition.programs, settings.seed
+        )
 
         def complete(case: Case) -> Case:
             no_program: Any = None  # only excuses read it, and they must not see the whole model
-            built = subject.complete(case, no_program)
+            built = definition.complete(case, no_program)
             return replace(built, excuse=None)
 
         def excuse(check: Check) -> str | None:
-            own = subject.complete(check.case, program_of(check)).excuse if self._ignored else None
+            own = (
+                definition.complete(check.case, program_of(check)).excuse if self._ignored else None
+            )
             return own(check) if own else None
 
         seconds = settings.shrink_seconds * DEFAULT_REDUCE_SECONDS / DEFAULT_SHRINK_SECONDS
         scan = ModelScan(item.engine, settings.out, settings.seed, seconds, complete, excuse)
         scan.run(model, item.result)
 
-    def _scan_case(self, case: FixedCase, subject: Subject) -> None:
-        item, recipe = self._running(), subject.recipe
+    def _scan_case(self, case: FixedCase, definition: ScanDefinition) -> None:
+        item, factory = self._running(), definition.factory
         if case.dynamic:
             sizes = case.dynamic if isinstance(case.dynamic, Mapping) else None
-            recipe = SizedRecipe(**vars(recipe), sizes=sizes)
+            factory = SizedTrialFactory(**vars(factory), sizes=sizes)
         tiles = tuple((int(outer), int(inner)) for outer, inner in case.tiles)
 
         def complete(plain: Case, program: ProgramConfig) -> Case:
-            full = subject.complete(plain, program)
+            full = definition.complete(plain, program)
             return replace(full, options=replace(full.options, tiles=tiles))
 
         if case.note:
             item.result.notes[case.note] = None
         alone = replace(
-            subject, recipe=recipe, programs=0, complete=complete, pinned=[case.program]
+            definition, factory=factory, programs=0, complete=complete, pinned=[case.program]
         )
         # It runs every time, so there is no need to remember that it failed.
         Scan(item.engine, replace(item.settings, earlier_failures=None), alone, item.result).run()
@@ -335,28 +339,28 @@ class AutoScanTest:
                 for each in for_target(passes, self.place.target)
             )
 
-    def _run(self, subject: Subject, reproduce: Any) -> None:
+    def _run(self, definition: ScanDefinition, reproduce: Any) -> None:
         item = self._running()
         if self.is_model_test():
             item.result.min_matches = 1
-            self._scan_model(subject)
+            self._scan_model(definition)
             return self._conclude()
         pinned = list(self.pinned_programs())
         for case in pinned if reproduce is None else ():
             if isinstance(case, FixedCase) and case.runs_on(self.place):
-                self._scan_case(case, subject)
+                self._scan_case(case, definition)
         plain = [program for program in pinned if not isinstance(program, FixedCase)]
         if item.settings.keep_going or not item.result.failures:
-            subject = replace(subject, pinned=plain, reproduce=_blob(reproduce))
-            self._scan(subject)
+            definition = replace(definition, pinned=plain, reproduce=reproduce_text(reproduce))
+            self._scan(definition)
         return self._conclude()
 
-    def _scan(self, subject: Subject) -> None:
+    def _scan(self, definition: ScanDefinition) -> None:
         item = self._running()
-        recording = replace(subject, sample=self._draw_state.recording(subject.sample))
+        recording = replace(definition, sample=self._draw_state.recording(definition.sample))
         Scan(item.engine, item.settings, recording, item.result).run()
 
-    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+    def _definition(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> ScanDefinition:
         place, config = self.place, CxxConfig(self.place)
         state = self._draw_state = DrawState(self, place)
         options = BuildOptions(passes=passes)
@@ -381,10 +385,12 @@ class AutoScanTest:
         item = self._running()
         table = item.engine.config.tables[place.table]
         data_sets = _count("data_sets", self.data_sets, least=1)
-        return Subject(
+        return ScanDefinition(
             name=stable_name(type(self)),
             sample=self.sample_program_configs,
-            recipe=Recipe(place, table.special_values, bool(quant), self.dynamic_shapes, data_sets),
+            factory=TrialFactory(
+                place, table.special_values, bool(quant), self.dynamic_shapes, data_sets
+            ),
             programs=programs,
             is_valid=is_valid,
             complete=complete,
@@ -418,7 +424,7 @@ def _count(name: str, value: Any, *, least: int) -> int:
     return int(value)
 
 
-def _blob(reproduce: Any) -> str | None:
+def reproduce_text(reproduce: Any) -> str | None:
     if reproduce is None:
         return None
     if not isinstance(reproduce, str | os.PathLike):

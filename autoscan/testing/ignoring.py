@@ -2,7 +2,7 @@
 
 import enum
 
-from autoscan.findings.checks import Check, Verdict
+from autoscan.records.checks import Check, Verdict
 
 
 class IgnoreReasons(enum.Enum):

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 from autoscan.backends.remote_function import RemoteFunction
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Check
 from autoscan.places import Config, Place, TargetType
 from autoscan.programs.ir import Ir
+from autoscan.records.checks import Check
 from autoscan.runners.ir import IrScan
-from autoscan.runners.scan import Subject
+from autoscan.runners.scan import ScanDefinition
 from autoscan.testing.base import AutoScanTest
 from autoscan.testing.declaring import CxxConfig
 from autoscan.testing.ignoring import REASON_BY_VERDICT
@@ -92,7 +92,7 @@ class IrPropertyTest(_IrTest):
         """An Ir; or a pair of it and what is expected, if that is not the Ir itself."""
         raise UsageError("The test must define sample_ir(self, draw).")
 
-    def _scan(self, subject: Subject) -> None:
+    def _scan(self, definition: ScanDefinition) -> None:
         def sample(draw: Any) -> tuple[Ir, Any]:
             drawn = self.sample_ir(draw)
             given, expected = drawn if isinstance(drawn, tuple) else (drawn, None)
@@ -100,7 +100,7 @@ class IrPropertyTest(_IrTest):
 
         with self._remote() as job:
             scan = self._ir_scan()
-            scan.run_drawn(job, sample, subject.name, subject.programs, subject.reproduce)
+            scan.run_drawn(job, sample, definition.name, definition.programs, definition.reproduce)
 
 
 def _examine(*arguments: Any) -> Any:

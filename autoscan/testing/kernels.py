@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case
 from autoscan.kernels.backend import KernelRequest, Origin, form_of
 from autoscan.kernels.binding import Binding
 from autoscan.kernels.kinds import Kernel, TirKernel
@@ -21,8 +20,9 @@ from autoscan.kernels.sizes import sweep
 from autoscan.ops import spec_of
 from autoscan.places import Config, Place
 from autoscan.programs.config import ProgramConfig
-from autoscan.runners.scan import Subject
-from autoscan.testing.base import AutoScanTest, Item, _blob
+from autoscan.records.checks import Case
+from autoscan.runners.scan import ScanDefinition
+from autoscan.testing.base import AutoScanTest, Item, reproduce_text
 from autoscan.testing.models import proto_of
 
 # Times the ten programs of the standard profile, this is the whole sweep of sizes.
@@ -113,14 +113,14 @@ class KernelTest(AutoScanTest):
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="autoscan-kernel-")
 
-    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+    def _definition(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> ScanDefinition:
         if passes:
             raise UsageError("A kernel has no passes.")
-        subject, item = super()._subject(programs, quant, passes), self._running()
+        definition, item = super()._definition(programs, quant, passes), self._running()
         origin = self._origin(item.address)
 
         def complete(case: Case, program: ProgramConfig) -> Case:
-            case = subject.complete(case, program)
+            case = definition.complete(case, program)
             with self._draw_state.as_after(program):
                 attributes = repr(dict(filter(_is_plain, vars(self).items())))
             request = KernelRequest(origin, form_of(case.model), attributes, case.tolerance)
@@ -128,10 +128,10 @@ class KernelTest(AutoScanTest):
 
         is_swept = type(self).sample_program_configs is KernelTest.sample_program_configs
         is_swept &= type(self).prepare_input_data is AutoScanTest.prepare_input_data
-        special_values = subject.recipe.special_values and self.special_values
+        special_values = definition.factory.special_values and self.special_values
         return replace(
-            subject,
-            recipe=replace(subject.recipe, special_values=special_values),
+            definition,
+            factory=replace(definition.factory, special_values=special_values),
             complete=complete,
             item=item.address,
             prefixes=sweep(programs) if is_swept else (),
@@ -143,13 +143,13 @@ class KernelTest(AutoScanTest):
         module = modules.get(file, Path(file).stem)
         return Origin(file, module, tuple(classes), self.kernel.identity, self._scratch.name)
 
-    def _scan_model(self, subject: Subject) -> None:
+    def _scan_model(self, definition: ScanDefinition) -> None:
         """A kernel runs the whole of a model or nothing, so it is one more source of programs."""
-        self._scan(subject)
+        self._scan(definition)
 
-    def _run(self, subject: Subject, reproduce: Any) -> None:
+    def _run(self, definition: ScanDefinition, reproduce: Any) -> None:
         try:
-            super()._run(replace(subject, reproduce=_blob(reproduce)), reproduce)
+            super()._run(replace(definition, reproduce=reproduce_text(reproduce)), reproduce)
         finally:  # the next kernel must not meet what this one left in the process
             self._running().engine.pool.restart(self.place)
             vars(self).pop("_scratch").cleanup()

@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Check
 from autoscan.generate.drawing import draw_random
 from autoscan.ops.choices import Draw
 from autoscan.programs.config import OpConfig, ProgramConfig, TensorConfig
@@ -30,8 +29,9 @@ from autoscan.programs.models import digest_of, opset_in, runtime_inputs
 from autoscan.programs.surgery import fitted_to
 from autoscan.programs.testdata import DataSet
 from autoscan.programs.weights import all_tensors, is_on_disk
-from autoscan.runners.model_sizes import with_generated_data
-from autoscan.runners.models import Model
+from autoscan.records.checks import Check
+from autoscan.runners.models.scan import Model
+from autoscan.runners.models.sizes import with_generated_data
 from autoscan.values import Feeds
 
 _DRAWS_PER_DATA_SET = 20

@@ -8,7 +8,7 @@ from autoscan.ops import IMAGE_LAYOUTS, find_spec, spec_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.programs.config import ProgramConfig
 from autoscan.programs.schemas import why_onnx_is_too_old
-from autoscan.runners.scan import Subject
+from autoscan.runners.scan import ScanDefinition
 from autoscan.search.plan import Plan
 from autoscan.testing.base import AutoScanTest, Item
 
@@ -42,14 +42,14 @@ class OperatorTest(AutoScanTest):
         item.result.details.subject = op
         super().start_item(item)
 
-    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+    def _definition(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> ScanDefinition:
         if not self.operator:  # a subclass that draws its own programs may name none
-            return super()._subject(programs, quant, passes)
+            return super()._definition(programs, quant, passes)
         spec, depth = spec_of(self.operator), self._running().depth
         from_spec = type(self).sample_program_configs is OperatorTest.sample_program_configs
         table = self._running().engine.config.tables[self.place.table]
         plan = Plan.of(spec, depth, table, self.place, draws_large=from_spec) if depth else None
-        return replace(super()._subject(programs, quant, passes), spec=spec, plan=plan)
+        return replace(super()._definition(programs, quant, passes), spec=spec, plan=plan)
 
     def _declare_every_valid_place(self, config: Config) -> None:
         spec = spec_of(self.operator)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.patterns import Pattern, is_near_miss, near_miss, pattern_of
 from autoscan.places import Config, Place, PrecisionType, TargetType
 from autoscan.places.config import ORT_ON_ARM
 from autoscan.programs.config import ProgramConfig
-from autoscan.runners.scan import Subject
+from autoscan.records.checks import Case
+from autoscan.runners.scan import ScanDefinition
 from autoscan.testing.base import AutoScanTest
 from autoscan.testing.predictors import Predictor, for_target
 
@@ -71,40 +71,46 @@ class FusePassAutoScanTest(AutoScanTest):
         precision = self.place.precision
         return PrecisionType.FP32 if self._is_quantised and not precision.is_float else precision
 
-    def _subject(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> Subject:
+    def _definition(self, programs: int, quant: bool, passes: tuple[Any, ...]) -> ScanDefinition:
         self._is_quantised = bool(quant)
-        subject = super()._subject(programs, quant, passes)
+        definition = super()._definition(programs, quant, passes)
         own = self._own_predictor().expected_ops(self.place.target)
 
         def complete(case: Case, program: ProgramConfig) -> Case:
-            case = subject.complete(case, program)
+            case = definition.complete(case, program)
             is_varied = program is not None and is_near_miss(program)  # a model has no program
             expected = None if is_varied else own or case.expected_ops
             if expected:
                 expected = replace(expected, exact=self.exact_ops, due_to_passes=bool(passes))
             return replace(case, expected_ops=expected)
 
-        name = f"{subject.name} {self.pattern}" if isinstance(self.pattern, str) else subject.name
-        return replace(subject, name=name, complete=complete)
+        name = (
+            f"{definition.name} {self.pattern}"
+            if isinstance(self.pattern, str)
+            else definition.name
+        )
+        return replace(definition, name=name, complete=complete)
 
     def _own_predictor(self) -> Predictor:
         return Predictor(op_list=self.op_list)
 
-    def _scan(self, subject: Subject) -> None:
+    def _scan(self, definition: ScanDefinition) -> None:
         result = self._running().result
         share = 0.6 * (self.pattern is not None) if self.near_misses is None else self.near_misses
         if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise UsageError(f"near_misses is a share from 0 to 1, not {share!r}.")
         if not share:
-            super()._scan(subject)
+            super()._scan(definition)
             return
         needed = result.min_matches - result.matched_programs
-        exact = min(max(math.ceil(subject.programs * (1 - share)), needed), subject.programs)
-        super()._scan(replace(subject, programs=exact, sample=self._sampler(_ALMOST_NEVER)))
+        exact = min(max(math.ceil(definition.programs * (1 - share)), needed), definition.programs)
+        super()._scan(replace(definition, programs=exact, sample=self._sampler(_ALMOST_NEVER)))
         # Near misses must not make up for a pattern that never matched.
-        if result.conclusion()[0] == "passed" and subject.reproduce is None:
+        if result.conclusion()[0] == "passed" and definition.reproduce is None:
             before, sample = result.programs, self._sampler(1 - _ALMOST_NEVER)
-            rest = replace(subject, programs=subject.programs - exact, sample=sample, pinned=())
+            rest = replace(
+                definition, programs=definition.programs - exact, sample=sample, pinned=()
+            )
             super()._scan(rest)
             result.details.near_misses = result.programs - before
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autoscan.errors import UsageError
-from autoscan.findings.checks import ExpectedOps
 from autoscan.oracle import Tolerance
 from autoscan.places import Place, TargetType
 from autoscan.programs.schemas import require_operator
+from autoscan.records.checks import ExpectedOps
 from autoscan.testing.declaring import CxxConfig
 
 

@@ -12,8 +12,12 @@ import msgspec
 
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.folders import (
+from autoscan.generate.features import Feature
+from autoscan.programs.models import digest_of, operators_in
+from autoscan.records.checks import Check, Verdict
+from autoscan.records.failure_text import describe
+from autoscan.records.failures import BaseResult, FailureFacts, StoredCulprit
+from autoscan.records.folders import (
     Failure,
     facts_of,
     new_folder,
@@ -21,13 +25,9 @@ from autoscan.findings.folders import (
     write_data,
     write_report,
 )
-from autoscan.findings.labels import Severity
-from autoscan.findings.publishing import names_spelled_out, publishable
-from autoscan.findings.screen import describe
-from autoscan.generate.features import Feature
-from autoscan.programs.models import digest_of, operators_in
-from autoscan.records.failures import BaseResult, FailureFacts, StoredCulprit
+from autoscan.records.labels import Severity
 from autoscan.records.privacy import without_home
+from autoscan.records.publishing import names_spelled_out, publishable
 from autoscan.text import first_line, printable_lines
 from autoscan.triage.isolate import isolate
 from autoscan.triage.issue import context_lines, issue_for, title_of

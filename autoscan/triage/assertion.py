@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from autoscan.findings.checks import Check
 from autoscan.oracle.results import Expected
+from autoscan.records.checks import Check
 from autoscan.triage.literals import dtype_source, number_source, value_source, wrapped
 from autoscan.values import Array, is_float
 

@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 import onnx
 
-from autoscan.findings.checks import Case, Check
 from autoscan.programs.domains import operator_of
 from autoscan.programs.edits import EditableProgram
 from autoscan.programs.schemas import schema_of
+from autoscan.records.checks import Case, Check
 from autoscan.triage.features import LARGE, PLAIN_OPSET, is_setting
 from autoscan.triage.reduce import Reducer, case_like
 from autoscan.values import Array, Feeds, is_float

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case, Check, Verdict
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.triage.reduce import Reducer, SafetyStop, Steps, fewest, reduce
 from autoscan.triage.signature import fails_alike
 

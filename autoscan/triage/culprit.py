@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check, Verdict
 from autoscan.programs.models import operators_in
+from autoscan.records.checks import Check, Verdict
 from autoscan.triage.scrub import backend_frames
 from autoscan.workers.process import RequestFailed
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from autoscan.findings.checks import Check, Verdict
+from autoscan.records.checks import Check, Verdict
 from autoscan.triage.signature import Signature, symptom_of
 
 

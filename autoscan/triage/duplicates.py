@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check
 from autoscan.programs.models import digest_of
+from autoscan.records.checks import Check
 from autoscan.triage.pipeline import Finding
 from autoscan.triage.severity import severity_of
 from autoscan.triage.signature import Signature

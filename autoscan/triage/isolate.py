@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from autoscan.backends.protocol import BuildOptions, PlainCall
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check, Verdict
 from autoscan.places import DataLayoutType, Place
+from autoscan.records.checks import Check, Verdict
 from autoscan.records.privacy import private_options
 from autoscan.triage.assertion import assertion_for
 from autoscan.triage.culprit import Culprit, failing_frame, failing_kernels, pass_to_blame

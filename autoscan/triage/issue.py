@@ -11,12 +11,12 @@ from onnx.reference import ReferenceEvaluator
 
 from autoscan.cpu import cpu_name
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.screen import gist, shown_message, shown_model, shown_values
 from autoscan.oracle import compare
 from autoscan.oracle.graph import all_nodes
 from autoscan.programs.models import operators_in, subgraphs
 from autoscan.records import FailureFacts
+from autoscan.records.checks import Check, Verdict
+from autoscan.records.failure_text import gist, shown_message, shown_model, shown_values
 from autoscan.text import escaped, fenced, first_line
 from autoscan.triage.isolate import Isolation
 from autoscan.triage.scrub import backend_frames, scrubbed

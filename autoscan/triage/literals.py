@@ -6,8 +6,8 @@ import textwrap
 import numpy as np
 import onnx
 
-from autoscan.findings.publishing import with_printable_names
-from autoscan.findings.screen import exceptions_in
+from autoscan.records.failure_text import exceptions_in
+from autoscan.records.publishing import with_printable_names
 from autoscan.values import Array, Value
 
 MAX_ELEMENTS, _MAX_MODEL_BYTES, _MAX_EXCEPTIONS, _WIDTH = 128, 3000, 3, 100

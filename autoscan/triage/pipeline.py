@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import overload
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.labels import Severity
 from autoscan.generate.features import Features
-from autoscan.generate.novelty import Chosen
+from autoscan.generate.stream import DrawnProgram
 from autoscan.programs.models import operators_in
+from autoscan.records.checks import Check, Verdict
+from autoscan.records.labels import Severity
 from autoscan.triage.canonicalize import canonicalize
 from autoscan.triage.confirm import confirmed, is_steady
 from autoscan.triage.dedup import Seen
@@ -54,7 +54,7 @@ class Finding:
     severity: Severity
     flaky: bool = False
     shrunk: bool = False
-    chosen: Chosen | None = None  # the draws that give its program
+    chosen: DrawnProgram | None = None  # the draws that give its program
     is_duplicate: bool = False  # it looks like another, so nothing more was tried on it
     note: str = ""  # a line for the screen
 

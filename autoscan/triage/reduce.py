@@ -15,9 +15,9 @@ import onnx
 
 from autoscan.engine.core import Engine
 from autoscan.errors import InternalError
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.programs.custom import FaultyReference
 from autoscan.programs.models import InvalidProgram, digest_of_data
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.triage.signature import fails_alike
 from autoscan.values import Feeds
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 import onnx
 
 from autoscan.engine.core import Engine
-from autoscan.findings.checks import Case, Check, Verdict
 from autoscan.programs.dataflow import Dataflow
+from autoscan.records.checks import Case, Check, Verdict
 from autoscan.triage.reduce import Reducer, Steps, case_like, fewest, reduce
 from autoscan.triage.signature import fails_alike
 from autoscan.values import Feeds, Value

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from autoscan.backends.protocol import PlainCall
-from autoscan.findings.checks import Check
 from autoscan.places import Config
+from autoscan.records.checks import Check
 from autoscan.triage.isolate import attempt
 from autoscan.workers.pool import Pool
 from autoscan.workers.process import RequestFailed

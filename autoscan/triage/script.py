@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from autoscan.backends.protocol import PlainCall
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.folders import DATA_SET
 from autoscan.folders import tools_home
 from autoscan.places import Table
 from autoscan.programs.models import runtime_inputs
+from autoscan.records.checks import Check, Verdict
+from autoscan.records.folders import DATA_SET
 from autoscan.triage.literals import assignment, model_source
 from autoscan.values import Value
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from autoscan.findings.checks import Check, Verdict
-from autoscan.findings.labels import Severity
-from autoscan.findings.predicates import GraphView
 from autoscan.generate.features import Feature
+from autoscan.programs.views import GraphView
+from autoscan.records.checks import Check, Verdict
+from autoscan.records.labels import Severity
 from autoscan.triage.features import EMPTY, SPECIAL_VALUES, unusual_features
 from autoscan.triage.signature import Signature
 

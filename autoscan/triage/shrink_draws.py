@@ -7,13 +7,13 @@ from hypothesis.database import choices_to_bytes
 
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Check
 from autoscan.generate import drawing
 from autoscan.generate.features import Features
-from autoscan.generate.novelty import Chosen, Sample
+from autoscan.generate.stream import DrawnProgram, Sample
 from autoscan.generate.trials import Trial
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import operators_in
+from autoscan.records.checks import Check
 from autoscan.triage.dedup import Seen
 from autoscan.triage.features import risky_features, setting_features, tag_features
 from autoscan.triage.reduce import Reducer, Steps
@@ -27,13 +27,13 @@ THOROUGH_DATA_SETS = 15
 class Draws:
     """How a program was drawn, and how to draw others like it."""
 
-    chosen: Chosen
+    chosen: DrawnProgram
     sample: Sample
     # With THOROUGH_DATA_SETS. None for a program that the test calls invalid.
     trial: Callable[[Instance], Trial | None]
 
 
-def stored_draws(chosen: Chosen) -> bytes:
+def stored_draws(chosen: DrawnProgram) -> bytes:
     return bytes(choices_to_bytes((chosen.instance.seed, *chosen.choices)))
 
 
@@ -44,7 +44,7 @@ def shrink_draws(
     seen: Seen,
     steps: Steps,
     needed: Features | None = None,
-) -> tuple[Chosen, Check]:
+) -> tuple[DrawnProgram, Check]:
     """It must not drift to another cause: other operators, risky features, or one in `seen`.
 
     With `needed`, it keeps those of its settings, and gains no setting and no tag.
@@ -90,7 +90,7 @@ def shrink_draws(
         steps.are_over,
     )
     if best and (smaller := outcome(best.value)):
-        return Chosen.of(best), smaller
+        return DrawnProgram.of(best), smaller
     return chosen, check
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from autoscan.findings.checks import Case
 from autoscan.generate.resizing import stays_valid
 from autoscan.ops import find_spec
 from autoscan.programs.domains import operator_of
 from autoscan.programs.edits import EditableProgram
 from autoscan.programs.models import InvalidProgram
 from autoscan.programs.surgery import looks_like_a_shape
+from autoscan.records.checks import Case
 from autoscan.triage.canonicalize import editable
 from autoscan.triage.reduce import Reducer, case_like, fewest
 from autoscan.values import Array, Feeds, is_float

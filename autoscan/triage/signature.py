@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx
 
-from autoscan.findings.checks import Check, Verdict
 from autoscan.generate.features import Feature, Features
 from autoscan.ops import find_spec
 from autoscan.programs.edits import leaves_of
 from autoscan.programs.models import operators_in
 from autoscan.programs.views import GraphView
+from autoscan.records.checks import Check, Verdict
 from autoscan.triage.features import EMPTY, RARE_TYPE, tag_features, unusual_features
 from autoscan.triage.scrub import backend_frames
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from autoscan.findings.checks import Case, EarlierRun
+from autoscan.records.checks import Case, EarlierRun
 from autoscan.values import Feeds, tensors_in
 
 _MAX_RUNS, _MAX_BYTES = 256, 32 << 20

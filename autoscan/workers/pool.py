@@ -12,8 +12,8 @@ import cloudpickle
 
 from autoscan.backends.protocol import BuildOptions, Run
 from autoscan.errors import InternalError, UsageError
-from autoscan.findings.checks import Case, EarlierRun, Verdict
 from autoscan.places import Config, Place, TargetType
+from autoscan.records.checks import Case, EarlierRun, Verdict
 from autoscan.values import Feeds
 from autoscan.workers import reach
 from autoscan.workers.builds import Built
@@ -57,7 +57,7 @@ class Repeats:
         return [inputs] * (1 + self.count) + ([self.decoy, inputs] if self.decoy else [])
 
 
-class Build(NamedTuple):
+class BuildRequest(NamedTuple):
     """A program, and the runs to make of it."""
 
     case: Case
@@ -121,7 +121,7 @@ class Pool:
 
     def compile(self, case: Case, place: Place) -> None:
         """Make it the program that `run` runs on this place."""
-        (built,) = self.compile_and_run(place, [Build(case, False, [])])
+        (built,) = self.compile_and_run(place, [BuildRequest(case, False, [])])
         if isinstance(built, Exception):
             raise built
 
@@ -146,7 +146,7 @@ class Pool:
                 self._emulated[place.table] = self.request(place, "is_emulated")
         return self._emulated.get(place.table, False)
 
-    def compile_and_run(self, place: Place, builds: Sequence[Build]) -> list[Any]:
+    def compile_and_run(self, place: Place, builds: Sequence[BuildRequest]) -> list[Any]:
         """In one exchange, the answer to each compile, run and repeat, until the worker dies."""
         is_batched = self._compile_batch(place, [each.case for each in builds if each.may_batch])
         worker = self._worker(place)

@@ -16,8 +16,8 @@ import psutil
 
 from autoscan.backends.protocol import LAST_WORDS
 from autoscan.errors import InternalError, UsageError
-from autoscan.findings.checks import Verdict
 from autoscan.places import Table
+from autoscan.records.checks import Verdict
 from autoscan.records.privacy import without_secrets
 from autoscan.workers import memory
 from autoscan.workers.child import Child

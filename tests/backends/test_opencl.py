@@ -12,8 +12,8 @@ from x86_support import inputs_for, model_of
 from autoscan.backends.protocol import BuildOptions
 from autoscan.backends.tools import opencl as tools
 from autoscan.errors import InternalError, UsageError
-from autoscan.findings.checks import Verdict
 from autoscan.places import Place, load_config
+from autoscan.records.checks import Verdict
 from autoscan.workers.process import RequestFailed
 
 POCL_LIBRARY = tools.find_driver("pocl")

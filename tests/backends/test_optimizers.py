@@ -8,8 +8,8 @@ from support import case_of, results_in
 
 from autoscan.engine.core import Engine
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case, Verdict
 from autoscan.places import Place, load_config
+from autoscan.records.checks import Case, Verdict
 
 TABLES = """
 [nnadapter.same]

@@ -8,8 +8,8 @@ from support import CASES, case_of
 from autoscan import Place
 from autoscan.backends.ort import OrtBackend
 from autoscan.backends.protocol import BuildOptions
-from autoscan.findings.checks import Case, ExpectedOps
 from autoscan.places import load_config
+from autoscan.records.checks import Case, ExpectedOps
 from autoscan.triage.isolate import isolate
 
 HOST = Place.parse("host-fp32-nchw-t1")

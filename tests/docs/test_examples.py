@@ -7,7 +7,7 @@ import pytest
 from support import results_in
 
 import autoscan
-from autoscan.findings.known import load_known_issues
+from autoscan.known.rules import load_known_issues
 from autoscan.places import load_config
 
 ROOT = Path(__file__).parents[2]

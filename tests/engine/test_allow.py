@@ -12,9 +12,9 @@ from autoscan.backends.protocol import Run
 from autoscan.engine.core import Engine
 from autoscan.engine.execution import Execution
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Case
 from autoscan.oracle import Reference, compare
 from autoscan.places import load_config
+from autoscan.records.checks import Case
 
 IMAGE = {"x": np.maximum(normal(1, 4, 14, 14), 0) ** 3, "w": normal(3, 4, 3, 3)}
 IMAGE["x"][..., :6, :] = 0

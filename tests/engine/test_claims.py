@@ -7,7 +7,7 @@ from autoscan import Place, PrecisionType
 from autoscan.engine.claims import ClaimedSample, why_operator_is_unclaimed, why_unclaimed
 from autoscan.errors import UsageError
 from autoscan.generate.graphs import GraphOptions, draw_graph
-from autoscan.generate.novelty import random_programs
+from autoscan.generate.stream import random_programs
 from autoscan.ops import spec_of
 from autoscan.places import load_config
 from autoscan.places.claims import Claims

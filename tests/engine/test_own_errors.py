@@ -8,8 +8,8 @@ from support import case_of, device
 from autoscan import Place
 from autoscan.backends.protocol import BuildOptions
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Check, ExpectedOps, Verdict
 from autoscan.generate.trials import Trial
+from autoscan.records.checks import Check, ExpectedOps, Verdict
 
 HOST = Place.parse("host-fp32-nchw-t1")
 RELU = "g (float[4] x) => (float[4] y) { y = Relu(x) }"

@@ -6,7 +6,7 @@ from support import case_of, device
 
 from autoscan import Place, PrecisionType, TargetType
 from autoscan.engine.core import Engine
-from autoscan.generate.trials import Recipe
+from autoscan.generate.trials import TrialFactory
 from autoscan.places import load_config
 
 EXPECTED = {
@@ -39,7 +39,7 @@ def faulty(tmp_path_factory):
 @pytest.mark.parametrize("fault", EXPECTED)
 def test_a_planted_fault_is_caught(faulty, fault, program, precision):
     place = Place(TargetType.NNAdapter, precision, variant=fault)
-    recipe = Recipe(place)
+    recipe = TrialFactory(place)
     trial = recipe.trial(recipe.instance(PROGRAMS[program], seed=1))
     check = faulty.check(trial.case, place, trial.data_sets[0])
     assert (check.verdict, check.symptom) == EXPECTED[fault]

@@ -8,8 +8,8 @@ import pytest
 from support import case_of, device
 
 from autoscan import Place
-from autoscan.findings.folders import load_failure
 from autoscan.generate.trials import Trial
+from autoscan.records.folders import load_failure
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.pipeline import Budget, triage
 

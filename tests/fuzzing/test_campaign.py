@@ -8,7 +8,6 @@ from support import device
 
 from autoscan import Place, UsageError
 from autoscan.engine.core import Engine
-from autoscan.findings.folders import load_failure
 from autoscan.fuzzing.campaign import Campaign
 from autoscan.fuzzing.jobs import Setup
 from autoscan.fuzzing.pieces import cut_model
@@ -16,6 +15,7 @@ from autoscan.fuzzing.topics import FUNCTIONS, GRAPHS, SYMBOLIC_GRAPHS, Scope
 from autoscan.fuzzing.worker import do_job
 from autoscan.places import load_config
 from autoscan.records import load_run
+from autoscan.records.folders import load_failure
 
 TABLES = (
     device("loud", "exception", op="Relu Softmax")

@@ -8,7 +8,6 @@ import onnx
 import pytest
 
 from autoscan import Place, PrecisionType, UsageError
-from autoscan.findings.checks import Case
 from autoscan.fuzzing.pieces import cut_model
 from autoscan.generate.drawing import draw_random
 from autoscan.ops.exported import Block
@@ -16,6 +15,7 @@ from autoscan.ops.exported.families.transformers import _attended, _layer_norm
 from autoscan.ops.patterns.symbols import with_open_sizes
 from autoscan.programs.data import Values
 from autoscan.programs.instance import Instance
+from autoscan.records.checks import Case
 
 FP32, HOST = PrecisionType.FP32, Place.parse("host-fp32-nchw-t1")
 LAYERS = """

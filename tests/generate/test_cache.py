@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from autoscan import OpConfig, PrecisionType, ProgramConfig, TensorConfig
-from autoscan.findings.checks import Case
 from autoscan.generate import cache as recalling
 from autoscan.oracle import Reference
 from autoscan.programs.instance import Instance
+from autoscan.records.checks import Case
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from autoscan import PrecisionType
 from autoscan.generate.drawing import draw_again, draw_random, shrink
-from autoscan.generate.novelty import random_programs
+from autoscan.generate.stream import random_programs
 from autoscan.ops import Choices, spec_of
 from autoscan.programs.instance import Instance
 
@@ -53,13 +53,13 @@ def test_bold_draws_take_rare_turns_together_but_never_impossible_ones():
         choices = Choices(draw)
         return choices.chance(0.01) and choices.chance(0.01), choices.chance(0)
 
-    def counts(bold):
+    def counts(favour_rare):
         random = Random(0)
-        drawn = [draw_random(sample, random, bold=bold).value for _ in range(200)]
+        drawn = [draw_random(sample, random, favour_rare=favour_rare).value for _ in range(200)]
         return [sum(column) for column in zip(*drawn, strict=True)]
 
-    assert counts(bold=False) == [0, 0]
-    rare, impossible = counts(bold=True)
+    assert counts(favour_rare=False) == [0, 0]
+    rare, impossible = counts(favour_rare=True)
     assert rare > 10
     assert impossible == 0
 

@@ -8,16 +8,16 @@ import pytest
 from support import case_of
 
 from autoscan import Place, PrecisionType, random_graphs
-from autoscan.findings.checks import Case
 from autoscan.generate.blocks import draw_block
-from autoscan.generate.novelty import random_programs
 from autoscan.generate.outlining import Outline, Passing, with_functions
+from autoscan.generate.stream import random_programs
 from autoscan.generate.symbolic import with_symbols
-from autoscan.generate.trials import Recipe
+from autoscan.generate.trials import TrialFactory
 from autoscan.ops import spec_of
 from autoscan.ops.exported import all_blocks
 from autoscan.programs.instance import Instance
 from autoscan.programs.loading import require_valid
+from autoscan.records.checks import Case
 
 FP32, HOST = PrecisionType.FP32, Place.parse("host-fp32-nchw-t1")
 
@@ -48,7 +48,7 @@ def test_one_symbolic_model_runs_on_several_sizes(op):
 
     counts = []
     for instance in instances(program, 6):
-        trial = Recipe(HOST).trial(instance)
+        trial = TrialFactory(HOST).trial(instance)
         dims = (d for info in trial.case.model.graph.input for d in info.type.tensor_type.shape.dim)
         assert not all(dim.HasField("dim_value") for dim in dims)
         assert all(trial.case.expect(inputs).outputs for inputs in trial.data_sets)

@@ -8,13 +8,13 @@ from support import device
 
 from autoscan import Place, PrecisionType, UsageError, random_graphs
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Verdict
-from autoscan.findings.folders import load_failure
 from autoscan.generate.drawing import draw_again, draw_random
 from autoscan.generate.graphs import SPECIAL_VALUES, GraphOptions, draw_graph
-from autoscan.generate.trials import Recipe
+from autoscan.generate.trials import TrialFactory
 from autoscan.programs.models import operators_in, types_in
-from autoscan.runners.scan import Scan, Settings, Subject
+from autoscan.records.checks import Verdict
+from autoscan.records.folders import load_failure
+from autoscan.runners.scan import Scan, ScanDefinition, Settings
 from autoscan.values import is_float, tensors_in
 
 HOST = Place.parse("host-fp32-nchw-t1")
@@ -27,7 +27,7 @@ def drawn(count, **options):
 
 
 def trial_of(program):
-    recipe = Recipe(HOST)
+    recipe = TrialFactory(HOST)
     return recipe.trial(recipe.instance(program, 0))
 
 
@@ -118,7 +118,7 @@ def test_a_failing_graph_shrinks_to_the_nodes_at_fault(engine_with, tmp_path):
         return len(program.ops) > 5  # so that shrinking the draws cannot do it alone
 
     result = Result("graphs", place)
-    subject = Subject("graphs", lambda draw: draw(graphs), Recipe(place), 5, is_long)
+    subject = ScanDefinition("graphs", lambda draw: draw(graphs), TrialFactory(place), 5, is_long)
     Scan(engine, Settings(tmp_path, shrink_seconds=2), subject, result).run()
     (failure,) = result.failures
     model = load_failure(failure.folder).case.model

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from autoscan.errors import UsageError
-from autoscan.generate.novelty import swept_programs
+from autoscan.generate.stream import swept_programs
 from autoscan.kernels.parameters import Parameters
 from autoscan.kernels.programs import OperatorPrograms
 from autoscan.kernels.sizes import sweep

@@ -5,7 +5,7 @@ from support import results_in
 
 from autoscan.backends.ort_session import open_session
 from autoscan.cli import main
-from autoscan.runners.narrowing import small_set
+from autoscan.runners.models.narrowing import small_set
 
 RANDOM = np.random.default_rng(0)
 MODEL = network(

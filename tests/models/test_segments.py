@@ -8,7 +8,7 @@ from autoscan.oracle import Tolerance
 from autoscan.programs import segments
 from autoscan.programs.dataflow import Dataflow
 from autoscan.programs.loading import open_model
-from autoscan.runners.segments import first_cuts
+from autoscan.runners.models.segments import first_cuts
 
 MINE = "nnadapter.mine-fp32-nchw-t1"
 

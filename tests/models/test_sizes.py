@@ -8,7 +8,7 @@ from support import device, results_in
 
 from autoscan.cli import main
 from autoscan.programs.feeding import InputWishes
-from autoscan.runners.model_sizes import with_generated_data
+from autoscan.runners.models.sizes import with_generated_data
 
 MINE = "nnadapter.mine-fp32-nchw-t1"
 POOLED = network("""g (float[batch,seq] x) => (float y) {

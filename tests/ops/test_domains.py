@@ -10,8 +10,6 @@ import pytest
 from autoscan import OpConfig, OperatorTest, ProgramConfig, TensorConfig
 from autoscan.engine.support import support_facts
 from autoscan.errors import UsageError
-from autoscan.findings.checks import Case
-from autoscan.findings.predicates import GraphView
 from autoscan.generate.drawing import draw_random
 from autoscan.ops import all_specs, spec_of, specs_for
 from autoscan.places import Place, PrecisionType, load_config
@@ -19,6 +17,8 @@ from autoscan.places.claims import Claims
 from autoscan.programs.instance import Instance
 from autoscan.programs.loading import parse_model
 from autoscan.programs.models import InvalidProgram, types_in
+from autoscan.programs.views import GraphView
+from autoscan.records.checks import Case
 
 ROOT = Path(__file__).parents[2]
 NBITS, TREES = "com.microsoft.MatMulNBits", "ai.onnx.ml.TreeEnsemble"

@@ -7,10 +7,10 @@ from report_support import record
 from support import case_of, recorded_case
 
 from autoscan import Place
-from autoscan.findings import folders
-from autoscan.findings.checks import Case, Check
 from autoscan.oracle import Reference, compare, step
 from autoscan.programs.retyping import retyped, retyped_inputs
+from autoscan.records import folders
+from autoscan.records.checks import Case, Check
 from autoscan.report.terminal import check_counts
 
 INF, NAN = np.inf, np.nan

@@ -5,15 +5,15 @@ import onnx
 import pytest
 
 from autoscan import PrecisionType, UsageError
-from autoscan.findings.checks import Case
 from autoscan.generate.drawing import draw_random
-from autoscan.generate.trials import Recipe
+from autoscan.generate.trials import TrialFactory
 from autoscan.ops import DoesNotFit, GraphBuilder
 from autoscan.ops.patterns import PatternBuilder, all_patterns, is_near_miss, pattern_of
 from autoscan.ops.patterns.detours import DETOURS
 from autoscan.ops.patterns.variations import VARIATIONS
 from autoscan.places import Place, TargetType
 from autoscan.programs.instance import Instance
+from autoscan.records.checks import Case
 from autoscan.triage.isolate import isolate
 
 HOST = Place(TargetType.Host)
@@ -32,7 +32,7 @@ def near_misses(name, count):
 
 
 def require_valid(program):
-    trial = Recipe(HOST, data_sets=1).trial(Instance(program, PrecisionType.FP32, 0))
+    trial = TrialFactory(HOST, data_sets=1).trial(Instance(program, PrecisionType.FP32, 0))
     onnx.checker.check_model(trial.case.model, full_check=True)
 
 
@@ -76,7 +76,7 @@ def test_an_unknown_pattern_gets_a_suggestion():
     ],
 )
 def test_near_misses_rediscover_onnx_runtimes_fusion_bugs(engine_with, name, is_the_case, culprit):
-    engine, recipe = engine_with("", use_known=False), Recipe(HOST)
+    engine, recipe = engine_with("", use_known=False), TrialFactory(HOST)
     for program in near_misses(name, 300):
         trial = recipe.trial(recipe.instance(program, 0))
         if is_the_case(onnx.printer.to_text(trial.case.model)):
@@ -99,7 +99,9 @@ def test_a_literal_that_the_type_cannot_hold_does_not_fit():
     ],
 )
 def test_near_misses_meet_bugs_that_users_reported(engine, name, issue):
-    trials = (Recipe(HOST).trial(Instance(p, HOST.precision, 0)) for p in near_misses(name, 600))
+    trials = (
+        TrialFactory(HOST).trial(Instance(p, HOST.precision, 0)) for p in near_misses(name, 600)
+    )
     assert any(issue in engine.check(t.case, HOST, t.data_sets[0]).known for t in trials)
 
 

@@ -5,12 +5,12 @@ from support import results_in
 
 from autoscan import OpConfig, ProgramConfig, TensorConfig, UsageError, custom_operator
 from autoscan.cli import main
-from autoscan.findings.checks import Case
 from autoscan.generate.cache import expectation_of
 from autoscan.generate.features import features_of, labels
 from autoscan.places import Place, PrecisionType
 from autoscan.programs import custom
 from autoscan.programs.instance import Instance
+from autoscan.records.checks import Case
 
 SILU = """
 import numpy as np

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from autoscan import OpConfig, Place, PrecisionType, ProgramConfig, TensorConfig, UsageError, Values
-from autoscan.generate.trials import Recipe
+from autoscan.generate.trials import TrialFactory
 from autoscan.programs.data import generate
 from autoscan.programs.instance import Instance
 
@@ -78,7 +78,7 @@ def test_values_stay_in_their_range():
 
 @pytest.mark.parametrize(("seed", "scale_shape"), [(0, []), (1, [4])])
 def test_int8_quantises_an_operator_that_has_no_int8(engine, seed, scale_shape):
-    recipe = Recipe(Place.parse("host-int8-nchw-t1"))
+    recipe = TrialFactory(Place.parse("host-int8-nchw-t1"))
     trial = recipe.trial(recipe.instance(conv(), seed))
     weights = {weight.name: weight for weight in trial.case.model.graph.initializer}
     assert (trial.note, weights["w_scale"].dims) == ("quantised to int8", scale_shape)
@@ -86,20 +86,20 @@ def test_int8_quantises_an_operator_that_has_no_int8(engine, seed, scale_shape):
     assert check.verdict == "match" or check.known == ("ort-u8s8-saturation",)
     check = engine.check(trial.case, Place.parse("x86-int8-nchw-t1"), trial.data_sets[0])
     assert check.verdict == "match"
-    plain = Recipe(Place.parse("host-fp32-nchw-t1"))
+    plain = TrialFactory(Place.parse("host-fp32-nchw-t1"))
     exact = plain.trial(plain.instance(conv(), seed)).case.expect(trial.data_sets[0]).outputs[0]
     assert 0 < np.abs(check.outputs[0] - exact).max() < 0.03 * np.ptp(exact)
 
 
 def test_int8_is_plain_where_the_operator_has_it():
-    recipe = Recipe(Place.parse("host-int8-nchw-t1"))
+    recipe = TrialFactory(Place.parse("host-int8-nchw-t1"))
     trial = recipe.trial(recipe.instance(identity(TensorConfig([3])), 0))
     assert (trial.note, trial.data_sets[0]["x"].dtype) == (None, np.int8)
 
 
 @pytest.mark.parametrize("target", ["host", "x86", "arm", "opencl"])
 def test_dynamic_shapes_run_one_build_on_many_shapes(engine, target):
-    recipe = Recipe(Place.parse(f"{target}-fp32-nchw-t1"), special_values=False, dynamic=True)
+    recipe = TrialFactory(Place.parse(f"{target}-fp32-nchw-t1"), special_values=False, dynamic=True)
     trial = recipe.trial(recipe.instance(conv(), 0))
     checks = list(engine.checks(trial.case, recipe.place, trial.data_sets[:18]))
     assert [check.verdict for check in checks] == ["match"] * 18
@@ -111,7 +111,7 @@ def test_dynamic_shapes_run_one_build_on_many_shapes(engine, target):
 def test_an_output_gets_the_rank_that_inference_does_not_find():
     inputs = {"x": TensorConfig([1, 3]), "axes": TensorConfig(data=np.array([0]))}
     program = ProgramConfig([OpConfig("Squeeze", ["x", "axes"], "y")], inputs=inputs, outputs="y")
-    recipe = Recipe(Place.parse("host-fp32-nchw-t1"))
+    recipe = TrialFactory(Place.parse("host-fp32-nchw-t1"))
     model = recipe.trial(recipe.instance(program, 0)).case.model
     onnx.checker.check_model(model, full_check=True)
     assert len(model.graph.output[0].type.tensor_type.shape.dim) == 1

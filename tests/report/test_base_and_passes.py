@@ -10,7 +10,7 @@ from autoscan import Place
 from autoscan.backends.protocol import Evidence
 from autoscan.cli import main
 from autoscan.engine.result import Result
-from autoscan.findings.checks import Check, Verdict
+from autoscan.records.checks import Check, Verdict
 from autoscan.report import terminal
 
 PLACE = Place.parse(X86)

@@ -10,7 +10,7 @@ from report_support import HOST, HOSTILE, X86, item, write_failure, write_run
 from support import device, relu_test
 
 from autoscan.cli import main
-from autoscan.findings.known import load_known_issues
+from autoscan.known.rules import load_known_issues
 from autoscan.report.pictures import wrong_elements_in
 
 ARM = "arm-fp32-nchw-t1"

@@ -15,10 +15,10 @@ from support import case_of, device
 
 from autoscan import Place
 from autoscan.cli import main
-from autoscan.findings.checks import Case
-from autoscan.findings.labels import Severity
 from autoscan.programs.loading import inputs_for
 from autoscan.records import FailureFacts
+from autoscan.records.checks import Case
+from autoscan.records.labels import Severity
 from autoscan.records.privacy import shell_word, without_home, without_secrets
 from autoscan.report import terminal
 from autoscan.triage.artifacts import file_failure

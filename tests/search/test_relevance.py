@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from autoscan import OpConfig, Place, ProgramConfig, TensorConfig
-from autoscan.findings.checks import Check
-from autoscan.generate.novelty import Chosen
-from autoscan.generate.trials import AIMED, Recipe
+from autoscan.generate.stream import DrawnProgram
+from autoscan.generate.trials import AIMED, TrialFactory
+from autoscan.records.checks import Check
 from autoscan.search.candidate import Candidate
 from autoscan.search.relevance import Relevance
 
-RECIPE = Recipe(Place.parse("host-fp32-nchw-t1"))
+RECIPE = TrialFactory(Place.parse("host-fp32-nchw-t1"))
 RAMP = np.arange(20, dtype=np.float32).reshape(1, 1, 4, 5)
 
 
@@ -26,7 +26,7 @@ def candidate(op, x, attrs=None, outputs=("y",), seed=0, **constants):
         [OpConfig(op, ["x", *names], outputs, attrs)], weights, {"x": x}, outputs
     )
     instance = RECIPE.instance(program, seed)
-    return Candidate(Chosen(instance, ()), RECIPE.trial)
+    return Candidate(DrawnProgram(instance, ()), RECIPE.trial)
 
 
 def matters(candidate, label):

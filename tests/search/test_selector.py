@@ -5,8 +5,8 @@ import itertools
 from support import device
 
 from autoscan import Place
-from autoscan.generate.novelty import ordinary_first, random_programs
-from autoscan.generate.trials import AIMED, Recipe
+from autoscan.generate.stream import ordinary_first, random_programs
+from autoscan.generate.trials import AIMED, TrialFactory
 from autoscan.ops import spec_of
 from autoscan.search.candidate import Candidate, features_of_operator
 from autoscan.search.selector import Coverage, Quota, Selector, search
@@ -17,13 +17,13 @@ MINE = Place.parse("nnadapter.mine-fp32-nchw-t1")
 
 def drawn(op, seed=0):
     def sample(draw, seed):
-        return Recipe(HOST).instance(spec_of(op).draw_program(draw, HOST.precision), seed)
+        return TrialFactory(HOST).instance(spec_of(op).draw_program(draw, HOST.precision), seed)
 
     return random_programs(sample, seed, AIMED)
 
 
 def searched(engine, op, quota, place=HOST, **options):
-    candidates = (Candidate(chosen, Recipe(place).trial) for chosen in drawn(op))
+    candidates = (Candidate(chosen, TrialFactory(place).trial) for chosen in drawn(op))
     selector = Selector(candidates, quota, Coverage(), lambda _: True, **options)
     return selector, list(search(engine, place, selector))
 

@@ -15,9 +15,9 @@ from report_support import record
 from support import CASES, case_of, device
 
 from autoscan import Place
-from autoscan.findings.checks import Case
-from autoscan.findings.screen import show
 from autoscan.programs.loading import inputs_for, load_arrays, load_model
+from autoscan.records.checks import Case
+from autoscan.records.failure_text import show
 from autoscan.report import terminal
 from autoscan.triage.artifacts import file_failure
 from autoscan.triage.assertion import assertion_for

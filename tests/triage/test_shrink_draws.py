@@ -6,8 +6,8 @@ from support import device
 from autoscan import Place
 from autoscan.engine.core import Engine
 from autoscan.generate.features import Feature
-from autoscan.generate.novelty import random_programs
-from autoscan.generate.trials import Recipe
+from autoscan.generate.stream import random_programs
+from autoscan.generate.trials import TrialFactory
 from autoscan.ops import spec_of
 from autoscan.triage.dedup import Seen
 from autoscan.triage.features import risky_features
@@ -20,7 +20,7 @@ PLACE = Place.parse("nnadapter.loud-fp32-nchw-t1")
 
 
 def test_shrinking_brings_in_nothing_that_may_have_a_bug_of_its_own(engine_with):
-    engine, recipe = engine_with(device("loud", "exception", min_size=0)), Recipe(PLACE)
+    engine, recipe = engine_with(device("loud", "exception", min_size=0)), TrialFactory(PLACE)
 
     def sample(draw, seed):
         return recipe.instance(spec_of("Gemm").draw_program(draw, PLACE.precision), seed)
@@ -39,7 +39,7 @@ def test_shrinking_brings_in_nothing_that_may_have_a_bug_of_its_own(engine_with)
 def test_beside_another_wrong_result_shrinking_keeps_the_settings_that_a_failure_needs(engine):
     """ONNX Runtime swaps two transforms of several targets, and skips that of a single one."""
     place, op = Place.parse("host-fp32-nchw-t1"), "ai.onnx.ml.TreeEnsemble"
-    recipe = Recipe(place)
+    recipe = TrialFactory(place)
 
     def sample(draw, seed):
         return recipe.instance(spec_of(op).draw_program(draw, place.precision), seed)

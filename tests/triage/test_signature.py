@@ -4,11 +4,11 @@ from dataclasses import replace
 from support import CASES, case_of
 
 from autoscan import Place
-from autoscan.findings.checks import Check, Verdict
 from autoscan.fuzzing.correlation import Correlation
 from autoscan.fuzzing.steering import steps_to_avoid
 from autoscan.generate.features import Feature
 from autoscan.programs.views import GraphView
+from autoscan.records.checks import Check, Verdict
 from autoscan.triage.dedup import Seen
 from autoscan.triage.signature import Signature, origin_of, symptom_of, wording_of
 

@@ -14,7 +14,7 @@ from tvm import s_tir, sym, tirx
 
 from autoscan.backends.tvm.expressions import Variables, as_expression, evaluate, parse_expression
 from autoscan.errors import UsageError
-from autoscan.programs.ir import Finding, Ir
+from autoscan.programs.ir import Discrepancy, Ir
 
 _UNBOUNDED = (-17, 17)
 _MAX_POINTS = 1 << 16
@@ -32,7 +32,7 @@ class Scope:
 
 def examine(
     transform: Callable[[Any, Scope], Any], given: Ir, expected: Any, by_value: bool
-) -> Finding | None:
+) -> Discrepancy | None:
     """`expected` None stands for `given` itself."""
     scope = Scope(Variables(), sym.Analyzer(), given.arguments)
     before = _parse(given.source, scope.variables)
@@ -43,19 +43,21 @@ def examine(
     except s_tir.ScheduleError as error:
         if not by_value:
             raise
-        return Finding(str(error).strip().rpartition("\n")[2], refused=True)
+        return Discrepancy(str(error).strip().rpartition("\n")[2], refused=True)
     if not isinstance(after, tirx.PrimFunc | tvm.ir.Expr):
-        return None if after == expected else Finding(f"expected {expected!r}\ngot      {after!r}")
+        return (
+            None if after == expected else Discrepancy(f"expected {expected!r}\ngot      {after!r}")
+        )
     wanted = before if expected is None else _parse(expected, scope.variables)
     if isinstance(after, tirx.PrimFunc) != isinstance(wanted, tirx.PrimFunc):
-        return Finding(f"expected {wanted}\ngot      {after}")
+        return Discrepancy(f"expected {wanted}\ngot      {after}")
     if isinstance(after, tirx.PrimFunc):
         text = (_kernels_by_value if by_value else _kernels_by_form)(wanted, after)
     elif by_value:
         text = _expressions_by_value(wanted, after, given.ranges)
     else:
         text = _expressions_by_form(wanted, after)
-    return Finding(text) if text else None
+    return Discrepancy(text) if text else None
 
 
 def _parse(source: Any, variables: Variables) -> Any:

@@ -12,7 +12,7 @@ from onnx import helper
 from autoscan.oracle.errors import ReferenceFailure
 from autoscan.oracle.estimate import Datum, Estimate, exact, is_exact
 from autoscan.oracle.kernel import Kernel
-from autoscan.oracle.step import Run, Step
+from autoscan.oracle.step import Evaluation, Step
 from autoscan.programs.custom import find_custom
 from autoscan.values import Array
 
@@ -43,7 +43,7 @@ class Ops:
     An operand may also be an array, a list of integers, or a float that takes the first's type.
     """
 
-    def __init__(self, run: Run, kernel: Kernel) -> None:
+    def __init__(self, run: Evaluation, kernel: Kernel) -> None:
         self.run, self.node = run, kernel.node
         self._op_type = kernel.op_type
 
@@ -107,7 +107,7 @@ class Composite:
     def __init__(self, node: onnx.NodeProto, opsets: dict[str, int]) -> None:
         self._kernel = Kernel(node, opsets)
 
-    def __call__(self, operands: list[Datum], run: Run) -> list[Datum]:
+    def __call__(self, operands: list[Datum], run: Evaluation) -> list[Datum]:
         kernel, op = self._kernel, Ops(run, self._kernel)
         function, inputs = _BODIES[kernel.op_type], list(operands)
         while inputs and inputs[-1] is None:

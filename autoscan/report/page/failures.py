@@ -5,7 +5,7 @@ from typing import Any
 
 from autoscan import limits
 from autoscan.errors import UsageError
-from autoscan.findings.labels import Severity
+from autoscan.records.labels import Severity
 from autoscan.report.causes import by_cause
 from autoscan.report.failures import ARCHIVE, FiledFailure, own_file, text_in
 from autoscan.report.outcome import Report

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from autoscan.findings.known import load_known_issues
+from autoscan.known.rules import load_known_issues
 from autoscan.records import Record
 from autoscan.records.results import fired_passes
 from autoscan.report import grid

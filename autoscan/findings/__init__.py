@@ -1,1 +1,0 @@
-"""Verdicts, known issues and failure folders."""

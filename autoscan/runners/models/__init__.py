@@ -1,0 +1,1 @@
+"""Checking whole models, for `check`, `precision` and model tests."""
