@@ -92,7 +92,8 @@ def use_all_cores(config: pytest.Config) -> None:
         count = min(cores, psutil.virtual_memory().total // _BYTES_PER_PROCESS)
         if count > 1:
             option.numprocesses, option.dist = count, "worksteal"
-            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core is busy already
+    if is_whole and getattr(option, "numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core is busy already
 
 
 def resolve(config: pytest.Config) -> None:
