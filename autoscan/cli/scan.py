@@ -69,7 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
         ],
         plugins=[statuses],
     )
-    if status == pytest.ExitCode.OK and statuses.seen == {"skipped"}:
+    has_ended = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+    if has_ended and statuses.seen == {"skipped"}:
         print("autoscan: nothing was compared: every item was skipped.", file=sys.stderr)
         return 2
-    return int(status) if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) else 2
+    return int(status) if has_ended else 2

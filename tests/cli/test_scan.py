@@ -19,7 +19,7 @@ def scan(project, places):
 
 
 def test_a_scan_of_a_backend_that_refuses_everything_compared_nothing(project):
-    run = scan(project, device("mine", "unsupported"))
+    run = scan(project, device("mine", "unsupported", min_size=0))
     assert run.ret == 2
     assert "nothing was compared" in run.stderr.str()
     assert results_in(project.path)["nnadapter.mine-fp32-nchw-t1"]["checks"]["unsupported"]

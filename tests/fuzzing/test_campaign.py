@@ -70,11 +70,11 @@ def test_each_cause_gets_one_shrunk_folder(fuzz, tmp_path):
     for failure in failures:
         assert failure.facts.shrunk and len(failure.case.model.graph.node) == 1
     records = {record.test: record for record in load_run(tmp_path).records}
-    assert records["fuzz::Relu"]["status"] == "failed" and records["fuzz::Relu"]["programs"] > 1
-    assert records["fuzz::Neg"]["checks"]["match"]
+    assert records["fuzz::Relu"].status == "failed" and records["fuzz::Relu"].programs > 1
+    assert records["fuzz::Neg"].checks["match"]
     graphs = [records.get(topic.test) for topic in (GRAPHS, SYMBOLIC_GRAPHS, FUNCTIONS)]
-    assert any(r and r["checks"].get("match") for r in graphs), "they must get past the loud bugs"
-    folder = tmp_path / records["fuzz::Softmax"]["failures"][0]
+    assert any(r and r.checks.get("match") for r in graphs), "they must get past the loud bugs"
+    folder = tmp_path / records["fuzz::Softmax"].failures[0]
     assert f"autoscan replay {folder}" in (folder / "report.txt").read_text()
 
 

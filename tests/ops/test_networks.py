@@ -105,5 +105,5 @@ def test_the_spec_reaches(op, edge):
     def sample(draw):
         return spec_of(op).draw_program(draw, PrecisionType.FP32)
 
-    programs = (draw_random(sample, random.Random(seed)).value for seed in range(400))
+    programs = (draw_random(sample, random.Random(seed)).value for seed in range(2000))
     assert any(f"{op}: {edge}" in program.tags for program in programs)

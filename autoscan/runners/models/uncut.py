@@ -198,6 +198,8 @@ def held_near_truth(model: Model, own: ModelCase, case: Case, first: Check) -> C
     """
     names = own.flow.outputs
     before, now = (model.truth(data, names) for data in (model.data_sets[0], own.data))
+    if first.symptom:  # an excused wrong result is no measure
+        return None
     if first.outputs is None or not all(name in before and name in now for name in names):
         return None
     expected: list[Expected | list[Expected] | None] = []
