@@ -148,17 +148,18 @@ class Engine:
             for inputs, step in zip(trial.data_sets, own, strict=False):
                 execution = executions[step] if isinstance(step, int) else step
                 check = self.judge(trial.case, place, inputs, execution)
+                has_died = check.verdict in _DEATHS  # each further data set would cost a worker
                 check = self._explained(check, is_batched=execution.is_batched)
                 is_damaged |= self.pool.may_be_damaged(place)
                 if is_damaged and check.verdict in _DEATHS:
                     self.pool.restart(place)
-                    check = self.check(trial.case, place, inputs)
+                    check, has_died = self.check(trial.case, place, inputs), False
                 elif check.failed and execution.is_batched:
                     check = self._alone(check)
                 elif base := self.base_of(place):
                     check = base.sampled(check) if trial is trials[0] else check
                 checks.append(check)
-                if check.failed or not check.built or check.verdict is Verdict.COMPILED:
+                if check.failed or has_died or not check.built or check.verdict is Verdict.COMPILED:
                     break
             yield checks
 

@@ -17,6 +17,7 @@ from autoscan.workers.process import RequestFailed
 
 # Of data and expected results, for programs that are checked together.
 BATCH_BYTES = 32 << 20
+_PROGRAMS_AFTER_A_DEATH = 8
 
 
 class LaterRun(NamedTuple):
@@ -78,6 +79,9 @@ class Executions:
         pool, place, jobs = self._pool, self._place, self._jobs[start:]
         if not start and jobs[0].case is jobs[-1].case:  # a lone program often fails at once
             jobs = jobs[:1]
+        elif start:  # the worker died, and with it the batch's build, as the next one may
+            cases = list(dict.fromkeys(job.case for job in jobs))[:_PROGRAMS_AFTER_A_DEATH]
+            jobs = [job for job in jobs if job.case in cases]
         _run_earlier(pool, jobs[0].case, place)
         expectations, size = [], 0
         for job in jobs:
