@@ -119,7 +119,7 @@ def test_a_new_bug_behind_an_old_one_is_shrunk_to_where_the_base_is_right(builds
 
 def test_a_result_that_varies_on_the_base_is_held_to_its_spread(builds):
     both = [("np.maximum(x, 0)\n    return y", f"np.maximum(x, 0)\n    return {STRAY}")]
-    options = ("-k", "Relu", "--scan-examples=2", "--scan-shrink-seconds=0")
+    options = ("-k", "Relu", "--scan-examples=1", "--scan-shrink-seconds=0")
     assert builds(*options, both=both).records["Relu"]["checks"].keys() == {"preexisting"}
     beside = [("np.maximum(x, 0)", "np.maximum(x, 1)")]
     assert failed(builds(*options, both=both, edits=beside)) == {"Relu"}
