@@ -25,8 +25,8 @@ from autoscan.workers.forkserver import backend_class
 
 ROOT = Path(__file__).parents[1].absolute()
 AUTOSCAN = (sys.executable, "-m", "autoscan")
-TARGETS = {"host": 600, "x86": 120, "arm": 80, "opencl": 40}  # programs of the bare loop
-ACCEPTED_TESTS = "op_tests/test_pooling.py", "op_tests/test_activations.py"
+TARGETS = {"host": 600, "x86": 100, "arm": 60, "opencl": 40}  # programs of the bare loop
+ACCEPTED_TESTS = ("op_tests/test_pooling.py",)
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -36,7 +36,7 @@ def cpu_seconds(folder, *command, **variables):
     environment = os.environ | {"AUTOSCAN_CACHE": tempfile.mkdtemp(dir=folder)} | variables
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1) or "Traceback" in done.stderr:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     try:
         while True:
@@ -60,7 +60,7 @@ def bare_loop(target):
     backend.why_unavailable(place)
     work = []
     for seed in range(TARGETS[target]):
-        spec = Random(seed).choice([each for each in specs if each.precisions[0] == "fp32"])
+        spec = Random(seed).choice([each for each in specs if place.precision in each.precisions])
 
         def sample(draw, seed, spec=spec):
             return Instance(spec.draw_program(draw, place.precision), place.precision, seed)
@@ -91,10 +91,10 @@ def scans(folder, shard):
 
 
 def campaigns(folder, shard):
-    for target in ("host", "x86"):
+    for target, programs in (("host", 1000), ("x86", 400)):
         with tempfile.TemporaryDirectory(dir=folder) as name:
-            words = ("fuzz", "--time=30", "--jobs=1", "--place", target)
-            seconds, _ = cpu_seconds(name, *AUTOSCAN, *words)
+            words = ("fuzz", "--time=3600", f"--max-programs={programs}", "--jobs=1")
+            seconds, _ = cpu_seconds(name, *AUTOSCAN, *words, "--place", target)
             rate = programs_in(Path(name))[target] / seconds
         yield f"fuzz --place {target}", seconds, f"{rate:.0f}", ""
 
