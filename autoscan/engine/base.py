@@ -95,11 +95,12 @@ class Base:
             for count in range(1, _MOST_TRIES + 1):
                 for engine in (self._tested, self.engine):
                     engine.pool.restart(check.place)
+                    engine.pool.request(check.place, "stir_heap", count)
                 samples.base.append(base := self._on_base(check, case))
                 if is_same_failure(check, base):
                     return _preexisting(replace(check, base=base))
                 samples.ours.append(self._tested.judge(case, check.place, check.inputs))
-                if count >= _STEADY_TRIES and samples.are_steady:
+                if count >= _STEADY_TRIES and (samples.are_steady or samples.is_within_the_spread):
                     break
             if samples.show_a_new_failure(_FAILURES_OF_A_NEW_RACE):
                 return check

@@ -42,6 +42,7 @@ from autoscan.workers.pool import Pool, Repeats
 from autoscan.workers.process import RequestFailed
 
 _DEATHS = (Verdict.CRASH, Verdict.TIMEOUT)  # of which an earlier overrun may be the cause
+_FINAL = (Verdict.COMPILED, Verdict.UNDECIDED)  # more data would only repeat them
 NEEDS_ITS_BATCH = (
     "It fails only when it is built in a batch, with cheaper code generation. Alone it matches."
 )
@@ -159,7 +160,7 @@ class Engine:
                 elif base := self.base_of(place):
                     check = base.sampled(check) if trial is trials[0] else check
                 checks.append(check)
-                if check.failed or has_died or not check.built or check.verdict is Verdict.COMPILED:
+                if check.failed or has_died or not check.built or check.verdict in _FINAL:
                     break
             yield checks
 

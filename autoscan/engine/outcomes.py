@@ -130,8 +130,8 @@ def _differing(one: Check, other: Check) -> Array:
 def _apart(one: Array, other: Array, bound: Array | None) -> Array:
     if not is_real(one.dtype):
         return np.asarray(one != other)
-    a, b = real(one), real(other)
     with np.errstate(all="ignore"):
+        a, b = real(one), real(other)
         limit = _CLOSE * np.abs(a) if bound is None else 2 * bound
         is_close = np.isfinite(a - b) & (np.abs(a - b) <= limit)
     is_equal = np.where(a == b, np.signbit(a) == np.signbit(b), is_close)

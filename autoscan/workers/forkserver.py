@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import onnx
 import psutil
 
@@ -38,7 +39,7 @@ from autoscan.backends.protocol import (
 )
 from autoscan.errors import InternalError, UsageError, is_out_of_space, suggest
 from autoscan.places import Place, Table
-from autoscan.values import Feeds
+from autoscan.values import Array, Feeds
 from autoscan.workers import memory, reaper
 from autoscan.workers.builds import Builds, Built, Program
 from autoscan.workers.log import NEW_REQUEST
@@ -46,6 +47,7 @@ from autoscan.workers.reach import Tracer
 from autoscan.workers.runs import RepeatableRun
 
 ENTRY_POINTS = "autoscan.backends"
+_STIRRED_BLOCKS, _LOG2_BLOCK_BYTES = 1000, (4, 17)  # malloc maps larger ones afresh
 _OUTCOMES: tuple[tuple[type[BaseException], str], ...] = (
     (UsageError, "usage"),
     (Unsupported, "unsupported"),
@@ -73,6 +75,7 @@ class Server:
         self._builds = Builds(backend)
         self._current: Executable | None = None
         self._last: RepeatableRun | None = None
+        self._litter: list[Array] = []
 
     def describe(self) -> dict[str, Any]:
         """The fields of a BackendInfo."""
@@ -94,6 +97,12 @@ class Server:
         """Those that this process has loaded. macOS does not tell."""
         maps: list[Any] = getattr(psutil.Process(), "memory_maps", list)()
         return [each.path for each in maps if ".so" in Path(each.path).suffixes]
+
+    def stir_heap(self, seed: int) -> None:
+        """All forks start with one heap, so a stray read would find the same bytes in each."""
+        rng = np.random.default_rng(seed)
+        sizes = (2 ** rng.uniform(*_LOG2_BLOCK_BYTES, _STIRRED_BLOCKS)).astype(int)
+        self._litter = [rng.integers(0, 256, size, np.uint8) for size in sizes][::2]
 
     def is_emulated(self) -> bool:
         return self._backend.is_emulated()

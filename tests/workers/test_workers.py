@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 from support import case_of, device, relu_test, results_in
@@ -39,6 +40,17 @@ def test_a_backend_that_cannot_be_imported_is_unavailable(engine_with):
     )
     assert "no_such_module" in engine.pool.why_unavailable(Place.parse("nnadapter.a-fp32-nchw-t1"))
     assert "'onnxruntime'" in engine.pool.why_unavailable(Place.parse("nnadapter.b-fp32-nchw-t1"))
+
+
+def test_a_stray_read_finds_other_bytes_in_each_stirred_fork(engine_with):
+    pool, place = engine_with(device("d", "zeros")).pool, Place.parse("nnadapter.d-fp32-nchw-t1")
+
+    def stray_bytes(seed):
+        pool.restart(place)
+        pool.request(place, "stir_heap", seed)
+        return pool.request(place, "call", lambda: np.empty(5000, np.uint8))
+
+    assert (stray_bytes(1) != stray_bytes(2)).mean() > 0.9
 
 
 def wait_until(condition):
