@@ -18,7 +18,7 @@ from pathlib import Path
 from autoscan import Place
 from autoscan.backends.tools.releases import release_folder
 from autoscan.engine.core import Engine
-from autoscan.known.rules import Issue, parse_known_issues
+from autoscan.known.rules import Issue, KnownIssues, parse_known_issues
 from autoscan.places import load_config
 from autoscan.records.folders import load_failure
 
@@ -46,7 +46,7 @@ def confirmed(bugs: list[Issue], old: Engine, good: Engine) -> list[Issue]:
 def caught(old: Engine, config: Path, out: Path, more: list[str]) -> set[str]:
     suites = [str(HERE.parent / name) for name in ("op_tests", "pass_tests")]
     options = ["--place", "host", "--scan-config", str(config), "--scan-out", str(out)]
-    options += ["--scan-base", "installed", "--scan-keep-going", "--scan-shrink-seconds", "0"]
+    options += ["--scan-base", "installed", "--scan-keep-duplicates", "--scan-shrink-seconds", "0"]
     subprocess.run([sys.executable, "-m", "pytest", *suites, *options, *more], capture_output=True)
     if not (out / "results.json").exists():
         sys.exit(f"The suites did not run on {config.parent.name}.")
@@ -70,13 +70,14 @@ def main() -> None:
             )
             path = release_folder(f"onnxruntime=={release}", print)
             table = f"[host]\npythonpath = [{str(path)!r}]\n"
-            (folder / "suites.toml").write_text(table)
-            (folder / "places.toml").write_text(f"known_issues = [{str(BUGS)!r}]\n{table}")
-            with Engine(load_config(folder / "places.toml")) as old:
+            (config := folder / "places.toml").write_text(table)
+            with Engine(load_config(config)) as old:
+                # The first issue that fits a node gets the credit.
+                old.known = KnownIssues((*bugs, *old.known.issues), old.known.gaps)
                 bugs = confirmed(bugs, old, good)
                 if arguments.confirm:
                     continue
-                found = caught(old, folder / "suites.toml", folder / "out", more)
+                found = caught(old, config, folder / "out", more)
             for bug in bugs:
                 halves[is_held_out(bug)].append(bug.id in found)
                 half = "held out" if is_held_out(bug) else "tuning"

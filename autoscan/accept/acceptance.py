@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -28,7 +29,9 @@ from autoscan.text import counted, first_line
 from autoscan.workers.parallel import in_parallel
 
 _MOST_RERUNS = 12
-FURTHER_SEEDS = 2
+FURTHER_SEEDS = 5
+# While more of a table's items fail on a seed, those that passed may well have done so by luck.
+_SELDOM = 0.03
 _FLAKY = "it is flaky, so no reproducer can be checked to fail"
 Item = tuple[str, str]  # a test and a place
 
@@ -38,7 +41,7 @@ class Acceptance:
     acceptor: Acceptor
     only: Sequence[str] = ()
     jobs: int = 1
-    seeds: int = FURTHER_SEEDS  # on which the items that failed run too
+    seeds: int = FURTHER_SEEDS  # at most
     say: Callable[[str], None] = print
     # The items that stay red, and why.
     left: dict[Item, str] = field(default_factory=dict)
@@ -46,13 +49,44 @@ class Acceptance:
 
     def accept(self, run: StoredRun, *, reruns: bool = True) -> None:
         self._require_patterns_used(run)
+        self._accept_run(run, self._close_gaps(run), reruns)
+        if reruns:
+            self._try_further_seeds(run)
+            changed = self.acceptor.changed
+            self.settle(run, [r for r in run.records if changed & _operators(r)], set(), reruns)
+
+    def _accept_run(self, run: StoredRun, refusing: set[Item], reruns: bool) -> None:
         self.acceptor.working.update(*map(_matched, run.records))
-        refusing, shares = self._close_gaps(run), shares_of(run.records, self.jobs)
-        if shares:
+        if shares := shares_of(run.records, self.jobs):
             self._accept_shares(run, shares, refusing, reruns)
         done = {record.key for share in shares for record in share}
         rest = [record for record in run.records if record.key not in done]
         self.settle(run, rest, refusing, reruns)
+
+    def _try_further_seeds(self, run: StoredRun) -> None:
+        """Until one shows nothing new. What fails only there does not keep this run red."""
+        left, suspects = dict(self.left), set[Item]()
+        ran = [record for record in run.records if record.programs and self._may_run(record)]
+        failed = self._accepted_items(run)
+        for further in range(1, self.seeds + 1):
+            if not (red := [record for record in ran if record.key in failed]):
+                break
+            suspects |= failed
+            whole = set() if self.only else _often_red(red, ran)
+            records, failed = [r for r in ran if r.key in suspects or r.table in whole], set()
+            self.say(f"Trying fresh programs: {counted(len(records), 'item')} on another seed.")
+            for rerun in self._run_again(run, records, further):
+                self._accept_run(rerun, set(), reruns=False)
+                failed |= self._accepted_items(rerun)
+        self.left = left
+
+    def _accepted_items(self, run: StoredRun) -> set[Item]:
+        return {
+            record.key
+            for record in run.records
+            if record.key not in self.left
+            if any(self._is_chosen(run.folder / path) for path in record.failures)
+        }
 
     def settle(
         self, run: StoredRun, records: list[Record], refusing: set[Item], reruns: bool
@@ -60,17 +94,11 @@ class Acceptance:
         """Accepts these records of the run, and all that is hidden behind them."""
         # Those of the other processes have run again since their entries changed.
         again = {r.key for r in records if self.acceptor.changed & _operators(r)}
-        self.acceptor.changed = set()
+        if reruns:
+            self.acceptor.changed = set()
         again |= self._accept_refusals([r for r in records if r.key in refusing])
         again |= self._accept_failures(replace(run, records=records))
         latest = {record.key: record for record in run.records}
-        failed = [latest[item] for item in sorted(again) if self._may_run(latest[item])]
-        for further in range(1, self.seeds + 1) if reruns and failed else ():
-            self.say(f"Trying fresh programs: {counted(len(failed), 'item')} on another seed.")
-            left = dict(self.left)  # what fails only there does not keep this run red
-            for rerun in self._run_again(run, failed, further):
-                self._accept_failures(rerun, is_fresh=True)
-            self.left = left
         for _ in range(_MOST_RERUNS if reruns else 0):
             changed, self.acceptor.changed = self.acceptor.changed, set()
             again |= {item for item, record in latest.items() if changed & _operators(record)}
@@ -119,7 +147,7 @@ class Acceptance:
         acceptor.file.save()
         self.say(f"Experimenting on {counted(items, 'item')} in {len(shares)} processes.")
         config = acceptor.engine.config.with_accepted()
-        work = functools.partial(_accept_share, config, self.only, self.seeds, refusing, reruns)
+        work = functools.partial(_accept_share, config, self.only, refusing, reruns)
         runs = [replace(run, records=share) for share in shares]
         for accepted, left, was_stopped in in_parallel(work, runs):
             self.left |= left
@@ -210,20 +238,22 @@ class Acceptance:
 def _accept_share(
     config: Config,
     only: Sequence[str],
-    seeds: int,
     refusing: set[Item],
     reruns: bool,
     run: StoredRun,
 ) -> tuple[list[tuple[str, Severity]], dict[Item, str], bool]:
     """In a process of its own. It saves its entries itself, as its reruns read them."""
     with Engine(config) as engine:
-        acceptance = Acceptance(
-            Acceptor(engine, AcceptedFile(config.accepted_file)), only, seeds=seeds
-        )
+        acceptance = Acceptance(Acceptor(engine, AcceptedFile(config.accepted_file)), only)
         acceptance.acceptor.working.update(*map(_matched, run.records))
         acceptance.settle(run, run.records, refusing, reruns)
     accepted = [(each.entry.text, each.severity) for each in acceptance.acceptor.accepted]
     return accepted, acceptance.left, acceptance.acceptor.was_stopped
+
+
+def _often_red(red: list[Record], ran: list[Record]) -> set[str]:
+    failed, sizes = (Counter(record.table for record in each) for each in (red, ran))
+    return {table for table, count in failed.items() if count > _SELDOM * sizes[table]}
 
 
 def _operators(record: Record) -> set[tuple[str, str]]:

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=FURTHER_SEEDS,
         metavar="N",
-        help="further seeds on which the failed tests run; by default %(default)s",
+        help="the most further seeds to try; by default %(default)s",
     )
     parser.add_argument(
         "-n",

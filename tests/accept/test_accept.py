@@ -201,3 +201,32 @@ def test_accepting_changes_no_choice_of_programs(project):
     before = scan(1)
     project.makefile(".toml", **{"autoscan-accepted": ZEROS})
     assert scan(0) == before
+
+
+def test_an_item_that_passed_by_luck_is_accepted_on_a_further_seed(project):
+    project.makefile(".toml", places=device("d", "zeros", min_size=9))
+    project.makepyfile(
+        """
+        from autoscan import *
+
+        class TestNeg(AutoScanTest):
+            op, is_lucky = "Neg", False
+
+            def __init__(self):
+                self.enable_testing_on_place(TargetType.NNAdapter)
+
+            def sample_program_configs(self, draw):
+                x = TensorConfig(shape=[self.size])
+                return ProgramConfig([OpConfig(self.op, ["x"], ["y"])], {}, {"x": x}, ["y"])
+
+            def test(self, pytestconfig):
+                self.size = 2 if self.is_lucky and not pytestconfig.getoption("scan_seed") else 9
+                self.run_and_statis(max_examples=1)
+
+        class TestAbs(TestNeg):
+            op, is_lucky = "Abs", True
+        """
+    )
+    project.runpytest("--place", PLACE.id).assert_outcomes(passed=1, failed=1)
+    assert main(["accept", "autoscan-out"]) == 0
+    assert project.runpytest("--place", PLACE.id, "--scan-seed=7").ret == 0
