@@ -47,7 +47,8 @@ def caught(old: Engine, config: Path, out: Path, more: list[str]) -> set[str]:
     suites = [str(HERE.parent / name) for name in ("op_tests", "pass_tests")]
     options = ["--place", "host", "--scan-config", str(config), "--scan-out", str(out)]
     options += ["--scan-base", "installed", "--scan-keep-duplicates", "--scan-shrink-seconds", "0"]
-    subprocess.run([sys.executable, "-m", "pytest", *suites, *options, *more], capture_output=True)
+    with out.with_suffix(".log").open("w") as log:
+        subprocess.run([sys.executable, "-m", "pytest", *suites, *options, *more], stdout=log)
     if not (out / "results.json").exists():
         sys.exit(f"The suites did not run on {config.parent.name}.")
     failures = map(load_failure, sorted(out.glob("failures/*")))
@@ -57,11 +58,14 @@ def caught(old: Engine, config: Path, out: Path, more: list[str]) -> set[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to pytest.")
     parser.add_argument("--confirm", action="store_true", help="only run each bug's own model")
+    parser.add_argument("--release", action="append", help="only the bugs of this one; repeatable")
     parser.add_argument("--out", type=Path, help="keep each release's run in this folder")
     arguments, more = parser.parse_known_args()
     by_release = defaultdict(list)
     for bug in parse_known_issues(BUGS.read_text(), BUGS).issues:
-        by_release[str(bug.versions).removeprefix("==")].append(bug)
+        release = str(bug.versions).removeprefix("==")
+        if release in (arguments.release or [release]):
+            by_release[release].append(bug)
     halves: dict[bool, list[bool]] = {False: [], True: []}
     with tempfile.TemporaryDirectory() as scratch, Engine(load_config()) as good:
         for release, bugs in sorted(by_release.items()):

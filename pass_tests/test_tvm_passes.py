@@ -288,11 +288,6 @@ class _OnX86(TvmPassTest):
 
 
 class TestRelaxPass(_OnX86):
-    def is_program_valid(self, program, config):
-        """`as_callee` cannot hand symbolic sizes on in its tuple."""
-        sizes = (size for tensor in program.inputs.values() for size in tensor.shape)
-        return as_callee not in self.passes or not any(isinstance(size, str) for size in sizes)
-
     def add_ignore_pass_case(self):
         self.add_ignore_check_case(
             lambda program, config: (
@@ -353,6 +348,4 @@ class TestRelaxPassesInOrder(_OnX86):
     @pytest.mark.parametrize("number", range(5))
     def test(self, number, pytestconfig):
         random = Random(f"{pytestconfig.getoption('scan_seed')} {number}")
-        # To later passes an in-place call looks pure, so they may move a reader behind it.
-        passes = sorted(random.sample(REORDERED, 8), key="DataflowUseInplaceCalls".__eq__)
-        self.run_and_statis(max_examples=28, passes=passes)
+        self.run_and_statis(max_examples=28, passes=random.sample(REORDERED, 8))

@@ -52,10 +52,12 @@ def matrix_and_vector(p, forms, kept_sizes=LONG[1:]):
 
 
 def few_rows(p):
-    """A linear layer. With weights that are not transposed, the rule breaks every product."""
+    """A linear layer. The rule has a schedule for each layout of the weights."""
     k, n = p.draw.one_of(LONG[1:]), p.draw.one_of(MIDDLE[1:])
     x = p.input((1, k), name="x")
-    y = p.op("MatMul", x, p.op("Transpose", p.input((n, k)), perm=[1, 0]))
+    is_turned = p.draw.chance(0.8)
+    w = p.op("Transpose", p.input((n, k)), perm=[1, 0]) if is_turned else p.input((k, n))
+    y = p.op("MatMul", x, w)
     return p.op("Neg", y) if p.draw.chance() else y
 
 
@@ -176,8 +178,7 @@ class TestGpuFallback(_RuleTest):
 
 class TestCpuGemv(_RuleTest):
     targets = (TargetType.X86,)
-    # With a multiple of 128 rows it unrolls vectors so wide that LLVM takes up to a minute.
-    pattern = Pattern(lambda p: matrix_and_vector(p, ("rows", "right"), [*MIDDLE[1:-2], 129]))
+    pattern = Pattern(lambda p: matrix_and_vector(p, ("rows", "right"), MIDDLE[1:]))
     passes = ["dlight.cpu.GEMV"]
 
 
