@@ -74,6 +74,12 @@ class Base:
             check = self._after_more_tries(check)
         return self._named(check)
 
+    def explain_in_a_batch(self, check: Check) -> Check:
+        """A failure that went away when its program was built alone. That may have been chance."""
+        if check.verdict in GAPS or not self._tested.repeats:
+            return check
+        return self._named(self._after_more_tries(check, may_batch=True))
+
     def beside(self, check: Check, base: Check) -> Check:
         """By one result of each build."""
         check = replace(check, base=base)
@@ -84,7 +90,7 @@ class Base:
         is_listed = not self._tested.matcher.with_gaps_applied(check).lost_coverage
         return check if is_listed else _preexisting(check)
 
-    def _after_more_tries(self, check: Check) -> Check:
+    def _after_more_tries(self, check: Check, *, may_batch: bool = False) -> Check:
         """A race or stray memory gives other results on one build too, so it needs the spread."""
         assert check.base
         cases = [check.case]
@@ -96,10 +102,10 @@ class Base:
                 for engine in (self._tested, self.engine):
                     engine.pool.restart(check.place)
                     engine.pool.request(check.place, "stir_heap", count)
-                samples.base.append(base := self._on_base(check, case))
+                samples.base.append(base := self._on_base(check, case, may_batch))
                 if is_same_failure(check, base):
                     return _preexisting(replace(check, base=base))
-                samples.ours.append(self._tested.judge(case, check.place, check.inputs))
+                samples.ours.append(_judged(self._tested, check, case, may_batch))
                 if count >= _STEADY_TRIES and (samples.are_steady or samples.is_within_the_spread):
                     break
             if samples.show_a_new_failure(_FAILURES_OF_A_NEW_RACE):
@@ -112,8 +118,7 @@ class Base:
     def _on_base(self, check: Check, case: Case, may_batch: bool = False) -> Check:
         engine, tested = self.engine, self._tested
         with engine.repeating(tested.repeats), engine.pool.waiting_at_most(tested.pool.patience):
-            execution = engine.execute(case, check.place, check.inputs, may_batch=may_batch)
-            return engine.judge(case, check.place, check.inputs, execution)
+            return _judged(engine, check, case, may_batch)
 
     def _named(self, check: Check) -> Check:
         """Known issues only put names to what the base explains."""
@@ -125,6 +130,11 @@ class Base:
 
     def _table(self, place: Place) -> Table:
         return self._tested.config.tables[place.table]
+
+
+def _judged(engine: "Engine", check: Check, case: Case, may_batch: bool) -> Check:
+    execution = engine.execute(case, check.place, check.inputs, may_batch=may_batch)
+    return engine.judge(case, check.place, check.inputs, execution)
 
 
 def _as_base(table: Table) -> Table:

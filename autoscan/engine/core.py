@@ -167,9 +167,11 @@ class Engine:
     def _alone(self, check: Check) -> Check:
         """A verdict must not depend on a program's neighbours."""
         alone = self.check(check.case, check.place, check.inputs)
-        if alone.verdict is Verdict.MATCH:
-            return replace(check, message=f"{check.message}\n{NEEDS_ITS_BATCH}")
-        return alone
+        if alone.verdict is not Verdict.MATCH:
+            return alone
+        if base := self.base_of(check.place):
+            check = base.explain_in_a_batch(check)
+        return replace(check, message=f"{check.message}\n{NEEDS_ITS_BATCH}")
 
     def execute(
         self, case: Case, place: Place, inputs: Feeds, *, may_batch: bool = False

@@ -43,5 +43,10 @@ def test_a_failure_that_needs_its_batch_says_so(checks_with):
     assert batched.verdict == "mismatch" and NEEDS_ITS_BATCH in batched.message
 
 
+def test_a_result_that_varies_in_a_batch_is_held_to_the_spread_of_the_base(checks_with):
+    checks = checks_with("strays_in_a_batch", 'base = "."', sizes=(2, 3))
+    assert [check.verdict for check in checks] == ["match", "preexisting"]
+
+
 def test_a_batch_that_crashes_costs_no_verdict(checks_with):
     assert built(checks_with("crashes")) == [("match", "alone")] * 3

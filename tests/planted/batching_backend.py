@@ -26,4 +26,6 @@ class Backend(protocol.Backend):
         fault = self.table.settings["options"]["fault"]
         if fault == "crashes":
             os.abort()
+        if fault == "strays_in_a_batch":
+            return [Program("batched", 1 + np.random.default_rng().random()) for _ in programs]
         return [Program("batched", fault != "none") for _ in programs]
