@@ -10,13 +10,12 @@ import itertools
 import json
 import os
 import random
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from counted import run_counted
 from planted_device import FAULTS, VARIABLE
 
 from autoscan.known.rules import load_known_issues
@@ -27,26 +26,19 @@ ROUNDS, REGRESSIONS, WANTED_SHARE = 2, 40, 0.95
 MOST_RED_ON_A_NEW_SEED = 0.05
 
 
-def cpu_seconds():
-    """Of the commands. A backend's workers outlive them by a moment, and are not counted."""
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def autoscan(folder, label, *words, planted=None):
-    started, cpu = time.monotonic(), cpu_seconds()
+    started = time.monotonic()
     with (folder / f"{label}.log").open("w") as log:
-        status = subprocess.run(
+        cpu, done = run_counted(
             [sys.executable, "-m", "autoscan", *words],
             cwd=folder,
             env=os.environ | {VARIABLE: json.dumps(planted or {})},
             stdout=log,
             stderr=log,
-            check=False,
-        ).returncode
-    if status not in (0, 1):
+        )
+    if (status := done.returncode) not in (0, 1):
         sys.exit((folder / f"{label}.log").read_text()[-3000:])
-    seconds = f"{time.monotonic() - started:.0f} s, {cpu_seconds() - cpu:.0f} CPU s"
+    seconds = f"{time.monotonic() - started:.0f} s, {cpu:.0f} CPU s"
     print(f"{label}: exit status {status}, {seconds}", flush=True)
     return status
 

@@ -13,7 +13,6 @@ import itertools
 import os
 import pickle
 import runpy
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -23,6 +22,7 @@ from random import Random
 from typing import NamedTuple
 
 import onnx
+from counted import run_counted
 from mutations import mutations_in
 from suite import ROOT, operator_tests
 
@@ -292,13 +292,12 @@ def run_tests(mutation, selection):
         config.write_text("".join(f'[{t}]\npythonpath = "."\n' for t in ("x86", "arm", "opencl")))
         options = [f"--scan-config={config}", f"--scan-out={folder}/out", "--scan-shrink-seconds=0"]
         command = [sys.executable, "-m", "pytest", *selection, *options, "-x"]
-        started = sum(os.times()[:4])
-        done = subprocess.run(
+        seconds, done = run_counted(
             [*command, "-p", "no:cacheprovider"], cwd=ROOT, capture_output=True, text=True
         )
     if done.returncode not in (0, 1, 5):  # 5: the target has no item of these tests
         raise RuntimeError(done.stdout + done.stderr)
-    return done.returncode == 1, sum(os.times()[:4]) - started
+    return done.returncode == 1, seconds
 
 
 def main():

@@ -1,17 +1,16 @@
 """The CPU time of what users run, beside a bare loop. docs/performance.md has the method."""
 
 import argparse
-import ctypes
 import itertools
 import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 from random import Random
+
+from counted import run_counted
 
 from autoscan import Place
 from autoscan.backends.protocol import BuildOptions
@@ -27,23 +26,18 @@ ROOT = Path(__file__).parents[1].absolute()
 AUTOSCAN = (sys.executable, "-m", "autoscan")
 TARGETS = {"host": 600, "x86": 100, "arm": 60, "opencl": 40}  # programs of the bare loop
 ACCEPTED_TESTS = ("op_tests/test_pooling.py",)
-PR_SET_CHILD_SUBREAPER = 36
 
 
 def cpu_seconds(folder, *command, **variables):
     """Of a command and all that it starts, with an empty cache."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     environment = os.environ | {"AUTOSCAN_CACHE": tempfile.mkdtemp(dir=folder)} | variables
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    seconds, done = run_counted(
+        command, cwd=folder, env=environment, capture_output=True, text=True
+    )
     if done.returncode not in (0, 1) or "Traceback" in done.stderr:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
-    try:
-        while True:
-            os.wait()
-    except ChildProcessError:
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
+    return seconds, done.stdout
 
 
 def programs_in(folder):
@@ -123,7 +117,6 @@ def main():
     arguments = parser.parse_args()
     if arguments.bare:
         bare_loop(arguments.bare)
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that workers' time is ours
     rows = [["Command", "CPU seconds", "Programs per CPU second", "Ratio"]]
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.parts or PARTS:
