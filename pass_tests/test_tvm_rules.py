@@ -12,17 +12,30 @@ SHORT = [1, 2, 3, 4, 5, 8, 9]
 
 def finished(p, y):
     """With one of the elementwise steps that FuseOps puts into the same kernel, or none."""
-    kind = p.draw.one_of(("none", "bias", "activation", "both", "residual"))
+    kind = p.draw.one_of(("none", "bias", "activation", "both", "residual", "spread"))
     if kind in ("bias", "both"):
         y = p.op("Add", y, p.input(y.shape[-1:], name="b"))
     if kind in ("activation", "both"):
         y = p.op(p.draw.one_of(("Abs", "Neg")), y)
-    return p.op("Add", y, p.input(y.shape)) if kind == "residual" else y
+    if kind == "spread":  # each result is used several times, as in a normalisation
+        shape = [p.draw.one_of(SHORT[1:]) if size == 1 else size for size in y.shape]
+        y = p.op("Sub", p.input(shape if 1 in y.shape else (2, *shape)), y)
+    return p.op("Add", y, prepared(p, y.shape)) if kind == "residual" else y
 
 
 def prepared(p, shape):
-    x = p.input(shape, name="x")
-    return p.op("Abs", x) if p.draw.chance(0.3) else x
+    """At times from a step that is fused in: one on each element, or a decoding of packed ones."""
+    kind = p.draw.one_of(("none", "none", "none", "elementwise", "decoding"))
+    even = [axis for axis, size in enumerate(shape) if size % 2 == 0]
+    if kind != "decoding" or not even:
+        x = p.input(shape, name="x")
+        return x if kind == "none" else p.op("Abs", x)
+    axis = p.draw.one_of(even)
+    packing = p.draw.one_of([n for n in (2, 4, 8) if shape[axis] % n == 0])
+    before, packed, after = shape[:axis], shape[axis] // packing, shape[axis + 1 :]
+    x = p.input((*before, packed, 1, *after), name="x")
+    x = p.op("Expand", x, shape=[*before, packed, packing, *after])
+    return p.op("Reshape", x, shape=list(shape))
 
 
 def product(p):
@@ -36,15 +49,15 @@ def matrix_and_vector(p, forms, kept_sizes=LONG[1:]):
     kept, summed, form = p.draw.one_of(kept_sizes), p.draw.one_of(LONG[1:]), p.draw.one_of(forms)
     batch = p.draw.one_of(((), (), (1,), (3,)))
     if form == "rows":
-        terms = p.op("Mul", p.input((kept, summed)), p.input((summed,)))
+        terms = p.op("Mul", prepared(p, (kept, summed)), p.input((summed,)))
         y = p.op("ReduceSum", terms, axes=[1], keepdims=0)
     elif form == "columns":
-        terms = p.op("Mul", p.input((summed, kept)), p.input((summed, 1)))
+        terms = p.op("Mul", prepared(p, (summed, kept)), p.input((summed, 1)))
         y = p.op("ReduceSum", terms, axes=[0], keepdims=0)
     elif form == "right":
-        y = p.op("MatMul", p.input((*batch, kept, summed)), p.input((*batch, summed, 1)))
+        y = p.op("MatMul", prepared(p, (*batch, kept, summed)), p.input((*batch, summed, 1)))
     elif form == "left":
-        y = p.op("MatMul", p.input((*batch, 1, summed)), p.input((*batch, summed, kept)))
+        y = p.op("MatMul", p.input((*batch, 1, summed)), prepared(p, (*batch, summed, kept)))
     else:  # a linear layer on one token
         weights = p.op("Transpose", p.input((kept, summed)), perm=[1, 0])
         y = p.op("MatMul", p.input((1, summed)), weights)

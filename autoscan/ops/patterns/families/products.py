@@ -80,7 +80,7 @@ def transpose_matmul(p: PatternBuilder) -> Tensor:
     x = p.start(2, 4, min_size=2)
     if p.usually("the left operand is transposed", False, True):
         x = _transposed(p, x)
-    batch = p.usually("a batch on the right", (), x.shape[:-2])
+    batch = p.draw.broadcastable(x.shape[:-2]) if p.draw.chance() else ()
     return p.op("MatMul", x, _transposed(p, p.input((*batch, _columns(p), x.shape[-1]), name="w")))
 
 
