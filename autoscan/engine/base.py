@@ -9,6 +9,7 @@ from autoscan.backends.tools.releases import release_folder
 from autoscan.engine.outcomes import Samples, is_same_failure
 from autoscan.places import Place, Table
 from autoscan.places.config import INSTALLED
+from autoscan.programs.models import operators_in
 from autoscan.records.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.workers.imports import moved_packages
 from autoscan.workers.pool import BackendInfo
@@ -26,6 +27,7 @@ class Base:
     def __init__(self, tested: "Engine") -> None:
         self._tested = tested
         self._is_same: dict[str, bool] = {}
+        self._steadily_new: set[tuple[object, ...]] = set()
 
     @cached_property
     def engine(self) -> "Engine":
@@ -93,6 +95,10 @@ class Base:
     def _after_more_tries(self, check: Check, *, may_batch: bool = False) -> Check:
         """A race or stray memory gives other results on one build too, so it needs the spread."""
         assert check.base
+        ops = frozenset(operators_in(check.case.model))
+        kind = check.place.table, ops, check.verdict, check.symptom
+        if kind in self._steadily_new and check.base.verdict is Verdict.MATCH:
+            return check  # the run is red for its like already
         cases = [check.case]
         if check.history and not check.case.earlier:
             cases.append(replace(check.case, earlier=check.history))
@@ -109,6 +115,7 @@ class Base:
                 if count >= _STEADY_TRIES and (samples.are_steady or samples.is_within_the_spread):
                     break
             if samples.show_a_new_failure(_FAILURES_OF_A_NEW_RACE):
+                self._steadily_new.update([kind] * samples.are_steady)
                 return check
             if failed := next((each for each in samples.base if each.failed), None):
                 check = replace(check, base=failed)

@@ -9,6 +9,7 @@ import numpy as np
 from autoscan.oracle.comparison import tensor_pairs
 from autoscan.oracle.precision import is_real, real
 from autoscan.records.checks import Check, Verdict
+from autoscan.records.failure_text import gist
 from autoscan.values import Array, tensors_in
 
 # Paths, addresses, line numbers and serial numbers differ between builds.
@@ -24,8 +25,12 @@ def is_same_failure(ours: Check, base: Check) -> bool:
     if ours.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
         return True
     if ours.symptom in (None, "count", "ops", "inputs"):
-        return _INCIDENTAL.sub("", ours.message) == _INCIDENTAL.sub("", base.message)
+        return _wording(ours.message) == _wording(base.message)
     return _are_comparable([ours, base]) and not (_wrong(ours) & _differing(ours, base)).any()
+
+
+def _wording(message: str) -> str:
+    return _INCIDENTAL.sub("", gist(message) + message.strip().partition("\n")[2]).strip()
 
 
 @dataclass

@@ -15,6 +15,18 @@ from autoscan.values import Array, Value, is_float, tensors_in
 
 _MAX_SHOWN_ELEMENTS, _MAX_SHOWN_TENSORS, _MAX_MESSAGE_LINES, _WIDTH = 24, 6, 5, 400
 _MAX_LISTED, _MAX_PRINTED, _MAX_READ_ELEMENTS = 8, 12, 1 << 20
+# Of ONNX Runtime's messages, in this order: the node, the codes, a source file with a signature,
+# a condition that a sentence follows, and a source file with a function's name.
+_LEADS = [
+    re.compile(pattern)
+    for pattern in (
+        r"^.*Status Message: ",
+        r"(^\w+: )?\[\w+\] : \d+ : \w+ : (Exception during \w+: )?",
+        r"\S*/\S+\.(cc|cpp|h):\d+ .*?\)( const)?( \[with .*?\])? ",
+        r"^.* was false\. (?=\S)",
+        r"(?<![\w/])\w+\.(cc|cpp|h):\d+ \w+ ",
+    )
+]
 
 
 def has_special_values(check: Check) -> bool:
@@ -57,10 +69,8 @@ def shown_message(check: Check, most_lines: int) -> list[str]:
 def gist(message: str) -> str:
     """Without the codes, the source file and the signature that may lead it, or long asides."""
     line = message.strip().partition("\n")[0]
-    line = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", line)
-    line = re.sub(
-        r"^.*Status Message: |^\w+: \[\w+\] : \d+ : \w+ : (Exception during \w+: )?", "", line
-    )
+    for lead in _LEADS:
+        line = lead.sub("", line)
     return re.sub(r'\w+\.Op\(.*?name="([\w.]+)".*?(\)(?=, [a-z]+ )|\)$|$)', r"\1", line)
 
 

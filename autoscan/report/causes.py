@@ -1,6 +1,6 @@
 """A run's failures, and its outcomes against the base build, grouped by cause."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,8 @@ from typing import get_args
 
 from autoscan.errors import UsageError
 from autoscan.records import FailureFacts, Record, load_facts
+from autoscan.records.checks import FAILURES, Verdict
+from autoscan.records.failure_text import gist
 from autoscan.records.labels import Severity
 from autoscan.records.results import BaseKind, BaseOutcome
 from autoscan.records.stored import StoredSignature
@@ -25,10 +27,29 @@ class Group:
     facts: FailureFacts
     paths: list[str] = field(default_factory=list)
     tables: dict[str, None] = field(default_factory=dict)
+    needs: list[str] = field(default_factory=list)  # what tells it from others of its title
 
     @property
     def title(self) -> str:
-        return first_line(self.facts.title or f"{self.facts.verdict}: {self.facts.message}", 100)
+        title = first_line(self.facts.title or f"{self.facts.verdict}: {self.facts.message}", 140)
+        notes = [abridged(self.needs, 3)] * bool(self.needs)
+        if self.facts.base and self.facts.base.verdict in FAILURES:
+            notes.append("the base fails in another way")
+        return f"{title} ({'; '.join(notes)})" if notes else title
+
+    def includes(self, other: FailureFacts) -> bool:
+        """Beyond signatures: one fault shows in many settings, while loading and while running."""
+        own = self.facts
+        if (own.verdict, own.item) != (other.verdict, other.item):
+            return False
+        shared = len({*own.ops} & {*other.ops})
+        is_one_pass = own.culprit and own.culprit.kind == "pass" and own.culprit == other.culprit
+        if own.verdict == Verdict.UNSUPPORTED:
+            return gist(own.message) == gist(other.message)
+        if own.verdict != Verdict.ERROR:  # a general pass has many faults
+            return bool(is_one_pass) and 2 * shared > len(own.ops)
+        ours, theirs = (wording_of(gist(each.message)) for each in (own, other))
+        return ours == theirs and bool(is_one_pass or shared == len(own.ops))
 
     def row(self, out: Path) -> list[str]:
         more = f" and {len(self.paths) - 1} more" if self.paths[1:] else ""
@@ -57,11 +78,29 @@ def by_cause(records: Iterable[Record], failures: Mapping[str, FailureFacts]) ->
         seen = seen_in[owner := facts.test if facts.item else ""]
         key = owner, (signature and seen.explanation(signature)) or signature or path
         if key not in groups:
-            groups[key] = Group(facts)
+            earlier = (group for group in groups.values() if group.includes(facts))
+            groups[key] = next(earlier, Group(facts))
             seen.signatures += [signature] if signature else []
         groups[key].paths.append(path)
         groups[key].tables |= tables[path]
-    return sorted(groups.values(), key=lambda g: (Severity.of_facts(g.facts).rank, g.title))
+    distinct = list({id(group): group for group in groups.values()}.values())
+    _tell_apart(distinct)
+    return sorted(distinct, key=lambda g: (Severity.of_facts(g.facts).rank, g.title))
+
+
+def _tell_apart(groups: Sequence[Group]) -> None:
+    namesakes = defaultdict(list)
+    for group in groups:
+        if signature := signature_of(group.facts.signature):
+            namesakes[group.title].append((group, signature.features))
+    for alike in namesakes.values():
+        counts = Counter(feature for _, features in alike for feature in features)
+        for group, features in alike:
+            own = [feature for feature in features if counts[feature] < len(alike)]
+            own.sort(key=lambda feature: (counts[feature], feature.is_plain, str(feature)))
+            rarest = {f.aspect or str(f): f for f in reversed(own)}.values()  # one for each aspect
+            words = (str(f).rpartition(": ")[2] or f.operator for f in own if f in rarest)
+            group.needs = list(dict.fromkeys(words))
 
 
 def facts_in(out: Path, records: Sequence[Record]) -> dict[str, FailureFacts]:

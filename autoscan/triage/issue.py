@@ -17,6 +17,7 @@ from autoscan.programs.models import operators_in, subgraphs
 from autoscan.records import FailureFacts
 from autoscan.records.checks import Check, Verdict
 from autoscan.records.failure_text import gist, shown_message, shown_model, shown_values
+from autoscan.records.publishing import names_spelled_out
 from autoscan.text import escaped, fenced, first_line
 from autoscan.triage.isolate import Isolation
 from autoscan.triage.scrub import backend_frames, scrubbed
@@ -43,7 +44,7 @@ def title_of(found: Isolation) -> str:
     ops = operators_in(check.case.model)
     subject = " + ".join(ops) if len(ops) <= 3 else f"A graph of {len(ops)} operators"
     after = f" after {culprit.name}" if culprit and culprit.kind == "pass" else ""
-    message = "\n".join(shown_message(check, 1))
+    message = names_spelled_out(check.message, check.case.model)
     return first_line(
         f"{subject} {what_happens(check.verdict, check.symptom, message, after)}", 250
     )
@@ -52,7 +53,10 @@ def title_of(found: Isolation) -> str:
 def what_happens(verdict: str, symptom: str | None, message: str, after: str = "") -> str:
     silent: dict[str, str] = {Verdict.CRASH: "crashes the process", Verdict.TIMEOUT: "hangs"}
     what = _WRONG.get(symptom or "") or silent.get(verdict)
-    return f"{what}{after}" if what else f"fails{after}: {first_line(scrubbed(gist(message)), 120)}"
+    if what:
+        return f"{what}{after}"
+    how = "is refused" if verdict == Verdict.UNSUPPORTED else "fails"
+    return f"{how}{after}: {first_line(scrubbed(gist(message)), 120)}"
 
 
 def context_lines(facts: FailureFacts) -> list[str]:

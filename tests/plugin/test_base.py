@@ -173,3 +173,9 @@ def test_only_what_a_change_can_affect_runs(builds, project):
     for folder in ("old", "new"):
         (project.path / folder / "libmine.so").write_text(folder)
     assert len(changed().records) == 5
+
+
+def test_an_error_from_another_source_file_is_the_same(builds):
+    both = [("no kernel", "old.cc:7 Compute no kernel")]
+    ran = builds("-k", "Ceil", both=both, edits=[("old.cc:7 Compute", "new.h:9 Run")])
+    assert ran.records["Ceil"]["checks"].keys() == {"preexisting"}
