@@ -17,6 +17,8 @@ from autoscan.programs.domains import domain_imports, operator_of
 from autoscan.values import Feeds, Value, tensors_in
 
 _OLDEST_IR = 7  # before 4, every weight had to be an input too
+# Types are numbered as they came. These are the first that each IR version added.
+_FIRST_TYPES = ((17, 9), (21, 10), (23, 11), (24, 12), (25, 13), (27, 14))
 # ONNX Runtime defines these in ONNX's own domain, in every opset.
 _RUNTIME_OPERATORS = frozenset(
     {"SimplifiedLayerNormalization", "LayerNormalization", "MeanVarianceNormalization"}
@@ -44,11 +46,17 @@ def make_model(
     untyped = [onnx.ValueInfoProto(name=name) for name in outputs]
     imports = [helper.make_opsetid("", opset)]
     others = {each.domain: each for each in (*domain_imports(nodes, opset), *custom_imports(nodes))}
+    types = [*(x.type.tensor_type.elem_type for x in inputs), *(w.data_type for w in weights)]
     return helper.make_model(
         helper.make_graph(nodes, "program", inputs, untyped, weights),
         opset_imports=[*imports, *others.values()],
-        ir_version=max(_OLDEST_IR, helper.find_min_ir_version_for(imports)),
+        ir_version=max(_OLDEST_IR, helper.find_min_ir_version_for(imports), *map(_first_ir, types)),
     )
+
+
+def _first_ir(element_type: int) -> int:
+    """An operator of another domain may take a type that is newer than the model's opset."""
+    return max((ir for first, ir in _FIRST_TYPES if element_type >= first), default=0)
 
 
 def with_inferred_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
