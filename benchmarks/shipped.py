@@ -2,7 +2,7 @@
 
 shipped.toml has a model for each public report, and the release on which it counts. The suites
 run on that release, with the installed one as their base. A bug is caught if it explains one of
-the new failures.
+the new failures. The tests of operators that no bug names are left out, to save time.
 
 A report with an even number may be used to improve the generators. One with an odd number may
 not, and only those say how the suites do on a bug that nobody here has seen.
@@ -15,6 +15,8 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from suite import ROOT, operator_tests
+
 from autoscan import Place
 from autoscan.backends.tools.releases import release_folder
 from autoscan.engine.core import Engine
@@ -22,8 +24,7 @@ from autoscan.known.rules import Issue, KnownIssues, parse_known_issues
 from autoscan.places import load_config
 from autoscan.records.folders import load_failure
 
-HERE = Path(__file__).parent
-BUGS = HERE / "shipped.toml"
+BUGS = Path(__file__).with_name("shipped.toml")
 HOST = Place.parse("host-fp32-nchw-t1")
 
 
@@ -43,12 +44,16 @@ def confirmed(bugs: list[Issue], old: Engine, good: Engine) -> list[Issue]:
     return kept
 
 
-def caught(old: Engine, config: Path, out: Path, more: list[str]) -> set[str]:
-    suites = [str(HERE.parent / name) for name in ("op_tests", "pass_tests")]
-    options = ["--place", "host", "--scan-config", str(config), "--scan-out", str(out)]
+def caught(bugs: list[Issue], old: Engine, config: Path, out: Path, more: list[str]) -> set[str]:
+    named = {op for bug in bugs for op in bug.ops}
+    options = [
+        f"--deselect={test.id}::" for op, test in operator_tests().items() if op not in named
+    ]
+    options += ["--place", "host", "--scan-config", str(config), "--scan-out", str(out)]
     options += ["--scan-base", "installed", "--scan-keep-duplicates", "--scan-shrink-seconds", "0"]
     with out.with_suffix(".log").open("w") as log:
-        subprocess.run([sys.executable, "-m", "pytest", *suites, *options, *more], stdout=log)
+        command = [sys.executable, "-m", "pytest", "op_tests", "pass_tests", *options, *more]
+        subprocess.run(command, cwd=ROOT, stdout=log)
     if not (out / "results.json").exists():
         sys.exit(f"The suites did not run on {config.parent.name}.")
     failures = map(load_failure, sorted(out.glob("failures/*")))
@@ -69,7 +74,7 @@ def main() -> None:
     halves: dict[bool, list[bool]] = {False: [], True: []}
     with tempfile.TemporaryDirectory() as scratch, Engine(load_config()) as good:
         for release, bugs in sorted(by_release.items()):
-            (folder := (arguments.out or Path(scratch)) / release).mkdir(
+            (folder := (arguments.out or Path(scratch)).absolute() / release).mkdir(
                 parents=True, exist_ok=True
             )
             path = release_folder(f"onnxruntime=={release}", print)
@@ -81,7 +86,7 @@ def main() -> None:
                 bugs = confirmed(bugs, old, good)
                 if arguments.confirm:
                     continue
-                found = caught(old, config, folder / "out", more)
+                found = caught(bugs, old, config, folder / "out", more)
             for bug in bugs:
                 halves[is_held_out(bug)].append(bug.id in found)
                 half = "held out" if is_held_out(bug) else "tuning"

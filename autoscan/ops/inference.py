@@ -78,6 +78,8 @@ def _inferred(op: OpConfig, opset: int, operands: list[Tensor]) -> list[Tensor |
         return str(error)
     if any(size < 0 for result in results if result for size in result.shape):
         return f"{op.type} gives a negative size"
+    if op.type == "ConvTranspose" and results[0] and results[0].rank != operands[0].rank:
+        return [None]  # with a small output_shape, inference stops after the channels
     if (first := results[0]) and len(results) == 1 and math.prod(first.shape) <= _KNOWN_ELEMENTS:
         if op.type in ("Shape", "Size"):
             sizes = operands[0].shape[op.attrs.get("start") : op.attrs.get("end")]

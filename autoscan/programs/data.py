@@ -17,6 +17,8 @@ Shape: TypeAlias = tuple[int, ...]
 
 LARGE_ELEMENTS = 100_000
 _TIES = np.array([0, 1, -1, 2, -2, 0.5, -0.5, 1.5, -1.5, 2.5, 3])
+# Where a kernel goes wrong that computes on halves of an int64, or on float32 or float64.
+_NARROWER_LIMITS = tuple(sign * (2**bits + 1) for bits in (24, 31, 32, 53) for sign in (1, -1))
 _SPECIALS = (
     (np.nan,),
     (np.inf, -np.inf),
@@ -119,7 +121,11 @@ def _integers(
         data = rng.integers(
             max(low, centre - reach), min(high, centre + reach), size, endpoint=True
         )
-    return data.astype(dtype), [low, high, min(low + 1, high), max(high - 1, low)]
+    specials = [low, high, min(low + 1, high), max(high - 1, low)]
+    inner = [number for number in _NARROWER_LIMITS if low < number < high]
+    if fill == "special" and dtype.itemsize == 8 and inner and rng.random() < 0.5:
+        specials = inner
+    return data.astype(dtype), specials
 
 
 def _sprinkle(data: Array, specials: Array, rng: np.random.Generator) -> None:

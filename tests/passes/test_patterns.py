@@ -1,3 +1,4 @@
+import functools
 from random import Random
 
 import numpy as np
@@ -8,9 +9,16 @@ from autoscan import PrecisionType, UsageError
 from autoscan.generate.drawing import draw_random
 from autoscan.generate.trials import TrialFactory
 from autoscan.ops import DoesNotFit, GraphBuilder
-from autoscan.ops.patterns import PatternBuilder, all_patterns, is_near_miss, pattern_of
+from autoscan.ops.patterns import (
+    PatternBuilder,
+    all_patterns,
+    in_surroundings,
+    is_near_miss,
+    pattern_of,
+)
 from autoscan.ops.patterns.detours import DETOURS
-from autoscan.ops.patterns.variations import VARIATIONS
+from autoscan.ops.patterns.variations import SURROUNDINGS, VARIATIONS
+from autoscan.ops.registry import spec_of
 from autoscan.places import Place, TargetType
 from autoscan.programs.instance import Instance
 from autoscan.records.checks import Case
@@ -44,6 +52,17 @@ def test_near_misses_are_valid_and_use_every_variation():
             assert is_near_miss(program)
             tags.update(program.tags)
     assert tags >= {f"near miss: {each.__name__.replace('_', ' ')}" for each in VARIATIONS}
+
+
+def test_an_operator_in_its_surroundings_is_valid_and_still_there():
+    tags = set()
+    for op in ("Add", "Resize", "TopK", "Reshape", "Split", "LSTM"):
+        sample = functools.partial(in_surroundings, spec=spec_of(op), precision=HOST.precision)
+        for program in drawn(sample, 25):
+            require_valid(program)
+            assert op in onnx.printer.to_text(Instance(program, HOST.precision, 0).model())
+            tags.update(program.tags)
+    assert tags >= {f"near miss: {each.__name__.replace('_', ' ')}" for each in SURROUNDINGS}
 
 
 def test_a_pattern_starts_from_a_given_tensor_and_leaves_it_alone():

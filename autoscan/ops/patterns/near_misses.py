@@ -1,17 +1,22 @@
 """Programs that almost match a pattern. A pass may fire on them or not; the result must hold."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from autoscan.ops.choices import Choices, Draw
 from autoscan.ops.graph import DoesNotFit, GraphBuilder
+from autoscan.ops.inference import has_subgraph
 from autoscan.ops.patterns import variations
 from autoscan.ops.patterns.builder import NEAR_MISS as NEAR_MISS
 from autoscan.ops.patterns.draft import Draft
+from autoscan.ops.registry import Spec
 from autoscan.places import PrecisionType
-from autoscan.programs.config import ProgramConfig
+from autoscan.programs.config import CUT_TO_SHRINK, ProgramConfig
+from autoscan.programs.schemas import schema_of
 
 _ATTEMPTS = 5  # kinds of variation: about three in four fit a program
+_EXPORTED_OPSETS = (13, 17, 18, 21, 23)
 
 
 def is_near_miss(program: ProgramConfig) -> bool:
@@ -26,6 +31,7 @@ def near_miss(
     within: GraphBuilder | None = None,
     fixed: frozenset[str] = frozenset(),
     once: bool = False,
+    kinds: Sequence[variations.Variation] = (),
 ) -> ProgramConfig:
     """A valid program that differs from `program` in a few drawn ways, which its tags name.
 
@@ -63,7 +69,7 @@ def near_miss(
         attempt(variations.symbolic_sizes)
     # Mostly one, since each further change makes it less likely that a fusion still fires.
     wanted = 1 if once else choices.one_of((1, 1, 2))
-    kinds = variations.LOCAL_VARIATIONS if within else variations.VARIATIONS
+    kinds = kinds or (variations.LOCAL_VARIATIONS if within else variations.VARIATIONS)
     for _ in range(0 if is_near_miss(program) and choices.chance() else _ATTEMPTS):
         if wanted:
             wanted -= vary(choices.one_of(kinds))
@@ -72,3 +78,22 @@ def near_miss(
         return draft.program((*tags, *(f"{NEAR_MISS}: {each}" for each in done)))
     except DoesNotFit:
         return replace(program, tags=tags)
+
+
+def in_surroundings(draw: Draw, spec: Spec, precision: PrecisionType) -> ProgramConfig:
+    """One of the operator's programs as a model would hold it: quantised, say, or transposed.
+
+    Optimisers move such neighbours across any operator, each by a rule of its own.
+    """
+    program, choices = spec.draw_program(draw, precision), Choices(draw)
+
+    def versions(opset: int | None) -> list[int | None]:
+        schemas = (schema_of(op.type, opset or 0) for op in program.ops)
+        return [schema.version if schema else None for schema in schemas]
+
+    # The operator stays the same, but its neighbours get their later versions.
+    alike = [opset for opset in _EXPORTED_OPSETS if versions(opset) == versions(program.opset)]
+    if alike and not any(map(has_subgraph, program.ops)):
+        program.opset = choices.one_of(alike)
+    program.tags = (*program.tags, CUT_TO_SHRINK)
+    return near_miss(draw, program, precision, kinds=variations.SURROUNDINGS)

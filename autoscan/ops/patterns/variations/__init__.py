@@ -40,10 +40,34 @@ _OF_THE_WHOLE: Mapping[Variation, int] = {
     settings.in_a_loop: 1,
     settings.in_half_precision: 3,
     settings.quantised: 4,
+    settings.between_transposes: 2,
     symbolic_sizes: 1,
 }
-# With repeats as weights. A part of a larger graph has only the local ones.
-LOCAL_VARIATIONS = tuple(each for each, weight in _LOCAL.items() for _ in range(weight))
-VARIATIONS = (*LOCAL_VARIATIONS, *(each for each, n in _OF_THE_WHOLE.items() for _ in range(n)))
+# These leave the nodes as they are.
+_SURROUNDING: Mapping[Variation, int] = {
+    settings.quantised: 6,
+    settings.between_transposes: 5,
+    edges.an_operand_from_a_shape: 5,
+    edges.a_computed_operand: 4,
+    edges.a_detour: 2,
+    settings.a_repeat: 1,
+    settings.in_a_branch: 1,
+}
 
-__all__ = ["LOCAL_VARIATIONS", "VARIATIONS", "Variation", "equal_sizes", "symbolic_sizes"]
+
+def _weighted(weights: Mapping[Variation, int]) -> tuple[Variation, ...]:
+    return tuple(each for each, weight in weights.items() for _ in range(weight))
+
+
+LOCAL_VARIATIONS = _weighted(_LOCAL)  # all that a part of a larger graph can have
+VARIATIONS = LOCAL_VARIATIONS + _weighted(_OF_THE_WHOLE)
+SURROUNDINGS = _weighted(_SURROUNDING)
+
+__all__ = [
+    "LOCAL_VARIATIONS",
+    "SURROUNDINGS",
+    "VARIATIONS",
+    "Variation",
+    "equal_sizes",
+    "symbolic_sizes",
+]

@@ -47,7 +47,7 @@ def a_computed_operand(draft: Draft, draw: Choices) -> None:
     p, kinds = draft.builder(draw, x), (*_CHAINS, "Squeeze", "Unsqueeze", "Constant")
     own = [op.type for op, _ in draft.readers(name) if op.type in kinds]
     kind = draw.one_of(own if own and draw.chance(0.7) else kinds)
-    if leaf.data_gen or leaf.values.sampler or 0 in x.shape:
+    if leaf.data_gen or leaf.values.sampler:
         raise DoesNotFit("its data has a form of its own")
     if kind == "Constant":
         if name not in draft.weights or x.data is None:
@@ -70,6 +70,9 @@ def _store_for(kind: str, leaf: TensorConfig, draw: Choices) -> dict[str, object
             raise DoesNotFit("there is no other type for it")
         others = ("float64", "float16") if is_float(dtype) else ("int32", "int64")
         leaf.dtype = np.dtype(draw.one_of(others))
+        ends = (abs(end) for end in (leaf.values.low, leaf.values.high) if math.isfinite(end))
+        if leaf.dtype == np.float16 and max(ends, default=0) > 65504:
+            raise DoesNotFit("that type cannot hold its range")
         if leaf.data is not None:
             with np.errstate(over="ignore"):
                 narrow = leaf.data.astype(leaf.dtype)
@@ -85,7 +88,9 @@ def _store_for(kind: str, leaf: TensorConfig, draw: Choices) -> dict[str, object
     if kind == "Reshape":
         size = math.prod(shape)
         reshape(leaf, draw.one_of(([size], [size, 1], [1, *shape])))
-        return {"shape": shape}
+        if shape.count(0) == 1 and draw.chance(0.7):
+            return {"shape": [each or -1 for each in shape]}
+        return {"shape": shape, "allowzero": None if size else 1}
     ones = [axis for axis, size in enumerate(shape) if size == 1]
     axis = draw.integer(0, len(shape)) if kind == "Squeeze" else one_of(draw, ones)
     rest = [1, *shape[axis:]] if kind == "Squeeze" else shape[axis + 1 :]
@@ -123,15 +128,26 @@ def _from_sizes(p: PatternBuilder, like: Tensor, numbers: list[int]) -> Tensor:
     parts = []
     for number in numbers:
         if number in like.shape:
-            size = p.op("Gather", shape, p.integers(like.shape.index(number)))
-            parts.append(p.op("Unsqueeze", size, axes=[0]))
+            parts.append(_one_size(p, like, shape, like.shape.index(number)))
         elif len(numbers) == 1:
             parts.append(
                 p.op("Add", p.op("Gather", shape, p.integers([0])), number - like.shape[0])
             )
         else:
             parts.append(p.integers([number]))
-    return p.op("Concat", *parts, axis=0)
+    return p.op("Concat", *parts, axis=0) if parts[1:] or p.draw.chance(0.3) else parts[0]
+
+
+def _one_size(p: PatternBuilder, like: Tensor, shape: Tensor, axis: int) -> Tensor:
+    """As a list of one number, in each of the ways that exporters have."""
+    way, at = p.draw.one_of(("scalar", "list", "slice", "range")), p.draw.signed(axis, like.rank)
+    if way == "scalar":
+        return p.op("Unsqueeze", p.op("Gather", shape, p.integers(at)), axes=[0])
+    if way == "list":
+        return p.op("Gather", shape, p.integers([at]))
+    if way == "slice" or p.graph.opset < 15:
+        return p.op("Slice", shape, starts=[at], ends=[axis + 1])
+    return p.op("Shape", like, start=at, end=axis + 1)
 
 
 def a_node_between(draft: Draft, draw: Choices) -> None:

@@ -22,6 +22,7 @@ _OPSETS = (21, 11, 12, 13, 14, 16, 17, 18, 19, 20, 22, 23, 24)
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _PER_CHANNEL_OPSET = 13
+_GAUSSIAN = Values(deviation=1.0)  # one grid cannot serve values of all sizes
 
 
 def another_opset(draft: Draft, draw: Choices) -> None:
@@ -132,13 +133,39 @@ def _cast(draft: Draft, draw: Choices, edges: list[Edge], old: np.dtype, new: np
         draft.reroute(edges, draft.builder(draw, x).op("Cast", x, to=new).name)
 
 
+def between_transposes(draft: Draft, draw: Choices) -> None:
+    """The inputs and outputs have their axes in another order, as in a model from NHWC."""
+    inputs = {n: t for n, t in draft.inputs.items() if t.is_generated and not t.values.sampler}
+    rank = max((len(leaf.shape) for leaf in inputs.values()), default=0)
+    if rank < 2:
+        raise DoesNotFit("no input has two axes")
+    order = draw.one_of(([0, *range(2, rank), 1], draw.permutation(range(rank))))
+    order = order[::-1] if order == sorted(order) else order
+    for name, leaf in inputs.items():
+        if len(leaf.shape) == rank and not draw.chance(0.15):
+            x, edges = draft.tensors[name], draft.edges(name)
+            leaf.shape = [x.shape[axis] for axis in order]
+            stored = replace(x, shape=tuple(leaf.shape))
+            y = draft.builder(draw, x).op("Transpose", stored, perm=np.argsort(order).tolist())
+            draft.reroute(edges, y.name)
+    for edge in [edge for edge in draft.edges() if not edge.reader]:
+        y = draft.tensors[edge.name]
+        if y.rank > 1 and not draw.chance(0.15):
+            perm = order if y.rank == rank else draw.permutation(range(y.rank))
+            draft.reroute([edge], draft.builder(draw, y).op("Transpose", y, perm=perm).name)
+
+
 def quantised(draft: Draft, draw: Choices) -> None:
     """A Q/DQ pair on each activation, and integer weights. Any of them may be left out."""
     if draft.opset < _PER_CHANNEL_OPSET or any("uantize" in op.type for op in draft.ops):
         raise DoesNotFit("it cannot be quantised")
+    sampled = (name for name, leaf in draft.leaves.items() if leaf.values.sampler)
+    if any(draft.carries_data(edge) for name in sampled for edge in draft.edges(name)):
+        raise DoesNotFit("a grid would not keep what its values have in common")
     left_out, dtype = draw.one_of((0.0, 0.15, 0.5)), np.dtype(draw.one_of(("uint8", "int8")))
     has_one_grid, count = draw.chance(), len(draft.ops)
     grid: list[Tensor] = []
+    zero, is_zero_implied = 0, False
     for name, x in draft.tensors.items():
         edges = list(filter(draft.carries_data, draft.edges(name)))
         if x.dtype != _SINGLE or x.data is not None or not edges or draw.chance(left_out):
@@ -151,11 +178,20 @@ def quantised(draft: Draft, draw: Choices) -> None:
             draft.reroute(edges, _stored(p, x, edges[0]).name if edges else name)
             continue
         if leaf and leaf.values == Values():
-            leaf.values = Values(deviation=1.0)  # one grid cannot serve values of all sizes
+            leaf.values = _GAUSSIAN
         if not (grid and has_one_grid):
             zero = draw.one_of((128, 128, 0, 100)) + np.iinfo(dtype).min
             grid = [p.constant(draw.one_of((0.03125, 0.02, 0.11))), p.constant(zero, dtype)]
-        draft.reroute(edges, p.op("DequantizeLinear", p.op("QuantizeLinear", x, *grid), *grid).name)
+            is_zero_implied = not zero and draw.chance()
+        if leaf and leaf.values == _GAUSSIAN and draw.chance(0.3):  # it arrives as integers
+            steps = p.input(
+                x.shape, name="steps", dtype=dtype, values=Values(mean=zero, deviation=30)
+            )
+        else:
+            steps = p.op(
+                "QuantizeLinear", x, *grid[: 1 if is_zero_implied and dtype == np.uint8 else 2]
+            )
+        draft.reroute(edges, p.op("DequantizeLinear", steps, *grid[: 2 - is_zero_implied]).name)
     if len(draft.ops) == count:
         raise DoesNotFit("all pairs are left out")
 
