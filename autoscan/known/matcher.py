@@ -135,9 +135,11 @@ class Matcher:
         explained = self._without_described_nodes(check)
         if explained.verdict not in FAILURES or not (case := plainer(check)):
             return explained
-        # The plainer program stands for this one only if it fails in the same way.
+        # The plainer program stands for this one only if it fails in the same way. A wrong shape
+        # becomes an error where a branch's result has its memory already.
         flat = self._judge(case, check.place, check.inputs)
-        if (flat.verdict, flat.symptom) == (check.verdict, check.symptom):
+        is_misfit = flat.symptom == "shape" and check.verdict is Verdict.ERROR and check.built
+        if is_misfit or (flat.verdict, flat.symptom) == (check.verdict, check.symptom):
             flat = self.with_issues_applied(flat)
             if flat.known:
                 return replace(check, verdict=flat.verdict, known=flat.known, message=flat.message)

@@ -11,6 +11,7 @@ from autoscan.generate import drawing
 from autoscan.generate.features import Features
 from autoscan.generate.stream import DrawnProgram, Sample
 from autoscan.generate.trials import Trial
+from autoscan.ops.choices import Draw
 from autoscan.programs.instance import Instance
 from autoscan.programs.models import operators_in
 from autoscan.records.checks import Check
@@ -21,6 +22,8 @@ from autoscan.triage.signature import fails_alike
 
 # A smaller shape has other data, so shrinking tries more of it before giving up on one.
 THOROUGH_DATA_SETS = 15
+# Most draws of a long graph are turned down before they cost a step, and yet take time.
+_CHOICES_PER_STEP = 400
 
 
 @dataclass(frozen=True)
@@ -82,12 +85,18 @@ def shrink_draws(
 
     if first:
         outcomes[first.digest] = check
-    seed = chosen.instance.seed
+    draws_left = _CHOICES_PER_STEP * steps.left / len(chosen.choices)
+
+    def sample(draw: Draw) -> Instance:
+        nonlocal draws_left
+        draws_left -= 1
+        return draws.sample(draw, chosen.instance.seed)
+
     best = drawing.shrink(
-        lambda draw: draws.sample(draw, seed),
+        sample,
         chosen.choices,
         lambda i: bool(outcome(i)),
-        steps.are_over,
+        lambda: steps.are_over() or draws_left < 0,
     )
     if best and (smaller := outcome(best.value)):
         return DrawnProgram.of(best), smaller

@@ -18,3 +18,15 @@ def test_a_fusion_bug_is_known_in_another_setting(engine, body):
     case, inputs = case_of(GRAPH % body, c=True)
     assert engine.judge(case, HOST, inputs).verdict == "error"
     assert engine.check(case, HOST, inputs).known == ("ort-relu-clip-fusion-type",)
+
+
+def test_a_wrong_shape_is_known_where_a_branch_makes_an_error_of_it(engine):
+    pool = 'MaxPool<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[2]>(x)'
+    case, inputs = case_of(
+        f"""g (bool c, float[1,1,4] x) => (float[1,1,4] y) {{ y = If(c) <
+        then_branch = a () => (float[1,1,4] p) {{ p = {pool} }},
+        else_branch = b () => (float[1,1,4] q) {{ q = {pool} }}> }}""",
+        c=True,
+    )
+    assert engine.judge(case, HOST, inputs).verdict == "error"
+    assert engine.check(case, HOST, inputs).known == ("ort-pool-same-dilated",)
