@@ -77,9 +77,8 @@ class Store:
         return folder / f"{int(key[:4], 16) % SHARDS:02}/{key}"
 
 
-BUILDS = Store("builds", 0.75)
-# Apart from the builds, which are dearer and must not be pushed out by them.
-SCANS = Store("scans", 0.25)
+# Each is apart: the reference's results in one run would push out whatever lay among them.
+BUILDS, SCANS, REACH = Store("builds", 0.625), Store("scans", 0.25), Store("reach", 0.125)
 
 
 def cached(key: str, build: Callable[[], Build]) -> Build:

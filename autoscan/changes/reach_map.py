@@ -32,11 +32,11 @@ class ReachMap:
             once = array("I", (name for name, count in own.items() if count == 1))
             more = array("I", (name for name, count in own.items() if count > 1))
             entry[package] = self._identity(package), once, more
-        cache.SCANS.write(cache.key_of(self._build, item), pickle.dumps(entry))
+        cache.REACH.write(cache.key_of(self._build, item), pickle.dumps(entry))
 
     def read(self, item: str, packages: Iterable[str]) -> Calls | None:
         """Its calls into these packages, as 1 or as 2 for more. None if it has not run on them."""
-        if (stored := cache.SCANS.read(cache.key_of(self._build, item))) is None:
+        if (stored := cache.REACH.read(cache.key_of(self._build, item))) is None:
             return None
         entry, calls = pickle.loads(stored), dict[Function, int]()
         for package in filter(entry.__contains__, packages):

@@ -1,6 +1,7 @@
 """--scan-base and --scan-changed, on two builds of a device."""
 
 import json
+import shutil
 
 import pytest
 
@@ -159,6 +160,7 @@ def test_only_what_a_change_can_affect_runs(builds, project):
     broken = ("np.maximum(x, 0)", "np.maximum(x, 1)")
     assert len(changed(broken).records) == 5, "nothing has run on the base yet"
     builds("--scan-config=base.toml")
+    shutil.rmtree(project.path / "cache/scans", ignore_errors=True)  # as a long run would empty it
     ran = changed(broken)
     assert ran.records.keys() == failed(ran) == {"Relu"}
     ran = changed(("y = np.maximum(x, 0)", "y = np.maximum(0, x)"))
