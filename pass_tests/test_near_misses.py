@@ -3,6 +3,7 @@ through ONNX-to-ONNX ones. ONNX Runtime also gets every operator in its surround
 
 from dataclasses import replace
 
+import onnx
 import pytest
 
 from autoscan import AutoScanTest, FusePassAutoScanTest, PrecisionType, TargetType
@@ -10,6 +11,7 @@ from autoscan.generate.blocks import draw_block
 from autoscan.ops import all_specs
 from autoscan.ops.exported import all_blocks
 from autoscan.ops.patterns import all_patterns, in_surroundings
+from autoscan.programs.dataflow import is_random
 
 # A pattern has some 25 kinds of variation, and each of them several sites. A block is four times
 # as long, and an ONNX-to-ONNX optimiser five times as slow.
@@ -19,7 +21,12 @@ MUCH_USED = """Reshape Slice Gather Concat Split Squeeze Unsqueeze Flatten Expan
 Resize TopK ArgMax ReduceMean ReduceSum ReduceMax Softmax Cast Clip Where Add Mul MatMul Gemm Conv
 ConvTranspose MaxPool AveragePool BatchNormalization LayerNormalization InstanceNormalization"""
 MUCH_USED_OPERATORS, OTHER_OPERATORS = 250, 30
-ON_FLOATS = [op for op, spec in all_specs().items() if PrecisionType.FP32 in spec.precisions]
+ON_FLOATS = [
+    op
+    for op, spec in all_specs().items()
+    if PrecisionType.FP32 in spec.precisions
+    if not is_random(onnx.NodeProto(op_type=op))  # nothing that follows it could be compared
+]
 
 
 class OnOptimisers:

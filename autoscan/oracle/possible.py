@@ -243,6 +243,7 @@ def _of_its_window(call: Call, index: int) -> Possible | None:
     source = call.operands[0]
     if index:
         low, high = source.ends()
+        low = np.where(source.may_be_nan(), np.nan, low)
         fits = functools.partial(windows.may_be_maximum, low, high, call.named["attributes"])
         return Possible(test=fits, is_complete=not call.inexact and not np.isnan(low).any())
     if not call.is_real or set(call.inexact) - {0}:

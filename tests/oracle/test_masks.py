@@ -35,6 +35,13 @@ MASKED = [
     (POOL, {"x": floats([[1, 1, 1, 0]])}, 0, [0, 1], [2, 99, -1]),
     ("y = MaxPool<kernel_shape=[2]>(x)", {"x": floats([[NAN, 1, 5]])}, 0, [NAN, 1], [5, 0.5]),
     (
+        "m = MaxPool<kernel_shape=[2]>(x) p, y = MaxPool<kernel_shape=[2]>(m)",
+        {"x": floats([[NAN, 0, 2]])},
+        0,
+        [0, 1],
+        [2, -1],
+    ),
+    (
         "y = Clip(x, a)",
         {"x": floats(INF, 1), "a": np.float32(0)},
         0,

@@ -6,6 +6,7 @@ from autoscan import OpConfig, Place, PrecisionType, ProgramConfig, TensorConfig
 from autoscan.generate.trials import TrialFactory
 from autoscan.programs.data import generate
 from autoscan.programs.instance import Instance
+from autoscan.programs.models import make_model
 
 
 def identity(tensor):
@@ -115,3 +116,16 @@ def test_an_output_gets_the_rank_that_inference_does_not_find():
     model = recipe.trial(recipe.instance(program, 0)).case.model
     onnx.checker.check_model(model, full_check=True)
     assert len(model.graph.output[0].type.tensor_type.shape.dim) == 1
+
+
+def test_a_model_has_the_ir_version_that_its_types_need():
+    weight = onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT4E2M1, [1], [1.0])
+    assert make_model([], [], ["w"], [weight], 21).ir_version == 11
+
+
+def test_special_int64_data_crosses_the_limits_of_narrower_types():
+    sets = (
+        generate(Values(), (8,), np.dtype(np.int64), "special", np.random.default_rng(seed))
+        for seed in range(30)
+    )
+    assert any(((data >= 2**31) & (data < 2**32)).any() for data in sets)
