@@ -1,6 +1,7 @@
 """The base build: the one that a change started from. What it fails too is not the change's."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from autoscan.programs.models import operators_in
 from autoscan.records.checks import FAILURES, GAPS, UNCLAIMED, Case, Check, Verdict
 from autoscan.workers.imports import moved_packages
 from autoscan.workers.pool import BackendInfo
+from autoscan.workers.process import RequestFailed
 
 if TYPE_CHECKING:
     from autoscan.engine.core import Engine
@@ -107,7 +109,8 @@ class Base:
             for count in range(1, _MOST_TRIES + 1):
                 for engine in (self._tested, self.engine):
                     engine.pool.restart(check.place)
-                    engine.pool.request(check.place, "stir_heap", count)
+                    with suppress(RequestFailed):  # no worker starts, which the try will report
+                        engine.pool.request(check.place, "stir_heap", count)
                 samples.base.append(base := self._on_base(check, case, may_batch))
                 if is_same_failure(check, base):
                     return _preexisting(replace(check, base=base))
