@@ -90,7 +90,7 @@ class TestFiresWrongly(Silu):
     __test__, passes, near_misses = True, [rewriting("Eager", loosely, relax.op.nn.silu)], 1
 
     def test(self):
-        self.run_and_statis(max_examples=40)
+        self.run_and_statis(max_examples=200)  # it stops at the first that shows it
 
 class TestCrashes(Silu):
     __test__, passes = True, [lambda mod: __import__("os")._exit(1)]
