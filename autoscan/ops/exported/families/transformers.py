@@ -1,6 +1,7 @@
 """The parts of encoders, decoders and vision transformers."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -39,9 +40,9 @@ def _layer_norm(p: BlockBuilder, x: Tensor) -> Tensor:
     return p.op("Add", p.op("Mul", normal, scale), bias)
 
 
-def _padding_mask(p: BlockBuilder, x: Tensor) -> Tensor:
+def _padding_mask(p: BlockBuilder, shape: Sequence[int]) -> Tensor:
     values = Values(low=0, high=p.usually("a mask with other numbers than 0 and 1", 1, 2))
-    return p.input(x.shape[:2], name="mask", dtype=INT64, values=values)
+    return p.input(shape, name="mask", dtype=INT64, values=values)
 
 
 @block(opsets=_OF_BERT)
@@ -61,7 +62,8 @@ def _attended(p: BlockBuilder, x: Tensor, heads: int, width: int) -> Tensor:
     divisor = p.usually("another scale", math.sqrt(width), 1.0, width)
     scores = p.op("Div", p.op("MatMul", query, key), divisor)
     axis = p.usually("a mask over the queries", 2, 3)
-    mask = p.op("Unsqueeze", p.op("Unsqueeze", _padding_mask(p, x), axes=[1]), axes=[axis])
+    mask = _padding_mask(p, p.usually("a mask that broadcasts", x.shape[:2], (1, x.shape[1])))
+    mask = p.op("Unsqueeze", p.op("Unsqueeze", mask, axes=[1]), axes=[axis])
     hidden = p.op("Sub", 1, p.op("Cast", mask, to=x.dtype))
     penalty = p.op("Mul", hidden, p.usually("another penalty", -10000, -2, -100))
     weights = p.op(
@@ -254,7 +256,7 @@ def pooled_tokens(p: BlockBuilder) -> Tensor:
     if kind in ("the first", "the last"):
         y = p.op("Gather", x, p.integers(0 if kind == "the first" else -1), axis=1)
     elif kind == "the mean":
-        mask = p.op("Unsqueeze", _padding_mask(p, x), axes=[-1])
+        mask = p.op("Unsqueeze", _padding_mask(p, x.shape[:2]), axes=[-1])
         mask = p.op("Cast", p.expand(mask, (x, 0), (x, 1), (x, 2)), to=x.dtype)
         count = p.op("Clip", p.op("ReduceSum", mask, axes=[1], keepdims=0), min=1e-3)
         y = p.op("Div", p.op("ReduceSum", p.op("Mul", x, mask), axes=[1], keepdims=0), count)
