@@ -139,6 +139,7 @@ class Matcher:
         # becomes an error where a branch's result has its memory already.
         flat = self._judge(case, check.place, check.inputs)
         is_misfit = flat.symptom == "shape" and check.verdict is Verdict.ERROR and check.built
+        is_misfit &= any(node.op_type in ("If", "Loop") for node in check.case.model.graph.node)
         if is_misfit or (flat.verdict, flat.symptom) == (check.verdict, check.symptom):
             flat = self.with_issues_applied(flat)
             if flat.known:
