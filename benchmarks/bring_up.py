@@ -69,7 +69,7 @@ def holds_on_a_new_seed(folder, scan, seed):
 
 def regressions(records, with_issues):
     """Half of them in operators with an accepted issue. Only what worked can regress."""
-    working = sorted({r["subject"] for r in records if r.get("matched_programs")})
+    working = sorted({r.get("subject") for r in records if r.get("matched_programs")} - {None})
     rng, faults = random.Random(0), itertools.cycle(FAULTS)
     for has_issue in (True, False):
         ops = [op for op in working if (op in with_issues) == has_issue]
@@ -110,7 +110,7 @@ def plant(folder, scan, table):
         out = f"planted-{number}"
         options = [f"--out={out}", "--scan-shrink-seconds=0", "-p", "no:cacheprovider"]
         autoscan(folder, out, *scan, *sorted(tests), *options, planted=group)
-        red = {r["subject"] for r in records_in(folder / out) if r["status"] == "failed"}
+        red = {r.get("subject") for r in records_in(folder / out) if r["status"] == "failed"}
         missed += [(op, fault) for op, fault in group.items() if op not in red]
     for has_issue, words in ((True, "with"), (False, "without")):
         own = [each for each in planned if (each[0] in with_issues) == has_issue]

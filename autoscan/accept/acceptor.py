@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from autoscan.accept.conditions import simplest_condition
 from autoscan.accept.entries import STRAY_MEMORY, gap_keys, issue_keys, reproducers
 from autoscan.accept.experiments import Experiments, Observation
 from autoscan.accept.file import AcceptedFile, Entry
+from autoscan.accept.forms import form_behind, without_functions
 from autoscan.engine.core import Engine
 from autoscan.engine.repeats import ANOTHER_WRONG
 from autoscan.known.error_limits import DEFAULT_LIMITS
@@ -44,6 +45,14 @@ class Accepted:
     entry: Entry
     severity: Severity
     failures: list[Observation]  # all that this process has seen of it
+
+
+class _Cause(NamedTuple):
+    op: str  # empty if any will do
+    when: str
+    alike: list[Observation]  # the failures that it covers
+    variants: list[Observation]  # of the first
+    works: bool  # the operator does, in some program
 
 
 class Acceptor:
@@ -128,34 +137,23 @@ class Acceptor:
             raise CannotAccept("only its test knows which operators must be left")
         if whole.case.earlier:
             raise CannotAccept("it needs earlier runs, and a reproducer is one run")
+        whole = without_functions(self.engine, whole)
         small = fewest_nodes(self.engine, whole, Steps(10 * _STEPS, self._stop))
         if not Observation(small).is_by_chance:  # a smaller sample may pass by luck
             small = self._reduced(small, crop_tensors)
         failure = Observation(small)
-        node = _culprit(failure.view.nodes, subject)
-        if node.proto.domain and not (
-            node.packaged_schema or find_custom(node.proto.domain, node.op)
-        ):
-            raise CannotAccept(f"no known issue can name {node.proto.domain}.{node.op}")
-        works = (small.place.table, node.op) in self.working
-        variants = self._experiments.around(failure, node.op, is_known_to_work=works)
-        seen = self._experiments.of(node.op, small)
-        when, path = simplest_condition(failure, node, variants, seen), self.file.path
-        keys = {"title": "-", "backend": "-", "ops": [node.op], "when": when}
-        rule = Entry.of("gap", keys, path).rule
-        alike = [failure] + [
-            each
-            for each in seen
-            if each is not failure and each.outcome == failure.outcome
-            if any(self.engine.matcher.matches([rule], each.view, each.check.place))
-        ]
+        if form := form_behind(self.engine, small, failure.view.nodes):
+            when, small = form
+            cause = _Cause("", when, [Observation(small)], variants=[], works=True)
+        else:
+            cause = self._cause_in(failure, _culprit(failure.view.nodes, subject))
+        op, when, alike, variants, works = cause
         if small.verdict in GAPS:
-            works |= any(each.passes for each in seen)
-            keys = gap_keys(small, node.op, when, alike, ever_works=works)
-            entry, severity = Entry.of("gap", keys, path), Severity.REFUSAL
+            keys = gap_keys(small, op, when, alike, ever_works=works)
+            entry, severity = Entry.of("gap", keys, self.file.path), Severity.REFUSAL
         else:
             faces = STRAY_MEMORY if _reads_stray_memory(self.engine, failure, variants) else {}
-            entry = self._issue(whole, node.op, when, alike, faces)
+            entry = self._issue(whole, op, when, alike, faces)
             severity = self._severity(small)
         if entry in self.file.entries:
             raise CannotAccept("an entry describes it, and yet does not excuse it")
@@ -165,6 +163,25 @@ class Acceptor:
             self.accepted.remove(earlier)
             self.remove(earlier.entry)
         self.accepted.append(Accepted(entry, severity, alike))
+
+    def _cause_in(self, failure: Observation, node: NodeView) -> _Cause:
+        if node.proto.domain and not (
+            node.packaged_schema or find_custom(node.proto.domain, node.op)
+        ):
+            raise CannotAccept(f"no known issue can name {node.proto.domain}.{node.op}")
+        works = (failure.check.place.table, node.op) in self.working
+        variants = self._experiments.around(failure, node.op, is_known_to_work=works)
+        seen = self._experiments.of(node.op, failure.check)
+        when = simplest_condition(failure, node, variants, seen)
+        keys = {"title": "-", "backend": "-", "ops": [node.op], "when": when}
+        rule = Entry.of("gap", keys, self.file.path).rule
+        alike = [failure] + [
+            each
+            for each in seen
+            if each is not failure and each.outcome == failure.outcome
+            if any(self.engine.matcher.matches([rule], each.view, each.check.place))
+        ]
+        return _Cause(node.op, when, alike, variants, works or any(each.passes for each in seen))
 
     def _issue(
         self, whole: Check, op: str, when: str, alike: list[Observation], faces: dict[str, Any]

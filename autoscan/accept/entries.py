@@ -12,13 +12,14 @@ import onnx
 from google.protobuf import text_format
 
 from autoscan.accept.experiments import Observation
+from autoscan.accept.forms import SUBJECTS
 from autoscan.known.error_limits import ErrorLimits, WrongValues
 from autoscan.known.rules import packed_reproducer
 from autoscan.programs.loading import tensor_type
 from autoscan.programs.models import runtime_inputs
 from autoscan.records.checks import Check, Verdict
 from autoscan.triage.isolate import Isolation
-from autoscan.triage.issue import title_of
+from autoscan.triage.issue import title_of, what_happens
 from autoscan.triage.literals import model_text, number_source
 from autoscan.triage.signature import outcome_of
 from autoscan.values import Array
@@ -45,9 +46,9 @@ def gap_keys(
     is_refusal = check.verdict is Verdict.UNSUPPORTED
     lacks_it = is_refusal and not when and not ever_works
     return {
-        "title": f"It lacks {op}" if lacks_it else title_of(Isolation(check)),
+        "title": f"It lacks {op}" if lacks_it else _title(check, when),
         "backend": check.place.table,
-        "ops": [op],
+        "ops": [op] * bool(op),
         "when": when,
         "kind": "" if is_refusal else str(check.verdict),
         "message": "" if lacks_it else _message(check, alike),
@@ -60,7 +61,7 @@ def issue_keys(
     """All but the reproducer. `alike` are the failures that it must excuse."""
     keys: dict[str, Any] = {
         "backend": check.place.table,
-        "ops": [op],
+        "ops": [op] * bool(op),
         "when": when,
         "kind": str(check.verdict),
         "symptoms": [check.symptom] if check.symptom else [],
@@ -70,10 +71,15 @@ def issue_keys(
     }
     digest = hashlib.sha256(repr(keys).encode()).hexdigest()[:6]
     device = check.place.variant or check.place.target
-    name = f"{device}-{op}-{check.symptom or check.verdict}-{digest}".lower()
-    title = title_of(Isolation(check))
+    name = f"{device}-{op or 'any'}-{check.symptom or check.verdict}-{digest}".lower()
     seen_in = {"cause": f"Not yet known. It was seen in {version}."}
-    return {"id": name, "title": title, **keys, **seen_in, "place": check.place.id}
+    return {"id": name, "title": _title(check, when), **keys, **seen_in, "place": check.place.id}
+
+
+def _title(check: Check, when: str) -> str:
+    if when in SUBJECTS:
+        return f"{SUBJECTS[when]} {what_happens(check.verdict, check.symptom, check.message)}"
+    return title_of(Isolation(check))
 
 
 def _message(check: Check, alike: Sequence[Observation]) -> str:

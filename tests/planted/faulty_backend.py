@@ -114,7 +114,8 @@ class Prepared:
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
         self.session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        is_hit = not op or any(node.op_type in op.split() for node in model.graph.node)
+        nodes = (node for holder in (model.graph, *model.functions) for node in holder.node)
+        is_hit = not op or any(node.op_type in op.split() for node in nodes)
         self.fault, self.min_size = FAULTS[fault if is_hit else "none"], min_size
 
     def run(self, inputs):
@@ -123,5 +124,13 @@ class Prepared:
         return [self.fault(first) if first.size >= self.min_size else first, *rest]
 
 
-def prepare(model, fault="none", min_size=1, op=""):
-    return Prepared(model, fault, min_size, op)
+def has_open_axes(model):
+    dims = (dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim)
+    return not all(dim.HasField("dim_value") for dim in dims)
+
+
+FORMS = {"any": lambda model: True, "calls": lambda model: model.functions, "open": has_open_axes}
+
+
+def prepare(model, fault="none", min_size=1, op="", form="any"):
+    return Prepared(model, fault if FORMS[form](model) else "none", min_size, op)
