@@ -31,6 +31,8 @@ from autoscan.triage.shrink_values import crop_tensors, simplify_values
 from autoscan.triage.signature import Signature
 
 _MOST_CAUSES = 12  # in one program
+# For one error of one operator. If it escapes them all, they missed its cause: its message must do.
+_MOST_CONDITIONS = 2
 _SMALL = 64  # elements of a reproducer that can be read at a glance
 _STEPS = 100  # for each way of reducing a failure. One attempt that hangs takes them all.
 _NO_OTHER_GAP = "Nothing else is lacking, so a refusal is lost coverage"
@@ -172,7 +174,8 @@ class Acceptor:
         works = (failure.check.place.table, node.op) in self.working
         variants = self._experiments.around(failure, node.op, is_known_to_work=works)
         seen = self._experiments.of(node.op, failure.check)
-        when = simplest_condition(failure, node, variants, seen)
+        is_elusive = len(self._entries_of_error(failure.check, node.op)) >= _MOST_CONDITIONS
+        when = "" if is_elusive else simplest_condition(failure, node, variants, seen)
         keys = {"title": "-", "backend": "-", "ops": [node.op], "when": when}
         rule = Entry.of("gap", keys, self.file.path).rule
         alike = [failure] + [
@@ -182,6 +185,14 @@ class Acceptor:
             if any(self.engine.matcher.matches([rule], each.view, each.check.place))
         ]
         return _Cause(node.op, when, alike, variants, works or any(each.passes for each in seen))
+
+    def _entries_of_error(self, check: Check, op: str) -> list[Entry]:
+        return [
+            entry
+            for entry in self.file.entries
+            if check.verdict is Verdict.ERROR and entry.rule.covers_failure(check)
+            if (entry.rule.backend, entry.rule.ops) == (check.place.table, {op})
+        ]
 
     def _issue(
         self, whole: Check, op: str, when: str, alike: list[Observation], faces: dict[str, Any]

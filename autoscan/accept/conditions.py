@@ -80,9 +80,13 @@ class _Evidence:
         return bool((left & self.passes & self.is_variant & ~term.holds).any())
 
     def _is_no_accident(self, term: _Term, left: Array) -> bool:
+        """By Fisher's exact test, it holds of more failures than of programs picked blindly."""
         drawn = left & ~self.is_variant
-        chance = term.holds[drawn].mean() ** (drawn & ~self.passes & term.holds).sum()
-        return bool(chance < _BY_CHANCE)
+        holds, fails = term.holds[drawn], ~self.passes[drawn]
+        picked, failed, passed = int(holds.sum()), int(fails.sum()), int((~fails).sum())
+        as_many = range(int((holds & fails).sum()), picked + 1)
+        ways = sum(math.comb(failed, n) * math.comb(passed, picked - n) for n in as_many)
+        return ways / math.comb(len(holds), picked) < _BY_CHANCE
 
     def mostly_passes(self, left: Array) -> bool:
         return bool(self.passes[left & ~self.is_variant].mean() > 0.5)
@@ -154,6 +158,9 @@ def _widened(term: _Term, passing: Array) -> _Term:
     """A limit moves out to the nearest program that passes: the next failure may lie between."""
     if term.values is None:
         return term
+    if term.guards and not (passing & ~term.holds & ~np.isnan(term.values)).any():
+        # Nothing passes beyond the limit: what counts is that the value is there.
+        return replace(term, text=term.guards[-1], holds=~np.isnan(term.values))
     values, least = term.values, float(term.values[term.holds].min())
     nearest = float(values[passing & (values < least)].max(initial=-math.inf))
     limit = least

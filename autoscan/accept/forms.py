@@ -1,5 +1,6 @@
 """Failures that lie in a model's form, whatever its operators. One entry then covers them all."""
 
+import numpy as np
 import onnx
 
 from autoscan.engine.core import Engine
@@ -34,7 +35,9 @@ def form_behind(engine: Engine, failure: Check, nodes: list[NodeView]) -> tuple[
         fixed = onnx.ValueInfoProto()
         fixed.CopyFrom(info)
         for dimension, size in zip(
-            fixed.type.tensor_type.shape.dim, failure.inputs[info.name].shape, strict=True
+            fixed.type.tensor_type.shape.dim,
+            np.asarray(failure.inputs[info.name]).shape,
+            strict=True,
         ):
             dimension.dim_value = size
         probe = _handed_through(engine, failure, info)

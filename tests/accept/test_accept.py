@@ -10,6 +10,7 @@ from autoscan.accept import shares
 from autoscan.accept.acceptor import Acceptor, CannotAccept
 from autoscan.accept.file import AcceptedFile, Entry
 from autoscan.cli import main
+from autoscan.records.labels import Severity
 from autoscan.triage.reduce import Steps, reduce
 from autoscan.triage.shrink_values import crop_tensors
 
@@ -230,3 +231,32 @@ def test_an_item_that_passed_by_luck_is_accepted_on_a_further_seed(project):
     project.runpytest("--place", PLACE.id).assert_outcomes(passed=1, failed=1)
     assert main(["accept", "autoscan-out"]) == 0
     assert project.runpytest("--place", PLACE.id, "--scan-seed=7").ret == 0
+
+
+def test_an_ignored_attribute_gets_no_limit_on_its_value(engine_with):
+    engine = engine_with(device("d", "last", extra="max_elements = 64", form="clip"))
+
+    def clipped(limit):
+        case, inputs = case_of(
+            "g (float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[1,1,1,1] y)"
+            f"{{ y = RNN <hidden_size = 1, clip = {limit:f}> (x, w, r) }}"
+        )
+        return engine.check(case, PLACE, inputs)
+
+    acceptor = Acceptor(engine, AcceptedFile(engine.config.accepted_file))
+    acceptor.accept(clipped(2))
+    assert [clipped(limit).verdict for limit in (0.01, 50)] == ["known", "known"]
+
+
+def test_an_error_that_escapes_two_conditions_is_held_by_its_message_alone(engine_with):
+    engine = engine_with(device("d", "exception", extra="max_elements = 64", min_size=9))
+    acceptor = Acceptor(engine, AcceptedFile(engine.config.accepted_file))
+    keys = {"title": "-", "backend": "nnadapter.d", "ops": ["Neg"], "kind": "error"}
+    for size in (10, 11):
+        reproducer = f'<ir_version: 10, opset_import: ["" : 21]> {NEG.format(size)}'
+        own = {"id": f"neg-{size}", "when": f"X.shape == ({size},)", "reproducer": reproducer}
+        entry = Entry.of("issue", keys | own | {"message": "planted"}, acceptor.file.path)
+        acceptor.adopt(entry, Severity.REFUSAL)
+    acceptor.accept(check(engine, "4,4"))
+    last = acceptor.file.entries[-1].rule
+    assert last.when is None and last.message.search("RuntimeError: the planted exception")

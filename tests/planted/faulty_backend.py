@@ -129,7 +129,12 @@ def has_open_axes(model):
     return not all(dim.HasField("dim_value") for dim in dims)
 
 
-FORMS = {"any": lambda model: True, "calls": lambda model: model.functions, "open": has_open_axes}
+FORMS = {
+    "any": lambda model: True,
+    "calls": lambda model: model.functions,
+    "open": has_open_axes,
+    "clip": lambda model: any(a.name == "clip" for n in model.graph.node for a in n.attribute),
+}
 
 
 def prepare(model, fault="none", min_size=1, op="", form="any"):
