@@ -1,5 +1,6 @@
 """A run's failures, and its outcomes against the base build, grouped by cause."""
 
+import enum
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,20 @@ from autoscan.triage.issue import what_happens
 from autoscan.triage.signature import Signature, wording_of
 
 
+class OnBase(enum.IntEnum):
+    """What the base made of a new failure's program. Regressions come first."""
+
+    NO_BASE, RIGHT, OTHER_FAILURE, NOT_CHECKED = range(4)
+
+    @classmethod
+    def of(cls, facts: FailureFacts) -> "OnBase":
+        if not facts.base:
+            return cls.NO_BASE
+        if facts.base.verdict in (Verdict.MATCH, Verdict.FALLBACK):
+            return cls.RIGHT
+        return cls.OTHER_FAILURE if facts.base.verdict in FAILURES else cls.NOT_CHECKED
+
+
 @dataclass
 class Group:
     """The failures of one cause. The first one stands for them."""
@@ -32,10 +47,7 @@ class Group:
     @property
     def title(self) -> str:
         title = first_line(self.facts.title or f"{self.facts.verdict}: {self.facts.message}", 140)
-        notes = [abridged(self.needs, 3)] * bool(self.needs)
-        if self.facts.base and self.facts.base.verdict in FAILURES:
-            notes.append("the base fails in another way")
-        return f"{title} ({'; '.join(notes)})" if notes else title
+        return f"{title} ({abridged(self.needs, 3)})" if self.needs else title
 
     def includes(self, other: FailureFacts) -> bool:
         """Beyond signatures: one fault shows in many settings, while loading and while running."""
@@ -58,7 +70,7 @@ class Group:
 
 
 def by_cause(records: Iterable[Record], failures: Mapping[str, FailureFacts]) -> list[Group]:
-    """The worst first. `failures` has the facts of each path that the records name."""
+    """Regressions first, then the worst. `failures` has the facts of the records' paths."""
     tables: dict[str, dict[str, None]] = {}
     for record in records:
         for path in filter(failures.__contains__, record.failures):
@@ -84,8 +96,13 @@ def by_cause(records: Iterable[Record], failures: Mapping[str, FailureFacts]) ->
         groups[key].paths.append(path)
         groups[key].tables |= tables[path]
     distinct = list({id(group): group for group in groups.values()}.values())
+    for group in distinct:  # one program that the base gets right makes it a regression
+        group.paths.sort(key=lambda path: OnBase.of(failures[path]))
+        group.facts = failures[group.paths[0]]
     _tell_apart(distinct)
-    return sorted(distinct, key=lambda g: (Severity.of_facts(g.facts).rank, g.title))
+    return sorted(
+        distinct, key=lambda g: (OnBase.of(g.facts), Severity.of_facts(g.facts).rank, g.title)
+    )
 
 
 def _tell_apart(groups: Sequence[Group]) -> None:

@@ -46,8 +46,14 @@ def failures(records: Sequence[Record], out: Path) -> list[str]:
 
     groups = causes.by_cause(records, causes.facts_in(out, records))
     shown = Path(os.path.relpath(out)) if out.absolute().is_relative_to(Path.cwd()) else out
-    for title, is_new in (("Failures by cause", False), ("New since the base, by cause", True)):
-        rows = [group.row(shown) for group in groups if bool(group.facts.base) == is_new]
+    titles = {
+        causes.OnBase.NO_BASE: "Failures by cause",
+        causes.OnBase.RIGHT: "New since the base, which gets these right, by cause",
+        causes.OnBase.OTHER_FAILURE: "New since the base, which fails in another way, by cause",
+        causes.OnBase.NOT_CHECKED: "New since the base, which cannot run these, by cause",
+    }
+    for on_base, title in titles.items():
+        rows = [group.row(shown) for group in groups if causes.OnBase.of(group.facts) is on_base]
         lines += listing(title, rows, _MAX_CAUSES)
         if len(rows) > _MAX_CAUSES:
             counts = Counter(row[0] for row in rows[_MAX_CAUSES:])

@@ -1,12 +1,15 @@
 """The list of causes has one readable row for each."""
 
+import json
+
 import pytest
 from report_support import record
 
 from autoscan.generate.features import Feature
 from autoscan.records import FailureFacts
 from autoscan.records.failure_text import gist
-from autoscan.records.failures import StoredCulprit
+from autoscan.records.failures import BaseResult, StoredCulprit
+from autoscan.report import terminal
 from autoscan.report.causes import by_cause
 from autoscan.triage.signature import Signature
 
@@ -61,3 +64,22 @@ def test_one_error_while_loading_and_while_running_is_one_cause():
     leads = {"a": "Exception during initialization: ", "b": "Node. Status Message: "}
     errors = (failure("A", ["Pad"], k, "", "error", f"{CODES}{v}No axes") for k, v in leads.items())
     assert rows(*errors) == [("A", 2)]
+
+
+def test_regressions_are_listed_first_and_apart(tmp_path):
+    on_base = {
+        "a": ("Abs", "unsupported"),
+        "b": ("Cos", "error"),
+        "c": ("Neg", "unsupported"),
+        "d": ("Neg", "match"),
+    }
+    for name, (op, verdict) in on_base.items():
+        facts = failure(f"{op} is wrong", [op], "rank")
+        facts.base = BaseResult("old", verdict)
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "failure.json").write_text(json.dumps(facts.to_json()))
+    lines = terminal.failures([record("Op", "failed", failures=list(on_base))], tmp_path)
+    right, first, other, second, lacking, third, _ = filter(None, lines)
+    assert "gets these right" in right and f"{tmp_path / 'd'} and 1 more  Neg is wrong" in first
+    assert "another way" in other and second.endswith("Cos is wrong")
+    assert "cannot run" in lacking and third.endswith("Abs is wrong")
