@@ -27,13 +27,14 @@ _WITH_CHANNELS = frozenset({"Conv", "BatchNormalization", "InstanceNormalization
 
 
 def traced(instance: Instance) -> tuple[onnx.ModelProto, Trace] | None:
-    """None if the reference has no result."""
+    """None if the reference has no result for a node, even one that no output needs."""
     try:
         model = instance.model()
         trace = Reference(model).trace(instance.data_set(0))
     except (InvalidProgram, InternalError):  # the reference may raise anything on a misfit
         return None
-    return (model, trace) if all(info.name in trace for info in model.graph.output) else None
+    written = (name for node in model.graph.node for name in node.output if name)
+    return (model, trace) if all(name in trace for name in written) else None
 
 
 def is_valid_growth(before: Trace, grown: Instance) -> bool:

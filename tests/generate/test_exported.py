@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import case_of
 
-from autoscan import Place, PrecisionType, random_graphs
+from autoscan import OpConfig, Place, PrecisionType, ProgramConfig, TensorConfig, random_graphs
 from autoscan.generate.blocks import draw_block
 from autoscan.generate.outlining import Outline, Passing, with_functions
 from autoscan.generate.stream import random_programs
@@ -74,3 +74,16 @@ def test_a_known_issue_is_seen_within_a_function(engine):
     expected = engine.check(case, HOST, inputs).known
     Outline("Inner", "", 0, 1, (Passing.FIXED,), *[False] * 4)(case.model)
     assert expected and engine.check(Case(case.model), HOST, inputs).known == expected
+
+
+@pytest.mark.parametrize("readers", [0, 1])
+def test_a_size_does_not_grow_if_an_unused_node_needs_it(readers):
+    unused = [OpConfig("Reshape", ["x", "shape"], ["z"]), OpConfig("Shape", ["z"], ["size"])]
+    program = ProgramConfig(
+        [OpConfig("Neg", ["x"], ["y"]), *unused[: 1 + readers]],
+        {"shape": TensorConfig(data=np.int64([3, 2]))},
+        {"x": TensorConfig(shape=[6])},
+        ["y"],
+    )
+    for instance in instances(lambda draw: with_symbols(draw, program, FP32), 3):
+        assert instance.program.sizes == [{"n0": 6}]
