@@ -285,7 +285,7 @@ def trial(file, scope, is_gated, mutation):
 
 
 def run_tests(mutation, selection):
-    """Whether they fail with a copy of TVM that has the fault, and the CPU seconds until then."""
+    """Whether they file a failure of a TVM that has the fault, and the CPU seconds until then."""
     with tempfile.TemporaryDirectory() as name:
         mutation.plant(TVM, folder := Path(name))
         config = folder / "places.toml"
@@ -295,9 +295,10 @@ def run_tests(mutation, selection):
         seconds, done = run_counted(
             [*command, "-p", "no:cacheprovider"], cwd=ROOT, capture_output=True, text=True
         )
-    if done.returncode not in (0, 1, 5):  # 5: the target has no item of these tests
-        raise RuntimeError(done.stdout + done.stderr)
-    return done.returncode == 1, seconds
+        if done.returncode not in (0, 1, 5):  # 5: the target has no item of these tests
+            raise RuntimeError(done.stdout + done.stderr)
+        # The exit status is 1 too if no program reached the changed line.
+        return any(folder.glob("out/failures/*")), seconds
 
 
 def main():
