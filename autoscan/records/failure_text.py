@@ -15,13 +15,14 @@ from autoscan.values import Array, Value, is_float, tensors_in
 
 _MAX_SHOWN_ELEMENTS, _MAX_SHOWN_TENSORS, _MAX_MESSAGE_LINES, _WIDTH = 24, 6, 5, 400
 _MAX_LISTED, _MAX_PRINTED, _MAX_READ_ELEMENTS = 8, 12, 1 << 20
-# Of ONNX Runtime's messages, in this order: the node, the codes, a source file with a signature,
-# a condition that a sentence follows, and a source file with a function's name.
+# Of ONNX Runtime's messages, in this order: the node, the codes, a node's operands, a source file
+# with a signature, a condition that a sentence follows, and a source file with a function's name.
 _LEADS = [
     re.compile(pattern)
     for pattern in (
         r"^.*Status Message: ",
         r"(^\w+: )?\[\w+\] : \d+ : \w+ : (Exception during \w+: )?",
+        r"^This is an invalid model\. In Node, .*? , Error ",
         r"\S*/\S+\.(cc|cpp|h):\d+ .*?\)( const)?( \[with .*?\])? ",
         r"^.* was false\. (?=\S)",
         r"(?<![\w/])\w+\.(cc|cpp|h):\d+ \w+ ",

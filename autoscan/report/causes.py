@@ -24,15 +24,15 @@ from autoscan.triage.signature import Signature, wording_of
 class OnBase(enum.IntEnum):
     """What the base made of a new failure's program. Regressions come first."""
 
-    NO_BASE, RIGHT, OTHER_FAILURE, NOT_CHECKED = range(4)
+    NO_BASE, PASSED, OTHER_FAILURE, NOT_RUN = range(4)
 
     @classmethod
     def of(cls, facts: FailureFacts) -> "OnBase":
         if not facts.base:
             return cls.NO_BASE
-        if facts.base.verdict in (Verdict.MATCH, Verdict.FALLBACK):
-            return cls.RIGHT
-        return cls.OTHER_FAILURE if facts.base.verdict in FAILURES else cls.NOT_CHECKED
+        if facts.base.verdict in (Verdict.MATCH, Verdict.FALLBACK, Verdict.DISPUTED):
+            return cls.PASSED
+        return cls.OTHER_FAILURE if facts.base.verdict in FAILURES else cls.NOT_RUN
 
 
 @dataclass
@@ -96,7 +96,7 @@ def by_cause(records: Iterable[Record], failures: Mapping[str, FailureFacts]) ->
         groups[key].paths.append(path)
         groups[key].tables |= tables[path]
     distinct = list({id(group): group for group in groups.values()}.values())
-    for group in distinct:  # one program that the base gets right makes it a regression
+    for group in distinct:  # one program that the base passes makes it a regression
         group.paths.sort(key=lambda path: OnBase.of(failures[path]))
         group.facts = failures[group.paths[0]]
     _tell_apart(distinct)

@@ -48,9 +48,9 @@ def failures(records: Sequence[Record], out: Path) -> list[str]:
     shown = Path(os.path.relpath(out)) if out.absolute().is_relative_to(Path.cwd()) else out
     titles = {
         causes.OnBase.NO_BASE: "Failures by cause",
-        causes.OnBase.RIGHT: "New since the base, which gets these right, by cause",
+        causes.OnBase.PASSED: "New since the base, which passes these, by cause",
         causes.OnBase.OTHER_FAILURE: "New since the base, which fails in another way, by cause",
-        causes.OnBase.NOT_CHECKED: "New since the base, which cannot run these, by cause",
+        causes.OnBase.NOT_RUN: "New since the base, which cannot run these, by cause",
     }
     for on_base, title in titles.items():
         rows = [group.row(shown) for group in groups if causes.OnBase.of(group.facts) is on_base]

@@ -23,6 +23,7 @@ SOURCE = "/src/pad.cc:40 Status Pad(Context*, const Pads&) const [with T = float
         f"{CODES}Exception during initialization: {SOURCE}rank > 0 was false. No axes (0).",
         f"{CODES}Non-zero status code. Status Message: pad.cc:57 Compute No axes (0).",
         f"[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : {SOURCE}{CODES[6:]}No axes (0).",
+        f'{CODES}This is an invalid model. In Node, ("", Pad) : ("x",) -> () , Error No axes (0).',
     ],
 )
 def test_the_gist_of_a_message_is_its_sentence(message):
@@ -80,6 +81,6 @@ def test_regressions_are_listed_first_and_apart(tmp_path):
         (tmp_path / name / "failure.json").write_text(json.dumps(facts.to_json()))
     lines = terminal.failures([record("Op", "failed", failures=list(on_base))], tmp_path)
     right, first, other, second, lacking, third, _ = filter(None, lines)
-    assert "gets these right" in right and f"{tmp_path / 'd'} and 1 more  Neg is wrong" in first
+    assert "passes these" in right and f"{tmp_path / 'd'} and 1 more  Neg is wrong" in first
     assert "another way" in other and second.endswith("Cos is wrong")
     assert "cannot run" in lacking and third.endswith("Abs is wrong")
