@@ -5,7 +5,13 @@ import onnx
 
 from autoscan.engine.core import Engine
 from autoscan.known.plain_forms import plainer
-from autoscan.programs.models import make_model, opset_in, runtime_inputs, with_inferred_outputs
+from autoscan.programs.models import (
+    make_model,
+    opset_in,
+    runtime_inputs,
+    tensor_info,
+    with_inferred_outputs,
+)
 from autoscan.programs.views import NodeView
 from autoscan.records.checks import GAPS, Case, Check, Verdict
 from autoscan.triage.signature import outcome_of
@@ -32,14 +38,8 @@ def form_behind(engine: Engine, failure: Check, nodes: list[NodeView]) -> tuple[
         return None
     symbolic = {t.name for node in nodes for t in node.inputs if t.symbolic}
     for info in (info for info in runtime_inputs(failure.case.model) if info.name in symbolic):
-        fixed = onnx.ValueInfoProto()
-        fixed.CopyFrom(info)
-        for dimension, size in zip(
-            fixed.type.tensor_type.shape.dim,
-            np.asarray(failure.inputs[info.name]).shape,
-            strict=True,
-        ):
-            dimension.dim_value = size
+        data = np.asarray(failure.inputs[info.name])
+        fixed = tensor_info(info.name, data.dtype, data.shape)
         probe = _handed_through(engine, failure, info)
         is_alike = outcome_of(probe) == outcome_of(failure)
         if is_alike and _handed_through(engine, failure, fixed).verdict is Verdict.MATCH:
